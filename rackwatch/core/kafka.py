@@ -12,6 +12,7 @@ from functools import lru_cache
 from typing import Any, Generic, TypeVar
 
 from rackwatch.core.errors import InputError, UnavailableError
+from rackwatch.core.secrets import read_secret
 from rackwatch.core.settings.kafka import KafkaSettings
 
 logger = logging.getLogger(__name__)
@@ -41,16 +42,17 @@ def client_options(settings: KafkaSettings) -> dict[str, Any]:
             if settings.certificate_file:
                 name = "certificate_file"
                 context.load_cert_chain(settings.certificate_file, settings.key_file, password="")
-        if settings.password_file:
-            name = "password_file"
-            options["sasl_mechanism"] = settings.mechanism
-            options["sasl_plain_username"] = settings.user
-            options["sasl_plain_password"] = settings.password_file.read_text().rstrip("\r\n")
-    except (OSError, UnicodeError) as error:
-        cause = error.strerror if isinstance(error, OSError) else "not text"
+    except OSError as error:
+        cause = error.strerror
         if isinstance(error, ssl.SSLError):
             cause = "not PEM, or the key is missing, encrypted or another certificate's"
         raise InputError(f"kafka.{name}: {getattr(settings, name)}: {cause}") from None
+    if settings.password_file:
+        options["sasl_mechanism"] = settings.mechanism
+        options["sasl_plain_username"] = settings.user
+        options["sasl_plain_password"] = read_secret(
+            settings.password_file, lambda cause: InputError(f"kafka.password_file: {cause}")
+        )
     return options
 
 

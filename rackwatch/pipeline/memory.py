@@ -5,7 +5,10 @@ import gc
 import os
 import platform
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8  # From glibc's malloc.h.
+import pyarrow as pa
+
+_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8  # From glibc's malloc.h.
+_CHDB_ALLOCATOR = "dirty_decay_ms:20000,prof:false,narenas:1,percpu_arena:disabled"
 
 
 def keep_for_reuse() -> None:
@@ -13,11 +16,12 @@ def keep_for_reuse() -> None:
 
     Memory that is handed back after each insert must be faulted in and zeroed for the next.
     """
-    os.environ.setdefault("JE_MALLOC_CONF", "dirty_decay_ms:20000,prof:false")  # chDB's allocator.
+    os.environ.setdefault("JE_MALLOC_CONF", _CHDB_ALLOCATOR)
     if platform.libc_ver()[0] == "glibc":
+        pa.set_memory_pool(pa.system_memory_pool())  # Arrow and NumPy then reuse each other's.
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_M_ARENA_MAX, 1)  # Threads take turns anyway, and each arena would keep its own.
-        mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)
-        mallopt(_M_TRIM_THRESHOLD, 256 * 2**20)
+        mallopt(_M_MMAP_MAX, 0)
+        mallopt(_M_TRIM_THRESHOLD, 512 * 2**20)
     # A batch makes thousands of tuples and no cycles; by default each 700 start a collection.
     gc.set_threshold(50_000, 10, 10)

@@ -71,6 +71,7 @@ class Database:
     def __init__(self, engine: Engine, settings: StoreSettings) -> None:
         self.name = settings.database
         self.cluster = settings.cluster
+        self.is_shared = bool(settings.url)  # Whether another process can write to it.
         self.description = engine.name
         self._engine = engine
         self._settings = _query_settings(settings)
@@ -105,16 +106,8 @@ class Database:
         count = max(-(-rows.num_rows // INSERT_ROWS), -(-rows.nbytes // INSERT_BYTES), 1)
         step = max(1, -(-rows.num_rows // count))
         for start in range(0, rows.num_rows, step):
-            self._insert(table, rows.slice(start, step))
-
-    def _insert(self, table: str, rows: pa.Table) -> None:
-        sink = pa.BufferOutputStream()
-        with pa.ipc.new_stream(sink, rows.schema) as stream:
-            stream.write_table(rows)
-        with self._client() as client:
-            self._engine.before_insert()
-            data: Any = memoryview(sink.getvalue())
-            client.raw_insert(table, rows.column_names, data, fmt="ArrowStream")
+            with self._client() as client:
+                self._engine.insert(client, table, rows.slice(start, step))
 
     def close(self) -> None:
         """Waits for the calls in progress."""

@@ -7,10 +7,13 @@ import os
 import ssl
 import threading
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 from urllib.parse import urlsplit
 
+import pyarrow as pa
+
 from rackwatch.core.errors import InputError
+from rackwatch.core.secrets import read_secret
 from rackwatch.core.settings.storage import StoreSettings
 
 if TYPE_CHECKING:
@@ -22,12 +25,17 @@ class Engine(Protocol):
 
     def connect(self) -> Client: ...
 
-    def before_insert(self) -> None:
+    def insert(self, client: Client, table: str, rows: pa.Table) -> None:
         """Raises `OSError` if there is no room."""
 
     def disk_is_full(self) -> None: ...
 
     def close(self) -> None: ...
+
+
+def _write_stream(rows: pa.Table, sink: Any) -> None:
+    with pa.ipc.new_stream(sink, rows.schema) as stream:
+        stream.write_table(rows)
 
 
 class Embedded:
@@ -58,6 +66,9 @@ class Embedded:
                 f"{directory}: another Rackwatch process is using this store. Stop it, choose "
                 "another data directory, or set store.url to share a ClickHouse server"
             ) from None
+        # chDB reads inserts from a file. The pages of a new one each time would have to be zeroed.
+        self._staging = os.fdopen(os.memfd_create("rackwatch-insert"), "wb")
+        self._staging_lock = threading.Lock()
 
     def connect(self) -> Client:
         from clickhouse_connect import get_client
@@ -65,7 +76,17 @@ class Embedded:
         options = {"config-file": str(Path(__file__).with_name("embedded.xml"))}
         return get_client(interface="chdb", path=str(self._data), chdb_options=options)
 
-    def before_insert(self) -> None:
+    def insert(self, client: Client, table: str, rows: pa.Table) -> None:
+        columns = ", ".join(f"`{name}`" for name in rows.column_names)
+        source = f"INFILE '/proc/self/fd/{self._staging.fileno()}' FORMAT ArrowStream"
+        self._restore_reserve()
+        with self._staging_lock:
+            self._staging.seek(0)  # A stream marks its end, so a longer one's tail is never read.
+            _write_stream(rows, self._staging)
+            self._staging.flush()
+            client.command(f"INSERT INTO {table} ({columns}) FROM {source}")
+
+    def _restore_reserve(self) -> None:
         with self._reserve_lock:
             if self._reserve.exists() and self._reserve.stat().st_size == self._reserve_bytes:
                 return
@@ -81,6 +102,7 @@ class Embedded:
             self._reserve.unlink(missing_ok=True)
 
     def close(self) -> None:
+        self._staging.close()
         self._lock_file.close()
 
 
@@ -115,8 +137,11 @@ class Server:
             send_receive_timeout=120,
         )
 
-    def before_insert(self) -> None:
-        pass
+    def insert(self, client: Client, table: str, rows: pa.Table) -> None:
+        sink = pa.BufferOutputStream()
+        _write_stream(rows, sink)
+        data: Any = memoryview(sink.getvalue())
+        client.raw_insert(table, rows.column_names, data, fmt="ArrowStream")
 
     def disk_is_full(self) -> None:
         pass
@@ -126,13 +151,10 @@ class Server:
 
 
 def _read_password(settings: StoreSettings) -> str:
-    if path := settings.password_file:
-        try:
-            return path.read_text().rstrip("\r\n")
-        except OSError as error:
-            raise InputError(f"store.password_file: {path}: {error.strerror}") from None
-        except UnicodeDecodeError:
-            raise InputError(f"store.password_file: {path}: not text") from None
+    if settings.password_file:
+        return read_secret(
+            settings.password_file, lambda cause: InputError(f"store.password_file: {cause}")
+        )
     if settings.password_env is None:
         return ""
     if settings.password_env not in os.environ:
