@@ -75,6 +75,7 @@ class Writer:
         self._placed: Site | None = None
         self._buffer_bytes = 0
         self._buffered_ms = 0
+        self._busy_ms = 0  # How long the last checkpoint kept new frames waiting in the log.
         self._buffered_from: dict[int, int] = {}  # The offsets of the first frames not yet stored.
         self._polled_to: dict[int, int] = {}
         self._committed: dict[int, int] = {}
@@ -90,6 +91,7 @@ class Writer:
             waiting = self._buffer and 0 <= now_ms - self._buffered_ms < flush_ms
             if not waiting or self._buffer_bytes >= FLUSH_BYTES:
                 self._checkpoint(now_ms)
+                self._busy_ms = max(0, self._clock() - now_ms)
         finally:  # Even if writing fails: dropping old data is the way out of a full disk.
             self._keep_up(self._clock())
 
@@ -115,7 +117,7 @@ class Writer:
             if not records:
                 continue
             if not self._buffer:
-                self._buffered_ms = self._clock()
+                self._buffered_ms = self._clock() - self._busy_ms
             values = [record.value for record in records if not frames.is_tick(record.value)]
             self._buffer += values
             self._buffer_bytes += sum(map(len, values))

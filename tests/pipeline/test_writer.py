@@ -147,6 +147,23 @@ def test_samples_are_readable_in_seconds_and_committed_after_their_rollup(log, s
     assert (stored_rollups(store), log.committed[0]) == (expected_rollups([reading(T0)]), 3)
 
 
+def test_a_slow_insert_shortens_the_wait_of_the_frames_that_came_during_it(
+    log, store, clock, start, monkeypatch
+):
+    writer, write, began_ms = start(), store.write, []
+
+    def slow_write(*arguments):
+        began_ms.append(clock())
+        clock.now_ms += 2 * SECOND
+        return write(*arguments)
+
+    monkeypatch.setattr(store, "write", slow_write)
+    while len(began_ms) < 3:
+        log.send(reading(clock()))
+        clock.run(writer, 1)
+    assert began_ms == [T0 + 3 * SECOND, T0 + 7 * SECOND, T0 + 11 * SECOND]
+
+
 def test_a_sustained_load_rolls_each_minute_up_once_and_keeps_committing(
     log, store, clock, start, monkeypatch
 ):
