@@ -55,6 +55,20 @@ def stored(store):
     return samples(store.history(0, LATEST_MS))
 
 
+def test_a_short_insert_after_a_long_one_stores_only_its_own_rows(store):
+    store.write([block(["power_w"], [(GPU, T0 + at, 1) for at in range(5000)])])
+    emptied(store).write([short := block(["power_w"], [(GPU, T0, 2)])])
+    assert stored(store) == samples([short])
+
+
+def test_a_series_follows_its_metric_to_wherever_a_new_layout_puts_it(store):
+    assert store.series(GPU, "wanderer", T0, T0 + HOUR) == []
+    store.write([block(["wanderer"], [(GPU, T0, 1)])])
+    assert store.series(GPU, "wanderer", T0, T0 + HOUR) == [(T0, 1)]
+    store.write([block(["before", "wanderer"], [(GPU, T0 + 1, 0, 2)])])
+    assert store.series(GPU, "wanderer", T0, T0 + HOUR) == [(T0, 1), (T0 + 1, 2)]
+
+
 @WIDE_AND_PACKED
 def test_values_come_back_bit_for_bit_and_missing_stays_missing(store, metric):
     values = [0.1 + 0.2, 0.0, -0.0, nan, 5e-324, 1.7976931348623157e308, 2.0**53 - 1, -631.95]

@@ -51,6 +51,17 @@ def test_what_stored_data_depends_on_never_changes():
     )
 
 
+def test_a_series_sees_a_layout_that_another_process_gave_the_server(bridge, tmp_path):
+    settings = bridge_settings(bridge, tmp_path)
+    with (
+        closing(open_store(settings, tmp_path)) as reader,
+        closing(open_store(settings, tmp_path)) as writer,
+    ):
+        assert reader.series("n1/gpu0", "newcomer", T0, T0) == []
+        writer.write([block(["newcomer"], [("n1/gpu0", T0, 7)])])
+        assert reader.series("n1/gpu0", "newcomer", T0, T0) == [(T0, 7)]
+
+
 def test_a_directory_has_one_user_keeps_its_data_and_refuses_an_older_release(tmp_path):
     with closing(open_store(StoreSettings(), tmp_path)) as store:
         store.write([SAMPLE])

@@ -28,6 +28,13 @@ class Chunk(NamedTuple):
     metrics: tuple[str, ...]
 
 
+class Homes(NamedTuple):
+    """Where the sources that have sent a metric put it."""
+
+    tables: list[str]  # Those with a column of its name.
+    chunks: dict[str, list[int]]  # By the column of a packed row.
+
+
 @lru_cache(maxsize=256)
 def chunks_of(schema: Schema, left_out: tuple[str, ...] = ()) -> tuple[Chunk, ...]:
     names = sorted(set(schema.metrics).difference(left_out))
@@ -57,6 +64,7 @@ class Tables:
         self.schema = lru_cache(maxsize=256)(self._find_schema)
         self.chunk_metrics = lru_cache(maxsize=4096)(self._find_chunk_metrics)
         self._registered: set[int] = set()
+        self._known_homes = lru_cache(maxsize=256)(self._find_homes)
 
     def width(self, table: str) -> int:
         """The most values in one row."""
@@ -87,9 +95,29 @@ class Tables:
                 rows["chunks"] += ({**shared, "chunk": c.id, "metrics": c.metrics} for c in chunks)
         for table, new in rows.items():
             self.database.insert(table, pa.Table.from_pylist(new))
+        if ids:  # A new cache, since a lookup in progress may yet put a stale answer in the old.
+            self._known_homes = lru_cache(maxsize=256)(self._find_homes)
         if len(self._registered) > 1_000_000:
             self._registered = set()
         self._registered |= ids
+
+    def homes(self, metric: str) -> Homes:
+        """Asking costs as much as reading a short series, but on a server others add layouts."""
+        return (self._find_homes if self.database.is_shared else self._known_homes)(metric)
+
+    def _find_homes(self, metric: str) -> Homes:
+        sent = self.database.rows(
+            """SELECT kind, 0 AS at, [] FROM layouts WHERE has(metrics, {metric:String})
+            GROUP BY kind
+            UNION ALL SELECT '', indexOf(metrics, {metric:String}) AS at, groupUniqArray(chunk)
+            FROM chunks WHERE at > 0 GROUP BY at""",
+            metric=metric,
+        )
+        tables = (wide_table(kind) for kind, at, _ in sent if not at)
+        return Homes(
+            [table for table in tables if metric in self.columns.get(table, ())],
+            {PLACES[at - 1]: chunks for _, at, chunks in sent if at},
+        )
 
     def _find_schema(self, layout: int) -> Schema:
         source, kind, metrics = self._find("source, kind, metrics", "layout", layout)

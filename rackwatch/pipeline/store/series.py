@@ -7,7 +7,7 @@ from typing import Any
 from rackwatch.core.errors import InputError, LimitError
 from rackwatch.core.times import LATEST_MS
 from rackwatch.pipeline.store.database import IN_RANGE, MINUTE_MS
-from rackwatch.pipeline.store.layouts import PACKED, PLACES, Tables, wide_table
+from rackwatch.pipeline.store.layouts import PACKED, Tables
 
 MAX_POINTS = 100_000
 
@@ -59,22 +59,16 @@ def _by_minutes(tables: Tables, metric: str, chosen: dict[str, Any]) -> list[tup
 def _from_raw(tables: Tables, metric: str, chosen: dict[str, Any]) -> Sequence[Sequence[Any]]:
     """Each step's start, sum and count. Where sources share an instant, the larger value counts."""
     # Planning a query of a table costs milliseconds, even if no source has sent it the metric.
-    sent = tables.database.rows(
-        """SELECT kind, 0 AS at, [] FROM layouts WHERE has(metrics, {metric:String}) GROUP BY kind
-        UNION ALL SELECT '', indexOf(metrics, {metric:String}) AS at, groupUniqArray(chunk)
-        FROM chunks WHERE at > 0 GROUP BY at""",
-        metric=metric,
-    )
+    homes = tables.homes(metric)
     places = [
-        f"SELECT time, `{metric}` AS value FROM {wide_table(kind)} FINAL WHERE {_OF_DEVICE}"
-        for kind, _, _ in sent
-        if metric in tables.columns.get(wide_table(kind), ())
+        f"SELECT time, `{metric}` AS value FROM {table} FINAL WHERE {_OF_DEVICE}"
+        for table in homes.tables
     ]
-    for _, position, chunks in (row for row in sent if row[1]):
-        chosen = {**chosen, f"chunks{position}": chunks}
+    for place, chunks in homes.chunks.items():
+        chosen = {**chosen, f"chunks_{place}": chunks}
         places.append(
-            f"""SELECT time, {PLACES[position - 1]} AS value FROM {PACKED} FINAL
-            WHERE {_OF_DEVICE} AND chunk IN {{chunks{position}:Array(UInt64)}}"""
+            f"""SELECT time, {place} AS value FROM {PACKED} FINAL
+            WHERE {_OF_DEVICE} AND chunk IN {{chunks_{place}:Array(UInt64)}}"""
         )
     if not places:
         return []
