@@ -64,20 +64,11 @@ def command(
     from rackwatch.cli.sources import between, recorded
     from rackwatch.models.registry import load_site
     from rackwatch.traces.backtest import backtest
-    from rackwatch.traces.hints import make_hints
     from rackwatch.traces.readers.base import Hints
 
     if sum(map(bool, (files, data_dir, prometheus))) > 1:
         raise InputError("give one history: files, --data-dir or --prometheus")
-    hints = make_hints(
-        node=node,
-        rack=rack,
-        columns=columns,
-        rename=options.renames(column),
-        interval_s=interval,
-        timezone=timezone,
-        date_order=date_order,
-    )
+    hints = options.hints(node, rack, columns, column, interval, timezone, date_order)
     span = _span(since, start, end, bool(files))
     before, after = load_site(baseline), load_site(config)
     with ExitStack() as held:

@@ -33,7 +33,6 @@ def command(
     from rackwatch.cli.transfer import download, warn
     from rackwatch.models.registry import load_site
     from rackwatch.traces import bundle
-    from rackwatch.traces.hints import make_hints
     from rackwatch.traces.replay import replay_files
 
     if output.suffix.lower() != ".zip":
@@ -42,15 +41,7 @@ def command(
         raise InputError("give recordings or --data-dir, not both")
     site = load_site(config)
     if files:
-        hints = make_hints(
-            node=node,
-            rack=rack,
-            columns=columns,
-            rename=options.renames(column),
-            interval_s=interval,
-            timezone=timezone,
-            date_order=date_order,
-        )
+        hints = options.hints(node, rack, columns, column, interval, timezone, date_order)
         found = {each.id: each.to_dict() for each in replay_files(files, site, hints).incidents}
         if not (incident := found.get(incident_id)):
             raise InputError(

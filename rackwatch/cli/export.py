@@ -41,22 +41,13 @@ def command(
     """Write recordings or stored history as a CSV or Parquet table, or as a trace."""
     from rackwatch.cli.sources import between, recorded
     from rackwatch.cli.transfer import save
-    from rackwatch.traces.hints import make_hints
     from rackwatch.traces.readers.base import Hints
 
     start_ms = options.time_ms("--start", start, 0)
     end_ms = options.time_ms("--end", end, LATEST_MS)
     if end_ms < start_ms:
         raise InputError("--end is before --start")
-    hints = make_hints(
-        node=node,
-        rack=rack,
-        columns=columns,
-        rename=options.renames(column),
-        interval_s=interval,
-        timezone=timezone,
-        date_order=date_order,
-    )
+    hints = options.hints(node, rack, columns, column, interval, timezone, date_order)
     items: Iterator[Item]
     if files:
         if data_dir or incident:

@@ -3,11 +3,14 @@
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
 from rackwatch.core.errors import InputError
+
+if TYPE_CHECKING:
+    from rackwatch.traces.readers.base import Hints
 
 DEFAULT_URL = "http://127.0.0.1:8460"
 
@@ -57,7 +60,30 @@ def time_ms(flag: str, text: str | None, default: int) -> int:
         raise InputError(f"{flag}: {error}") from None
 
 
-def renames(pairs: Sequence[str] | None) -> dict[str, str]:
+def hints(
+    node: str | None,
+    rack: str | None,
+    columns: str | None,
+    column: Sequence[str] | None,
+    interval: float | None,
+    timezone: str,
+    date_order: str | None,
+) -> "Hints":
+    """What the helper flags say about files."""
+    from rackwatch.traces.hints import make_hints
+
+    return make_hints(
+        node=node,
+        rack=rack,
+        columns=columns,
+        rename=_renames(column),
+        interval_s=interval,
+        timezone=timezone,
+        date_order=date_order,
+    )
+
+
+def _renames(pairs: Sequence[str] | None) -> dict[str, str]:
     result = {}
     for pair in pairs or ():
         theirs, equals, ours = pair.rpartition("=")

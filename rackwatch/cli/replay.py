@@ -46,18 +46,9 @@ def command(
     from rackwatch.cli.progress import progress_on_stderr
     from rackwatch.core.findings import severity_rank
     from rackwatch.models.registry import load_site
-    from rackwatch.traces.hints import make_hints
     from rackwatch.traces.replay import replay_files
 
-    hints = make_hints(
-        node=node,
-        rack=rack,
-        columns=columns,
-        rename=options.renames(column),
-        interval_s=interval,
-        timezone=timezone,
-        date_order=date_order,
-    )
+    hints = options.hints(node, rack, columns, column, interval, timezone, date_order)
     site = load_site(config)
     if html:
         _check_html(html, files)
