@@ -17,13 +17,14 @@ import tempfile
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import numpy as np
 import yaml
 
+from benchmarks.senders import Senders
 from benchmarks.systems import Embedded
 from rackwatch.core.times import now_ms
 from rackwatch.traces.simulator import workloads
@@ -32,7 +33,7 @@ from tests.serving import RACKWATCH, environment, eventually
 
 TARGET_S = 2
 
-_CONNECTIONS, _WARM_UP_S, _PATIENCE_S = 256, 10, 120
+_CONNECTIONS, _WARM_UP_S, _PATIENCE_S = 2048, 10, 120
 
 
 class Scheduler(ThreadingHTTPServer):
@@ -78,13 +79,14 @@ class Draining(Embedded):
 def feed(system: Draining, stop: threading.Event) -> float:
     """Sends a request for each node and second. Gives the furthest that it fell behind."""
     behind_ms = 0
-    with ThreadPoolExecutor(_CONNECTIONS) as pool:
+    with closing(Senders(system, _CONNECTIONS)) as senders:
         for second in system.workload.seconds((now_ms() // 1000 + 2) * 1000):
             bodies = system.bodies(second, 1)
+            senders.wait()
             if stop.wait(max(0, second.time_ms + 200 - now_ms()) / 1000):
                 break
             behind_ms = max(behind_ms, now_ms() - second.time_ms - 200)
-            list(pool.map(lambda body: system.call(system.write_path, body), bodies))
+            senders.send(bodies)
     return behind_ms / 1000
 
 

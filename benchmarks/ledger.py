@@ -12,6 +12,8 @@ from rackwatch.core.blocks import Block
 from rackwatch.pipeline.store import Store
 from rackwatch.pipeline.store.layouts import PLACES
 
+HOTTEST = 10
+
 
 class Moment(NamedTuple):
     at_s: float
@@ -27,6 +29,12 @@ class Result:
     answers: dict[str, tuple[float, int]] = field(default_factory=dict)  # Milliseconds and length.
     timeline: list[Moment] = field(default_factory=list)
     version: str = ""
+
+    def conclude(self, ledger: "Ledger", seconds: int) -> None:
+        self.figures |= {"samples": ledger.samples, "per_s": ledger.samples / seconds}
+        self.figures["constant_share"] = ledger.constant_share
+        lengths = self.answers["hottest"][1], self.answers["hour"][1]
+        self.checks["Both queries gave whole answers"] = lengths == (HOTTEST, min(seconds, 3600))
 
 
 class Ledger:
@@ -111,10 +119,10 @@ def _raw_totals(store: Store):
         yield from ((kind, *each) for each in zip(metrics, *figures, strict=False))
 
 
-def merged_share(store: Store) -> float:
-    """Of the raw rows, those that have been through a merge."""
+def merges_per_row(store: Store) -> float:
+    """How many merges the average raw row has been through."""
     return store.database.rows(
-        """SELECT sumIf(rows, level > 0) / sum(rows) FROM system.parts
+        """SELECT sum(rows * level) / sum(rows) FROM system.parts
         WHERE active AND database = currentDatabase() AND endsWith(table, '_samples')"""
     )[0][0]
 

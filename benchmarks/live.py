@@ -6,22 +6,21 @@ care what time it is, so it gets the same samples as fast as it will take them.
 
 import tempfile
 import time
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from itertools import islice
 from pathlib import Path
 
 from benchmarks.ledger import Ledger, Moment, Result
-from benchmarks.peers import Peer
-from benchmarks.systems import HOTTEST, Embedded, System, ThroughKafka, memory_mb
+from benchmarks.peers import CONNECTIONS, Peer
+from benchmarks.senders import Senders
+from benchmarks.systems import Embedded, System, ThroughKafka, memory_mb
 from rackwatch.core.times import now_ms
 from rackwatch.traces.simulator.workloads import Workload
 
 WARM_UP_S = 5  # Not counted: every series and layout is new at first.
 MAX_LAG_S = 10
 
-_AGENTS = 256  # Agents send at once and share a sync; a few connections could not.
-_PEER_CONNECTIONS = 4  # More would only make a peer's threads contend.
+_AGENTS = 2048  # Each has a connection, and waits for no other's answer.
 
 
 def measure(shape: type[System], load: Workload, seconds: int, samples_per_request: int) -> Result:
@@ -34,12 +33,7 @@ def measure(shape: type[System], load: Workload, seconds: int, samples_per_reque
     figures = result.figures
     figures["cpu_s"] -= cold_s
     figures["rate"] = figures["counted"] / figures["cpu_s"]
-    figures["samples"], figures["constant_share"] = ledger.samples, ledger.constant_share
-    lengths = {name: length for name, (_, length) in result.answers.items()}
-    result.checks["Both queries gave whole answers"] = lengths == {
-        "hottest": HOTTEST,
-        "hour": seconds,
-    }
+    result.conclude(ledger, seconds)
     if result.timeline:
         figures["behind_s"] = max(moment.behind_s for moment in result.timeline[WARM_UP_S:])
         result.checks[f"Never {MAX_LAG_S} s behind real time"] = figures["behind_s"] < MAX_LAG_S
@@ -50,11 +44,11 @@ def _feed(system: System, seconds: int, per_request: int, ledger: Ledger, result
     """Gives the CPU time used by the end of the warm-up."""
     in_real_time = isinstance(system, Embedded)
     start_ms = (now_ms() // 1000 + (2 if in_real_time else -seconds - 60)) * 1000
-    figures, requests, wire_bytes, replies = result.figures, 0, 0, []
-    with ThreadPoolExecutor(_AGENTS if in_real_time else _PEER_CONNECTIONS) as pool:
+    figures, requests, wire_bytes = result.figures, 0, 0
+    with closing(Senders(system, _AGENTS if in_real_time else CONNECTIONS)) as senders:
         for number, second in enumerate(islice(system.workload.seconds(start_ms), seconds)):
             bodies = system.bodies(second, per_request)  # While the last second is still in flight.
-            list(replies)
+            senders.wait()
             if in_real_time:
                 due_ms = second.time_ms + 200  # By then every node has taken its reading.
                 time.sleep(max(0, due_ms - now_ms()) / 1000)
@@ -68,13 +62,13 @@ def _feed(system: System, seconds: int, per_request: int, ledger: Ledger, result
                     _broker(system),
                 )
                 requests = 0
-            replies = pool.map(lambda body: system.call(system.write_path, body), bodies)
+            senders.send(bodies)
             ledger.add(second.blocks)
             requests, wire_bytes = requests + len(bodies), wire_bytes + sum(map(len, bodies))
-        list(replies)
+        senders.wait()
     counted = ledger.samples - cold_samples
     figures |= {"counted": counted, "per_request": counted / requests, "wire_bytes": wire_bytes}
-    figures |= {"per_s": ledger.samples / seconds, "broker_cpu_s": _broker(system) - cold_broker_s}
+    figures["broker_cpu_s"] = _broker(system) - cold_broker_s
     return cold_s
 
 

@@ -3,14 +3,22 @@
 import json
 import re
 import subprocess
+import tempfile
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
+from itertools import islice
 from pathlib import Path
 
 from benchmarks import remote_write
-from benchmarks.ledger import Ledger, Result
-from benchmarks.systems import HOTTEST, System, memory_mb, request_count, timed_ms, wait_until
+from benchmarks.ledger import HOTTEST, Ledger, Result
+from benchmarks.senders import Senders
+from benchmarks.systems import System, memory_mb, request_count, timed_ms, wait_until
+from rackwatch.core.times import now_ms
 from rackwatch.traces.simulator.workloads import Second, Workload
+
+CONNECTIONS = 4  # More would only make a peer's threads contend.
+
+_BACKFILL_S, _BACKFILL_REQUESTS = 60, 32
 
 
 class Peer(System):
@@ -31,7 +39,7 @@ class Peer(System):
         raise NotImplementedError
 
     def bodies(self, second: Second, samples_per_request: int) -> list[bytes]:
-        return self._encoder.requests(second.blocks, request_count(second, samples_per_request))
+        return self._encoder.requests([second.blocks], request_count(second, samples_per_request))
 
     def settle(self) -> None:
         """Waits for a quiet second."""
@@ -49,13 +57,14 @@ class Peer(System):
         figures["cpu_s"], figures["peak_mb"] = self.cpu_s(), memory_mb(self.process.pid, "VmHWM")
 
         def ask(query: str) -> list:
-            reply = self.call("/api/v1/query", query=query, time=ledger.latest_ms / 1000)
+            reply = self.call("/api/v1/query", query=query, time=(ledger.latest_ms + 1) / 1000)
             return json.loads(reply)["data"]["result"]
 
         hottest = f"topk({HOTTEST}, max_over_time(gpu_temperature_c[30s]))"
         hour = f'gpu_temperature_c{{device="{ledger.gpu}"}}[1h]'
         result.answers["hottest"] = timed_ms(lambda: ask(hottest))
         result.answers["hour"] = timed_ms(lambda: ask(hour)[0]["values"])
+        result.answers["nothing"] = timed_ms(lambda: ask(f"{hour} offset 1d"))
         stored, figures["sample_bytes"], figures["other_bytes"] = self._measure_disk()
         result.checks["It stored every sample"] = stored == ledger.samples
 
@@ -110,3 +119,21 @@ class Prometheus(Peer):
             for pattern in ("chunks/*", "index")
         )
         return sum(meta["stats"]["numSamples"] for meta in metas), *sizes
+
+
+def backfill(shape: type[Peer], load: Workload, seconds: int) -> Result:
+    """For size and queries, not for CPU: a minute of each series at a time is far quicker."""
+    with ExitStack() as stack:
+        directory = stack.enter_context(tempfile.TemporaryDirectory(prefix="rackwatch-bench-"))
+        peer, ledger, result = shape(load, Path(directory), stack), Ledger(), Result()
+        senders = stack.enter_context(closing(Senders(peer, CONNECTIONS)))
+        stream = islice(load.seconds((now_ms() // 60_000 - seconds // 60 - 2) * 60_000), seconds)
+        encoder = remote_write.Encoder()
+        while readings := [second.blocks for second in islice(stream, _BACKFILL_S)]:
+            senders.send(encoder.requests(readings, _BACKFILL_REQUESTS))
+            for blocks in readings:
+                ledger.add(blocks)
+        senders.wait()
+        peer.finish(ledger, result)
+    result.conclude(ledger, seconds)
+    return result

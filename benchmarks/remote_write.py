@@ -36,30 +36,36 @@ class Encoder:
     def __init__(self) -> None:
         self._templates = {}
 
-    def requests(self, blocks: Sequence[Block], count: int) -> list[bytes]:
-        """The blocks' samples, shared evenly between `count` requests."""
-        texts, ends = zip(*map(self._fill, blocks), strict=True)
+    def requests(self, readings: Sequence[Sequence[Block]], count: int) -> list[bytes]:
+        """The samples, shared evenly between `count` requests, with each series in one piece.
+
+        Every reading must have the same series, in the same blocks.
+        """
+        texts, ends = zip(*map(self._fill, zip(*readings, strict=True)), strict=True)
         offsets = itertools.accumulate(map(len, texts), initial=0)
         edges = np.concatenate([[0], *(e + at for e, at in zip(ends, offsets, strict=False))])
         cuts = edges[np.linspace(0, len(edges) - 1, count + 1).astype(int)]
         text = memoryview(b"".join(texts))
         return [bytes(cramjam.snappy.compress_raw(text[a:b])) for a, b in itertools.pairwise(cuts)]
 
-    def _fill(self, block: Block) -> tuple[bytes, np.ndarray]:
-        """The block's series end to end, and where each ends."""
-        rows, columns = np.nonzero(present := ~np.isnan(block.values))
-        key = (block.schema, block.devices, block.device_index.tobytes(), present.tobytes())
+    def _fill(self, blocks: Sequence[Block]) -> tuple[bytes, np.ndarray]:
+        """The blocks' series end to end, and where each ends."""
+        first, blank = blocks[0], _SAMPLE * len(blocks)
+        rows, columns = np.nonzero(present := ~np.isnan(first.values))
+        key = (first.schema, first.devices, first.device_index.tobytes(), present.tobytes(), blank)
         if key not in self._templates:
-            names = [_label("__name__", f"{block.schema.kind}_{m}") for m in block.schema.metrics]
-            devices = [_label("device", block.devices[i]) + _SAMPLE for i in block.device_index]
+            names = [_label("__name__", f"{first.schema.kind}_{m}") for m in first.schema.metrics]
+            devices = [_label("device", first.devices[i]) + blank for i in first.device_index]
             series = [_field(1, names[c] + devices[r]) for r, c in zip(rows, columns, strict=True)]
             text = np.frombuffer(bytearray().join(series), np.uint8)
             self._templates[key] = text, np.cumsum([len(each) for each in series])
         text, ends = self._templates[key]
-        varints = block.time_ms[:, None] >> 7 * np.arange(_TIME_BYTES) & 127
-        varints[:, :-1] |= 128
         windows = np.lib.stride_tricks.sliding_window_view
-        values = block.values[present].astype("<f8").view(np.uint8).reshape(-1, 8)
-        windows(text, 8, writeable=True)[ends - _TIME_BYTES - 9] = values
-        windows(text, _TIME_BYTES, writeable=True)[ends - _TIME_BYTES] = varints[rows]
+        for later, block in enumerate(reversed(blocks)):
+            varints = block.time_ms[:, None] >> 7 * np.arange(_TIME_BYTES) & 127
+            varints[:, :-1] |= 128
+            values = block.values[present].astype("<f8").view(np.uint8).reshape(-1, 8)
+            times_at = ends - later * len(_SAMPLE) - _TIME_BYTES
+            windows(text, 8, writeable=True)[times_at - 9] = values
+            windows(text, _TIME_BYTES, writeable=True)[times_at] = varints[rows]
         return text.tobytes(), ends

@@ -5,11 +5,11 @@ import tempfile
 import time
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
-from benchmarks.ledger import Ledger, Result
-from benchmarks.systems import memory_mb, wait_until
+from benchmarks.ledger import Ledger, Moment, Result
+from benchmarks.systems import Embedded, memory_mb, wait_until
 from rackwatch.core import frames
 from rackwatch.core.decisions import decode_control
 from rackwatch.core.findings import Finding
@@ -21,6 +21,7 @@ from rackwatch.pipeline.embedded_log import EmbeddedLog
 from rackwatch.pipeline.ingest import Ingest
 from rackwatch.pipeline.memory import keep_for_reuse
 from rackwatch.pipeline.pacer import Pacer
+from rackwatch.pipeline.service import store_directory
 from rackwatch.pipeline.store import open_store
 from rackwatch.pipeline.writer import Writer
 from rackwatch.traces.simulator.workloads import Workload
@@ -48,6 +49,10 @@ class _Meter:
         yield
         self._cpu_s[stage] += time.thread_time() - began_s - (self._cpu_s.total() - inner_s)
 
+    def service_s(self) -> float:
+        totals = self.totals()
+        return sum(totals.get(stage, 0) for stage in SERVICE)
+
     def totals(self) -> dict[str, float]:
         rest_s = time.process_time() - self._began_s - self._cpu_s.total()
         return {**self._cpu_s, ENGINE: self._cpu_s[ENGINE] + rest_s}
@@ -56,12 +61,23 @@ class _Meter:
 def measure(workload: Workload, seconds: int) -> Result:
     """Give it a process of its own, since it reports the process's peak memory."""
     keep_for_reuse()
-    site, ledger = workload.site, Ledger()
+    with ExitStack() as stack:
+        directory = Path(
+            stack.enter_context(tempfile.TemporaryDirectory(prefix="rackwatch-bench-"))
+        )
+        ledger = Ledger()
+        result = _run(workload, seconds, directory, ledger)
+        Embedded(workload, directory, stack).inspect(ledger, result)
+    result.conclude(ledger, seconds)
+    return result
+
+
+def _run(workload: Workload, seconds: int, directory: Path, ledger: Ledger) -> Result:
+    site = workload.site
     time_ms = (now_ms() // 60_000 - seconds // 60 - 1) * 60_000
     with (
-        tempfile.TemporaryDirectory(prefix="rackwatch-stages-") as directory,
-        closing(EmbeddedLog(Path(directory, "log"))) as log,
-        closing(open_store(site.store, Path(directory, "store"))) as store,
+        closing(EmbeddedLog(directory / "stages-log")) as log,
+        closing(open_store(site.store, store_directory(directory))) as store,
     ):
         store.write([])  # Loads libraries, which is no part of the measurement.
         ingest = Ingest(log, Topology(site), Pacer(lambda: 0))
@@ -69,7 +85,8 @@ def measure(workload: Workload, seconds: int) -> Result:
         detector = DetectorWorker(log, site, lambda: time_ms / 1000)
         stream, meter = workload.seconds(time_ms), _Meter()
         store.database.insert = meter.charge(ENGINE)(store.database.insert)
-        for _ in range(seconds):
+        timeline = []
+        for at_s in range(seconds):
             with meter.charge("Simulate"):
                 second = next(stream)
                 ledger.add(second.blocks)
@@ -86,16 +103,16 @@ def measure(workload: Workload, seconds: int) -> Result:
                     detector.step()
                 with meter.charge(WRITE):
                     writer.step()
+            timeline.append(Moment(at_s, meter.service_s(), memory_mb(os.getpid(), "VmRSS"), 0))
         with meter.charge(WRITE):
             writer.close()
         wait_until(lambda: not store.database.rows("SELECT 1 FROM system.merges"))
         figures = {stage: cpu_s / ledger.samples for stage, cpu_s in meter.totals().items()}
         figures["all"] = sum(figures[stage] for stage in SERVICE)
         figures["peak_mb"] = memory_mb(os.getpid(), "VmHWM")
-        checks = ledger.check(store)
         control, verdicts = log.reader("control", "controller"), []
         while polled := control.poll(0):
             verdicts += (decode_control(each.value) for part in polled.values() for each in part)
-    checks["The detectors judged every row"] = detector.late_rows == 0
+    checks = {"The detectors judged every row": detector.late_rows == 0}
     checks["No finding on a healthy cluster"] = not any(isinstance(v, Finding) for v in verdicts)
-    return Result(figures, checks)
+    return Result(figures, checks, timeline=timeline)

@@ -4,9 +4,9 @@ import http.client
 import json
 import logging
 import os
+import statistics
 import subprocess
 import sys
-import threading
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing
@@ -15,7 +15,8 @@ from pathlib import Path
 from typing import ClassVar
 from urllib.parse import urlencode
 
-from benchmarks.ledger import Ledger, Result, merged_share, stored_bytes
+from benchmarks.ledger import HOTTEST, Ledger, Result, merges_per_row, stored_bytes
+from rackwatch.core.times import to_iso
 from rackwatch.pipeline.service import store_directory
 from rackwatch.pipeline.store import open_store
 from rackwatch.traces.simulator.workloads import Second, Workload
@@ -23,7 +24,6 @@ from tests.services import free_ports
 from tests.services.kafka import JARS, Cluster
 
 PATIENCE_S = 180
-HOTTEST = 10
 
 _QUERY_REPEATS = 15
 
@@ -37,13 +37,13 @@ def wait_until(condition: Callable[[], object]) -> None:
 
 
 def timed_ms(query: Callable[[], list]) -> tuple[float, int]:
-    """The best time of a query, and the length of its answer."""
+    """The median time of a query, and the length of its answer."""
     times_ms = []
     for _ in range(_QUERY_REPEATS):
         began_s = time.perf_counter()
         answer = query()
         times_ms.append(1000 * (time.perf_counter() - began_s))
-    return min(times_ms), len(answer)
+    return statistics.median(times_ms), len(answer)
 
 
 def cpu_s(process: subprocess.Popen) -> float:
@@ -68,7 +68,7 @@ class System:
         self.workload, self.directory, self.stack = workload, directory, stack
         [self.port] = free_ports(1)
         self.address = f"127.0.0.1:{self.port}"
-        self._connections = threading.local()
+        self._connection = http.client.HTTPConnection(self.address, timeout=PATIENCE_S)
 
     def launch(self, command: list, ready_path: str) -> None:
         environment = {k: v for k, v in os.environ.items() if not k.startswith("RACKWATCH_")}
@@ -88,14 +88,11 @@ class System:
         wait_until(ready)
 
     def call(self, path: str, body: bytes | None = None, **query: object) -> bytes:
-        """Each thread has a connection of its own. http.client takes little CPU from the server."""
-        if not hasattr(self._connections, "own"):
-            self._connections.own = http.client.HTTPConnection(self.address, timeout=PATIENCE_S)
-        connection = self._connections.own
+        connection = self._connection
         target = f"{path}?{urlencode(query)}" if query else path
         try:
             method = "GET" if body is None else "POST"
-            connection.request(method, target, body, self.headers if body else {})
+            connection.request(method, target, body)
             response = connection.getresponse()
             text = response.read()
         except OSError:
@@ -162,10 +159,18 @@ class Embedded(System):
         checks["The detectors judged every row"] = not self.status()["counters"]["late_rows"]
         incidents = json.loads(self.call("/api/v1/incidents"))["items"]
         checks["No incident on a healthy cluster"] = not incidents
-        before_s, series = self.cpu_s(), {"device": ledger.gpu, "metric": "temperature_c"}
-        result.answers["hour"] = timed_ms(
-            lambda: json.loads(self.call("/api/v1/series", **series))["points"]
-        )
+        self.inspect(ledger, result)
+
+    def inspect(self, ledger: Ledger, result: Result) -> None:
+        """Times the queries, stops the server, sets `cpu_s`, and checks and measures its store."""
+        figures, checks, before_s = result.figures, result.checks, self.cpu_s()
+
+        def hour_until(end_ms: int) -> list:
+            series = {"device": ledger.gpu, "metric": "temperature_c", "end": to_iso(end_ms)}
+            return json.loads(self.call("/api/v1/series", **series))["points"]
+
+        result.answers["hour"] = timed_ms(lambda: hour_until(ledger.latest_ms + 1))
+        result.answers["nothing"] = timed_ms(lambda: hour_until(ledger.latest_ms - 86_400_000))
         querying_s = self.cpu_s() - before_s
         self.process.terminate()  # It rolls up the last minute as it stops, and that work counts.
         os.waitid(os.P_PID, self.process.pid, os.WEXITED | os.WNOWAIT)  # Reaping loses the time.
@@ -178,7 +183,7 @@ class Embedded(System):
                 GROUP BY device ORDER BY hottest_c DESC LIMIT {HOTTEST}"""
             result.answers["hottest"] = timed_ms(lambda: store.database.rows(hottest))
             figures["sample_bytes"], figures["other_bytes"] = stored_bytes(store)
-            figures["merged_share"] = merged_share(store)
+            figures["merges"] = merges_per_row(store)
             [(figures["minutes"],)] = store.database.rows("SELECT uniqExact(time) FROM rollups")
             checks |= ledger.check(store)
 
