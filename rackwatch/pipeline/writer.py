@@ -23,6 +23,7 @@ logger = logging.getLogger(__name__)
 POLL_S = 0.5
 FLUSH_MS = 3000  # Large inserts are cheap, and samples must be readable within 10 s.
 HEAVY_FLUSH_MS, HEAVY_BYTES = 5000, 2**20  # Under load, fewer parts mean fewer merges.
+MAX_BUSY_MS = 2000  # Taken off the next wait. More would shrink the inserts of a slow store.
 FLUSH_BYTES = 24 * 2**20  # Of frames, which are compressed.
 INSERT_BYTES = 64 * 2**20  # Decoded.
 QUIET_MS = 5000  # A minute is rolled up once it is over and has had no rows for this long,
@@ -91,7 +92,7 @@ class Writer:
             waiting = self._buffer and 0 <= now_ms - self._buffered_ms < flush_ms
             if not waiting or self._buffer_bytes >= FLUSH_BYTES:
                 self._checkpoint(now_ms)
-                self._busy_ms = max(0, self._clock() - now_ms)
+                self._busy_ms = min(max(0, self._clock() - now_ms), MAX_BUSY_MS)
         finally:  # Even if writing fails: dropping old data is the way out of a full disk.
             self._keep_up(self._clock())
 

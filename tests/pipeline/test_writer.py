@@ -147,21 +147,22 @@ def test_samples_are_readable_in_seconds_and_committed_after_their_rollup(log, s
     assert (stored_rollups(store), log.committed[0]) == (expected_rollups([reading(T0)]), 3)
 
 
-def test_a_slow_insert_shortens_the_wait_of_the_frames_that_came_during_it(
-    log, store, clock, start, monkeypatch
+@pytest.mark.parametrize(("insert_s", "began_s"), [(2, [3, 7, 11]), (6, [3, 11, 19])])
+def test_a_slow_insert_shortens_the_next_wait_but_leaves_time_to_gather_frames(
+    log, store, clock, start, monkeypatch, insert_s, began_s
 ):
     writer, write, began_ms = start(), store.write, []
 
     def slow_write(*arguments):
         began_ms.append(clock())
-        clock.now_ms += 2 * SECOND
+        clock.now_ms += insert_s * SECOND
         return write(*arguments)
 
     monkeypatch.setattr(store, "write", slow_write)
     while len(began_ms) < 3:
         log.send(reading(clock()))
         clock.run(writer, 1)
-    assert began_ms == [T0 + 3 * SECOND, T0 + 7 * SECOND, T0 + 11 * SECOND]
+    assert began_ms == [T0 + at_s * SECOND for at_s in began_s]
 
 
 def test_a_sustained_load_rolls_each_minute_up_once_and_keeps_committing(
