@@ -62,6 +62,13 @@ def test_a_series_sees_a_layout_that_another_process_gave_the_server(bridge, tmp
         assert reader.series("n1/gpu0", "newcomer", T0, T0) == [(T0, 7)]
 
 
+def test_an_empty_password_file_is_sent_as_no_password(bridge, tmp_path):
+    settings = bridge_settings(bridge, tmp_path)
+    settings.password_file.write_text("")
+    with pytest.raises(InputError, match="refused the login"):
+        open_store(settings, tmp_path)
+
+
 def test_a_directory_has_one_user_keeps_its_data_and_refuses_an_older_release(tmp_path):
     with closing(open_store(StoreSettings(), tmp_path)) as store:
         store.write([SAMPLE])

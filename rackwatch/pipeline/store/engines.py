@@ -153,7 +153,9 @@ class Server:
 def _read_password(settings: StoreSettings) -> str:
     if settings.password_file:
         return read_secret(
-            settings.password_file, lambda cause: InputError(f"store.password_file: {cause}")
+            settings.password_file,
+            lambda cause: InputError(f"store.password_file: {cause}"),
+            may_be_empty=True,  # As the default user's is.
         )
     if settings.password_env is None:
         return ""
