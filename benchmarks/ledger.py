@@ -1,7 +1,7 @@
 """What was sent, metric by metric, to hold the store against."""
 
 import math
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -12,7 +12,7 @@ from rackwatch.core.blocks import Block
 from rackwatch.pipeline.store import Store
 from rackwatch.pipeline.store.layouts import PLACES
 
-HOTTEST = 10
+HOTTEST, HOTTEST_MS = 10, 30_000
 
 
 class Moment(NamedTuple):
@@ -26,21 +26,26 @@ class Moment(NamedTuple):
 class Result:
     figures: dict[str, float] = field(default_factory=dict)
     checks: dict[str, bool] = field(default_factory=dict)
-    answers: dict[str, tuple[float, int]] = field(default_factory=dict)  # Milliseconds and length.
+    answers: dict[str, tuple[float, list]] = field(default_factory=dict)  # Milliseconds and values.
     timeline: list[Moment] = field(default_factory=list)
     version: str = ""
 
     def conclude(self, ledger: "Ledger", seconds: int) -> None:
         self.figures |= {"samples": ledger.samples, "per_s": ledger.samples / seconds}
         self.figures["constant_share"] = ledger.constant_share
-        lengths = self.answers["hottest"][1], self.answers["hour"][1]
-        self.checks["Both queries gave whole answers"] = lengths == (HOTTEST, min(seconds, 3600))
+        hottest_c, hour_c = self.answers["hottest"][1], self.answers["hour"][1]
+        self.checks["The hottest GPUs are as hot as was sent"] = (
+            sorted(hottest_c) == ledger.hottest_c
+        )
+        self.checks["One GPU's last hour is as was sent"] = hour_c == list(ledger.hour_c)
 
 
 class Ledger:
     def __init__(self) -> None:
         self.samples = self.latest_ms = 0
         self.gpu = ""  # One to ask about.
+        self.hour_c = deque(maxlen=3600)  # That GPU's temperatures.
+        self._recent = deque(maxlen=HOTTEST_MS // 1000 + 2)
         self._by_schema = {}
         self._first, self._changed = {}, {}
 
@@ -55,12 +60,22 @@ class Ledger:
             self.samples += int(counts.sum())
             self.latest_ms = max(self.latest_ms, int(block.time_ms.max()))
             if block.schema.kind == "gpu":
-                self.gpu = block.devices[0]
+                self.gpu = block.devices[block.device_index[0]]
+                temperatures_c = block.values[:, block.schema.columns["temperature_c"]].copy()
+                self.hour_c.append(temperatures_c[0])
+                self._recent.append((block.time_ms, temperatures_c))
             key = block.schema, block.devices
             if key not in self._first:
                 self._first[key] = block.values.copy()
             differs = block.values != self._first[key]
             self._changed[key] = differs | self._changed.get(key, False)
+
+    @property
+    def hottest_c(self) -> list[float]:
+        """Each second must have been one block of the same GPUs."""
+        time_ms, temperatures_c = map(np.array, zip(*self._recent, strict=True))
+        peaks_c = np.where(time_ms > self.latest_ms - HOTTEST_MS, temperatures_c, -np.inf).max(0)
+        return sorted(peaks_c.tolist())[-HOTTEST:]
 
     @property
     def constant_share(self) -> float:
@@ -128,10 +143,10 @@ def merges_per_row(store: Store) -> float:
 
 
 def stored_bytes(store: Store) -> tuple[int, int]:
-    """On disk as they stand, with no merge forced: the raw samples, and the rollups."""
+    """On disk as they stand, with no merge forced: raw samples, and rollups and names."""
     (sizes,) = store.database.rows(
         """SELECT sumIf(bytes_on_disk, endsWith(table, '_samples')),
-            sumIf(bytes_on_disk, table = 'rollups')
+            sumIf(bytes_on_disk, table IN ('rollups', 'layouts', 'chunks'))
         FROM system.parts WHERE active AND database = currentDatabase()"""
     )
     return sizes[0], sizes[1]

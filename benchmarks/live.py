@@ -31,6 +31,8 @@ def measure(shape: type[System], load: Workload, seconds: int, samples_per_reque
         cold_s = _feed(system, seconds, samples_per_request, ledger, result)
         system.finish(ledger, result)
     figures = result.figures
+    late_samples = ledger.samples - figures["samples_at_half"]
+    figures["late_rate"] = late_samples / (figures["cpu_s"] - figures["cpu_s_at_half"])
     figures["cpu_s"] -= cold_s
     figures["rate"] = figures["counted"] / figures["cpu_s"]
     result.conclude(ledger, seconds)
@@ -62,6 +64,8 @@ def _feed(system: System, seconds: int, per_request: int, ledger: Ledger, result
                     _broker(system),
                 )
                 requests = 0
+            if number == seconds // 2:
+                figures |= {"cpu_s_at_half": system.cpu_s(), "samples_at_half": ledger.samples}
             senders.send(bodies)
             ledger.add(second.blocks)
             requests, wire_bytes = requests + len(bodies), wire_bytes + sum(map(len, bodies))

@@ -10,7 +10,7 @@ from itertools import islice
 from pathlib import Path
 
 from benchmarks import remote_write
-from benchmarks.ledger import HOTTEST, Ledger, Result
+from benchmarks.ledger import HOTTEST, HOTTEST_MS, Ledger, Result
 from benchmarks.senders import Senders
 from benchmarks.systems import System, memory_mb, request_count, timed_ms, wait_until
 from rackwatch.core.times import now_ms
@@ -60,10 +60,14 @@ class Peer(System):
             reply = self.call("/api/v1/query", query=query, time=(ledger.latest_ms + 1) / 1000)
             return json.loads(reply)["data"]["result"]
 
-        hottest = f"topk({HOTTEST}, max_over_time(gpu_temperature_c[30s]))"
+        hottest = f"topk({HOTTEST}, max_over_time(gpu_temperature_c[{HOTTEST_MS}ms]))"
         hour = f'gpu_temperature_c{{device="{ledger.gpu}"}}[1h]'
-        result.answers["hottest"] = timed_ms(lambda: ask(hottest))
-        result.answers["hour"] = timed_ms(lambda: ask(hour)[0]["values"])
+        result.answers["hottest"] = timed_ms(
+            lambda: [float(each["value"][1]) for each in ask(hottest)]
+        )
+        result.answers["hour"] = timed_ms(
+            lambda: [float(value) for _, value in ask(hour)[0]["values"]]
+        )
         result.answers["nothing"] = timed_ms(lambda: ask(f"{hour} offset 1d"))
         stored, figures["sample_bytes"], figures["other_bytes"] = self._measure_disk()
         result.checks["It stored every sample"] = stored == ledger.samples

@@ -13,7 +13,8 @@ HEADER = [
     "Writers",
     "Brokers",
     "ClickHouse cores",
-    "Network in (Mbit/s)",
+    "From agents (Mbit/s)",
+    "Between servers (Mbit/s)",
     "Raw (GB a day)",
     "Rollups (GB a day)",
 ]
@@ -24,33 +25,39 @@ SITES = [
 
 _BUSY = 0.5  # The other half of each core is for catching up and for queries.
 _REPLICAS = 3
+_READERS = 2  # Writers and detectors.
+_INSERT_BYTES = 8  # A sample goes to ClickHouse uncompressed.
 _BROKER_CORES = 8
 _BROKER_BYTES_PER_S = 100e6  # Assumed, not measured.
 
 
-def row(site: str, per_s: float, staged: Result, kafka: Result) -> list[str]:
-    """`staged` gives each role's CPU, and `kafka` the broker's CPU and the bytes."""
+def row(site: str, per_s: float, staged: Result, kafka: Result, hour: Result) -> list[str]:
+    """`kafka` gives the CPU, `staged` each role's share of it, and `hour` the bytes on disk."""
+    broker_s = kafka.figures["broker_cpu_s"] / kafka.figures["counted"]
+    overhead = max(1, (1 / kafka.figures["rate"] - broker_s) / staged.figures["all"])
 
     def cores(cpu_s_per_sample: float) -> int:
         return math.ceil(per_s * cpu_s_per_sample / _BUSY)
 
-    def bytes_per_s(figure: str) -> float:
-        return per_s * kafka.figures[figure] / kafka.figures["samples"]
+    def bytes_per_s(run: Result, figure: str) -> float:
+        return per_s * run.figures[figure] / run.figures["samples"]
 
-    detectors, writers = (cores(staged.figures[role]) for role in (stages.DETECT, stages.WRITE))
-    broker_cores = cores(_REPLICAS * kafka.figures["broker_cpu_s"] / kafka.figures["counted"])
-    written = _REPLICAS * bytes_per_s("wire_bytes") / _BROKER_BYTES_PER_S
-    # For a series and a minute: a short run has parts of minutes, with rollups as large.
-    rollup_bytes = kafka.figures["other_bytes"] / kafka.figures["minutes"] / kafka.figures["per_s"]
+    detectors, writers, engine_cores = (
+        cores(overhead * staged.figures[role])
+        for role in (stages.DETECT, stages.WRITE, stages.ENGINE)
+    )
+    sent = bytes_per_s(kafka, "wire_bytes")
+    written = _REPLICAS * sent / _BROKER_BYTES_PER_S
     figures = [
         per_s,
         2 * max(detectors, writers),
         detectors,
         writers,
-        math.ceil(max(_REPLICAS, broker_cores / _BROKER_CORES, written)),
-        cores(staged.figures[stages.ENGINE]),
-        bytes_per_s("wire_bytes") * 8 / 1e6,
-        bytes_per_s("sample_bytes") * 86_400 / 1e9,
-        per_s * rollup_bytes * 1440 / 1e9,
+        math.ceil(max(_REPLICAS, cores(_REPLICAS * broker_s) / _BROKER_CORES, written)),
+        engine_cores,
+        sent * 8 / 1e6,
+        ((_REPLICAS - 1 + _READERS) * sent + _INSERT_BYTES * per_s) * 8 / 1e6,
+        bytes_per_s(hour, "sample_bytes") * 86_400 / 1e9,
+        bytes_per_s(hour, "other_bytes") * 86_400 / 1e9,
     ]
     return [site, *(f"{figure:,.0f}" for figure in figures)]

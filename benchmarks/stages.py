@@ -110,9 +110,10 @@ def _run(workload: Workload, seconds: int, directory: Path, ledger: Ledger) -> R
         figures = {stage: cpu_s / ledger.samples for stage, cpu_s in meter.totals().items()}
         figures["all"] = sum(figures[stage] for stage in SERVICE)
         figures["peak_mb"] = memory_mb(os.getpid(), "VmHWM")
+        checks = ledger.check(store)
         control, verdicts = log.reader("control", "controller"), []
         while polled := control.poll(0):
             verdicts += (decode_control(each.value) for part in polled.values() for each in part)
-    checks = {"The detectors judged every row": detector.late_rows == 0}
+    checks["No row was too late for the detectors"] = detector.late_rows == 0
     checks["No finding on a healthy cluster"] = not any(isinstance(v, Finding) for v in verdicts)
     return Result(figures, checks, timeline=timeline)

@@ -3,6 +3,7 @@
 import http.client
 import json
 import logging
+import math
 import os
 import statistics
 import subprocess
@@ -15,10 +16,10 @@ from pathlib import Path
 from typing import ClassVar
 from urllib.parse import urlencode
 
-from benchmarks.ledger import HOTTEST, Ledger, Result, merges_per_row, stored_bytes
+from benchmarks.ledger import HOTTEST, HOTTEST_MS, Ledger, Result, merges_per_row, stored_bytes
 from rackwatch.core.times import to_iso
 from rackwatch.pipeline.service import store_directory
-from rackwatch.pipeline.store import open_store
+from rackwatch.pipeline.store import Store, open_store
 from rackwatch.traces.simulator.workloads import Second, Workload
 from tests.services import free_ports
 from tests.services.kafka import JARS, Cluster
@@ -36,14 +37,14 @@ def wait_until(condition: Callable[[], object]) -> None:
         time.sleep(0.2)
 
 
-def timed_ms(query: Callable[[], list]) -> tuple[float, int]:
-    """The median time of a query, and the length of its answer."""
+def timed_ms(query: Callable[[], list]) -> tuple[float, list]:
+    """The median time of a query, and its answer."""
     times_ms = []
     for _ in range(_QUERY_REPEATS):
         began_s = time.perf_counter()
         answer = query()
         times_ms.append(1000 * (time.perf_counter() - began_s))
-    return statistics.median(times_ms), len(answer)
+    return statistics.median(times_ms), answer
 
 
 def cpu_s(process: subprocess.Popen) -> float:
@@ -125,10 +126,13 @@ class Embedded(System):
     def __init__(self, workload: Workload, directory: Path, stack: ExitStack) -> None:
         super().__init__(workload, directory, stack)
         self.version = f"{version('rackwatch')}, chDB {version('chdb-core')}"
-        site_file = directory / "site.yaml"
-        site_file.write_text(workload.site_yaml + self._start_log())
-        command = [sys.executable, "-m", "rackwatch.cli.main", "serve", "--config", site_file]
-        self.launch([*command, "--data-dir", directory, "--listen", self.address], "/readyz")
+        (directory / "site.yaml").write_text(workload.site_yaml + self._start_log())
+        self._serve()
+
+    def _serve(self) -> None:
+        command = [sys.executable, "-m", "rackwatch.cli.main", "serve", "--listen", self.address]
+        command += ["--config", self.directory / "site.yaml", "--data-dir", self.directory]
+        self.launch(command, "/readyz")
         self.call("/api/v1/incidents")  # Waits until the store has made its tables.
         workers = ("writer", "detector")  # With Kafka, they join their groups some time later.
         wait_until(lambda: all(self.status()["workers"][name]["lag"] == 0 for name in workers))
@@ -144,10 +148,11 @@ class Embedded(System):
     def status(self) -> dict:
         return json.loads(self.call("/api/v1/status"))
 
-    def lag_frames(self) -> tuple[int, int]:
+    def lag_frames(self) -> list[float]:
         """Frames that are not yet stored, and not yet read by the detectors."""
         workers = self.status()["workers"]
-        return workers["writer"]["lag"] or 0, workers["detector"]["lag"] or 0
+        lags = workers["writer"]["lag"], workers["detector"]["lag"]
+        return [math.inf if lag is None else lag for lag in lags]
 
     def finish(self, ledger: Ledger, result: Result) -> None:
         wait_until(lambda: self.status()["counters"]["stored_samples"] >= ledger.samples)
@@ -156,36 +161,41 @@ class Embedded(System):
         wait_until(lambda: not any(merging.glob("store/*/*/tmp_merge_*")))
         figures, checks = result.figures, result.checks
         figures["peak_mb"] = memory_mb(self.process.pid, "VmHWM")
-        checks["The detectors judged every row"] = not self.status()["counters"]["late_rows"]
+        checks["No row was too late for the detectors"] = not self.status()["counters"]["late_rows"]
         incidents = json.loads(self.call("/api/v1/incidents"))["items"]
         checks["No incident on a healthy cluster"] = not incidents
+        self.process.terminate()  # It rolls up the last minute as it stops, and that work counts.
+        os.waitid(os.P_PID, self.process.pid, os.WEXITED | os.WNOWAIT)  # Reaping loses the time.
+        figures["cpu_s"] = self.cpu_s()
+        checks["The server stopped cleanly"] = self.process.wait() == 0
+        with self._store() as store:  # Before a restart can do more.
+            figures["merges"] = merges_per_row(store)
+            checks |= ledger.check(store)
+        self._serve()
         self.inspect(ledger, result)
 
+    def _store(self) -> closing[Store]:
+        return closing(open_store(self.workload.site.store, store_directory(self.directory)))
+
     def inspect(self, ledger: Ledger, result: Result) -> None:
-        """Times the queries, stops the server, sets `cpu_s`, and checks and measures its store."""
-        figures, checks, before_s = result.figures, result.checks, self.cpu_s()
+        """Times the queries, stops the server, and measures its store."""
 
         def hour_until(end_ms: int) -> list:
             series = {"device": ledger.gpu, "metric": "temperature_c", "end": to_iso(end_ms)}
-            return json.loads(self.call("/api/v1/series", **series))["points"]
+            return [c for _, c in json.loads(self.call("/api/v1/series", **series))["points"]]
 
         result.answers["hour"] = timed_ms(lambda: hour_until(ledger.latest_ms + 1))
         result.answers["nothing"] = timed_ms(lambda: hour_until(ledger.latest_ms - 86_400_000))
-        querying_s = self.cpu_s() - before_s
-        self.process.terminate()  # It rolls up the last minute as it stops, and that work counts.
-        os.waitid(os.P_PID, self.process.pid, os.WEXITED | os.WNOWAIT)  # Reaping loses the time.
-        figures["cpu_s"] = self.cpu_s() - querying_s
-        checks["The server stopped cleanly"] = self.process.wait() == 0
-        settings, directory = self.workload.site.store, store_directory(self.directory)
-        with closing(open_store(settings, directory)) as store:
+        self.process.terminate()
+        self.process.wait()
+        with self._store() as store:
             hottest = f"""SELECT device, max(temperature_c) AS hottest_c FROM gpu_samples
-                WHERE time > fromUnixTimestamp64Milli({ledger.latest_ms - 30_000})
+                WHERE time > fromUnixTimestamp64Milli({ledger.latest_ms - HOTTEST_MS})
                 GROUP BY device ORDER BY hottest_c DESC LIMIT {HOTTEST}"""
-            result.answers["hottest"] = timed_ms(lambda: store.database.rows(hottest))
-            figures["sample_bytes"], figures["other_bytes"] = stored_bytes(store)
-            figures["merges"] = merges_per_row(store)
-            [(figures["minutes"],)] = store.database.rows("SELECT uniqExact(time) FROM rollups")
-            checks |= ledger.check(store)
+            result.answers["hottest"] = timed_ms(
+                lambda: [c for _, c in store.database.rows(hottest)]
+            )
+            result.figures["sample_bytes"], result.figures["other_bytes"] = stored_bytes(store)
 
 
 class ThroughKafka(Embedded):

@@ -6,21 +6,28 @@ import pytest
 from benchmarks.ledger import Ledger
 from rackwatch.core.blocks import Block, Schema
 
-POWER, CLOCK = ("gpu", "power_w", 2, 700.5), ("gpu", "sm_clock_mhz", 1, 1980)
+POWER, HEAT = ("gpu", "power_w", 2, 700.5), ("gpu", "temperature_c", 1, 70)
 
 
 @pytest.mark.parametrize(
     ("stored", "matches"),
     [
-        ([POWER, CLOCK, ("gpu", "fan_speed_pct", 0, None)], True),
+        ([POWER, HEAT, ("gpu", "fan_speed_pct", 0, None)], True),
         ([POWER], False),
-        ([POWER, CLOCK, CLOCK], False),
-        ([("gpu", "power_w", 3, 700.5), CLOCK], False),
-        ([("gpu", "power_w", 2, 700.4), CLOCK], False),
+        ([POWER, HEAT, HEAT], False),
+        ([("gpu", "power_w", 3, 700.5), HEAT], False),
+        ([("gpu", "power_w", 2, 700.4), HEAT], False),
     ],
 )
 def test_only_the_same_counts_and_sums_match(stored, matches):
-    schema = Schema("test", "gpu", ("power_w", "sm_clock_mhz"))
+    schema = Schema("test", "gpu", ("power_w", "temperature_c"))
     ledger = Ledger()
-    ledger.add([Block.at(0, schema, ["n/gpu0", "n/gpu1"], np.array([[700, 1980], [0.5, np.nan]]))])
+    ledger.add([Block.at(0, schema, ["n/gpu0", "n/gpu1"], np.array([[700, 70], [0.5, np.nan]]))])
     assert ledger.matches(stored) == matches
+
+
+def test_the_hottest_are_each_gpus_peak_in_the_last_30_seconds():
+    schema, ledger = Schema("test", "gpu", ("temperature_c",)), Ledger()
+    for time_ms, temperatures_c in ((0, [99, 99]), (1000, [60, 80]), (30_000, [70, 50])):
+        ledger.add([Block.at(time_ms, schema, ["n/gpu0", "n/gpu1"], np.array([temperatures_c]).T)])
+    assert (ledger.hottest_c, list(ledger.hour_c)) == ([70, 80], [99, 60, 70])
