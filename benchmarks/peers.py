@@ -82,6 +82,8 @@ class VictoriaMetrics(Peer):
         self.version = subprocess.check_output(asking, text=True)
         flags = [f"-httpListenAddr={self.address}", f"-storageDataPath={self.directory}"]
         flags += ["-search.latencyOffset=0s", "-search.disableCache", "-loggerLevel=ERROR"]
+        # By default it closes a connection after two minutes, or one if idle.
+        flags += ["-http.connTimeout=24h", "-http.idleConnTimeout=24h"]
         self.launch([self.program, *flags], "/health")
 
     def settle(self) -> None:
