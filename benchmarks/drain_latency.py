@@ -13,19 +13,17 @@ import queue
 import random
 import subprocess
 import sys
-import tempfile
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from pathlib import Path
 
 import numpy as np
 import yaml
 
 from benchmarks.senders import Senders
-from benchmarks.systems import Embedded
+from benchmarks.systems import AGENTS, Embedded, scratch_directory
 from rackwatch.core.times import now_ms
 from rackwatch.traces.simulator import workloads
 from tests.agents import xid_line
@@ -33,7 +31,7 @@ from tests.serving import RACKWATCH, environment, eventually
 
 TARGET_S = 2
 
-_CONNECTIONS, _WARM_UP_S, _PATIENCE_S = 2048, 10, 120
+_WARM_UP_S, _PATIENCE_S = 10, 120
 
 
 class Scheduler(ThreadingHTTPServer):
@@ -79,7 +77,7 @@ class Draining(Embedded):
 def feed(system: Draining, stop: threading.Event) -> float:
     """Sends a request for each node and second. Gives the furthest that it fell behind."""
     behind_ms = 0
-    with closing(Senders(system, _CONNECTIONS)) as senders:
+    with closing(Senders(system, AGENTS)) as senders:
         for second in system.workload.seconds((now_ms() // 1000 + 2) * 1000):
             bodies = system.bodies(second, 1)
             senders.wait()
@@ -92,7 +90,7 @@ def feed(system: Draining, stop: threading.Event) -> float:
 
 def measure(racks: int, xids: int) -> tuple[list[float], float]:
     with ExitStack() as stack:
-        directory = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        directory = scratch_directory(stack)
         system = Draining(workloads.fleet(racks), directory, stack)
         scheduler, pipe = system.scheduler, directory / "kmsg"
         os.mkfifo(pipe)

@@ -4,29 +4,24 @@ Rackwatch is fed in real time, since its detectors and its inserts go by the clo
 care what time it is, so it gets the same samples as fast as it will take them.
 """
 
-import tempfile
 import time
 from contextlib import ExitStack, closing
 from itertools import islice
-from pathlib import Path
 
 from benchmarks.ledger import Ledger, Moment, Result
 from benchmarks.peers import CONNECTIONS, Peer
 from benchmarks.senders import Senders
-from benchmarks.systems import Embedded, System, ThroughKafka, memory_mb
+from benchmarks.systems import AGENTS, Embedded, System, ThroughKafka, memory_mb, scratch_directory
 from rackwatch.core.times import now_ms
 from rackwatch.traces.simulator.workloads import Workload
 
 WARM_UP_S = 5  # Not counted: every series and layout is new at first.
 MAX_LAG_S = 10
 
-_AGENTS = 2048  # Each has a connection, and waits for no other's answer.
-
 
 def measure(shape: type[System], load: Workload, seconds: int, samples_per_request: int) -> Result:
     with ExitStack() as stack:
-        directory = stack.enter_context(tempfile.TemporaryDirectory(prefix="rackwatch-bench-"))
-        system, ledger, result = shape(load, Path(directory), stack), Ledger(), Result()
+        system, ledger, result = shape(load, scratch_directory(stack), stack), Ledger(), Result()
         result.version = system.version
         cold_s = _feed(system, seconds, samples_per_request, ledger, result)
         system.finish(ledger, result)
@@ -47,7 +42,7 @@ def _feed(system: System, seconds: int, per_request: int, ledger: Ledger, result
     in_real_time = isinstance(system, Embedded)
     start_ms = (now_ms() // 1000 + (2 if in_real_time else -seconds - 60)) * 1000
     figures, requests, wire_bytes = result.figures, 0, 0
-    with closing(Senders(system, _AGENTS if in_real_time else CONNECTIONS)) as senders:
+    with closing(Senders(system, AGENTS if in_real_time else CONNECTIONS)) as senders:
         for number, second in enumerate(islice(system.workload.seconds(start_ms), seconds)):
             bodies = system.bodies(second, per_request)  # While the last second is still in flight.
             senders.wait()

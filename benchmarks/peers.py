@@ -3,7 +3,6 @@
 import json
 import re
 import subprocess
-import tempfile
 import time
 from contextlib import ExitStack, closing
 from itertools import islice
@@ -12,7 +11,14 @@ from pathlib import Path
 from benchmarks import remote_write
 from benchmarks.ledger import HOTTEST, HOTTEST_MS, Ledger, Result
 from benchmarks.senders import Senders
-from benchmarks.systems import System, memory_mb, request_count, timed_ms, wait_until
+from benchmarks.systems import (
+    System,
+    memory_mb,
+    request_count,
+    scratch_directory,
+    timed_ms,
+    wait_until,
+)
 from rackwatch.core.times import now_ms
 from rackwatch.traces.simulator.workloads import Second, Workload
 
@@ -130,8 +136,7 @@ class Prometheus(Peer):
 def backfill(shape: type[Peer], load: Workload, seconds: int) -> Result:
     """For size and queries, not for CPU: a minute of each series at a time is far quicker."""
     with ExitStack() as stack:
-        directory = stack.enter_context(tempfile.TemporaryDirectory(prefix="rackwatch-bench-"))
-        peer, ledger, result = shape(load, Path(directory), stack), Ledger(), Result()
+        peer, ledger, result = shape(load, scratch_directory(stack), stack), Ledger(), Result()
         senders = stack.enter_context(closing(Senders(peer, CONNECTIONS)))
         stream = islice(load.seconds((now_ms() // 60_000 - seconds // 60 - 2) * 60_000), seconds)
         encoder = remote_write.Encoder()

@@ -1,7 +1,6 @@
 """Each stage's CPU time: the real workers in one thread, on a clock as fast as they are."""
 
 import os
-import tempfile
 import time
 from collections import Counter
 from collections.abc import Iterator
@@ -9,7 +8,7 @@ from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 from benchmarks.ledger import Ledger, Moment, Result
-from benchmarks.systems import Embedded, memory_mb, wait_until
+from benchmarks.systems import Embedded, memory_mb, scratch_directory, wait_until
 from rackwatch.core import frames
 from rackwatch.core.decisions import decode_control
 from rackwatch.core.findings import Finding
@@ -62,9 +61,7 @@ def measure(workload: Workload, seconds: int) -> Result:
     """Give it a process of its own, since it reports the process's peak memory."""
     keep_for_reuse()
     with ExitStack() as stack:
-        directory = Path(
-            stack.enter_context(tempfile.TemporaryDirectory(prefix="rackwatch-bench-"))
-        )
+        directory = scratch_directory(stack)
         ledger = Ledger()
         result = _run(workload, seconds, directory, ledger)
         Embedded(workload, directory, stack).inspect(ledger, result)

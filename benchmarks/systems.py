@@ -8,6 +8,7 @@ import os
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing
@@ -25,8 +26,13 @@ from tests.services import free_ports
 from tests.services.kafka import JARS, Cluster
 
 PATIENCE_S = 180
+AGENTS = 2048  # Each has a connection, and waits for no other's answer.
 
 _QUERY_REPEATS = 15
+
+
+def scratch_directory(stack: ExitStack) -> Path:
+    return Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="rackwatch-bench-")))
 
 
 def wait_until(condition: Callable[[], object]) -> None:
