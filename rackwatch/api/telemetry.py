@@ -43,7 +43,7 @@ def routes(service: Service) -> APIRouter:
             end = max(start, service.site.store.latest_ms(now_ms()))
         points = service.store.series(device, metric, start, end, step)
         times_ms = np.array([time_ms for time_ms, _ in points], "datetime64[ms]")
-        times = np.datetime_as_string(times_ms).tolist()  # As `to_iso`, in a tenth of the time.
+        times = np.datetime_as_string(times_ms).tolist()  # As `to_iso`, for all at once.
         pairs = [(f"{at}+00:00", value) for at, (_, value) in zip(times, points, strict=True)]
         return JSONResponse({"points": pairs})
 

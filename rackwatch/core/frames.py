@@ -7,7 +7,7 @@ Frames carry their own length, so a request body or a trace file is just frames 
 import struct
 import threading
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import pairwise
@@ -30,6 +30,8 @@ MAX_FRAME_BYTES = 8 * 2**20
 MAX_DECOMPRESSED_BYTES = 16 * 2**20
 MAX_DEVICES = 4096
 MAX_METRICS = 20_000
+
+Decompress = Callable[[bytes], bytes]
 
 _HEADER = struct.Struct("<4sBBII")  # Magic, version, type, layout bytes, payload bytes.
 _ZSTD_HEADER_BYTES = 18
@@ -61,7 +63,7 @@ class _Zstd(threading.local):
 _zstd = _Zstd()
 
 
-def _decompress(data: bytes) -> bytes:
+def decompress(data: bytes) -> bytes:
     try:
         size = zstandard.frame_content_size(data)
         if size <= 0:
@@ -234,7 +236,8 @@ _Part = tuple[int, _KnownLayout, bytes]  # A frame's position, layout and matrix
 class Decoder:
     """Turns many frames into one block for each schema. Each thread needs its own."""
 
-    def __init__(self) -> None:
+    def __init__(self, decompress_matrix: Decompress = decompress) -> None:
+        self._decompress_matrix = decompress_matrix
         self._layouts: dict[bytes, _KnownLayout] = {}
         self._schemas: dict[Schema, Schema] = {}
         self._cached_bytes = 0
@@ -260,7 +263,8 @@ class Decoder:
                 number, layout_end, size = _read_header(frame)
                 if size != len(frame):
                     raise InputError("the frame is corrupt: its length is not as its header says")
-                payload = _decompress(frame[layout_end:])
+                expand = self._decompress_matrix if number == _SAMPLES else decompress
+                payload = expand(frame[layout_end:])
                 total_bytes += len(payload)
                 if number == _SAMPLES:
                     layout = self._layout(frame[_HEADER.size : layout_end])
@@ -289,7 +293,7 @@ class Decoder:
     def _layout(self, encoded: bytes) -> _KnownLayout:
         known = self._layouts.get(encoded)
         if known is None:
-            text = _decompress(encoded)
+            text = decompress(encoded)
             layout = _parse_layout(text)
             if self._cached_bytes > _LAYOUT_CACHE_BYTES:
                 self._layouts, self._schemas, self._cached_bytes = {}, {}, 0

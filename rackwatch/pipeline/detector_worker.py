@@ -52,13 +52,19 @@ class _Work:
 class DetectorWorker:
     """Keeps one runtime for each partition that it holds."""
 
-    def __init__(self, log: Log, site: Site, clock: Callable[[], float] = time.monotonic) -> None:
+    def __init__(
+        self,
+        log: Log,
+        site: Site,
+        clock: Callable[[], float] = time.monotonic,
+        decompress: frames.Decompress = frames.decompress,
+    ) -> None:
         self._log = log
         self._reader = log.reader("telemetry", "detector")
         self._topology = Topology(site)
         self._wanted_site = site
         self._clock = clock
-        self._decoder = frames.Decoder()
+        self._decoder = frames.Decoder(decompress)
         self._partitions: dict[int, _Partition] = {}
         self._work = _Work()
         self._checkpoint_due = clock() + CHECKPOINT_EVERY_S

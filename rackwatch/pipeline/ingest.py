@@ -43,20 +43,26 @@ class Checked:
 
 
 class _Decoders(threading.local):
-    def __init__(self) -> None:
-        self.decode = frames.Decoder().decode
+    def __init__(self, decompress: frames.Decompress) -> None:
+        self.decode = frames.Decoder(decompress).decode
 
 
 class Ingest:
     """Safe to share between threads. One `keep` can serve many senders with one sync."""
 
-    def __init__(self, log: Log, topology: Topology, pacer: Pacer) -> None:
+    def __init__(
+        self,
+        log: Log,
+        topology: Topology,
+        pacer: Pacer,
+        decompress: frames.Decompress = frames.decompress,
+    ) -> None:
         self.topology = topology
         self.counts = Counter(
             samples=0, rejected_values=0, frames=0, refused_frames=0, failed_appends=0
         )
         self._log, self._pacer = log, pacer
-        self._decoders = _Decoders()
+        self._decoders = _Decoders(decompress)
         self._lock = threading.Lock()
         self._dead_letters = (0, 0)  # A second, and how many were set aside in it.
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from rackwatch.core.errors import InputError, UnavailableError
-from rackwatch.core.frames import is_tick
+from rackwatch.core.frames import decompress, is_tick
 from rackwatch.core.settings.base import unknown
 from rackwatch.core.settings.site import Site
 from rackwatch.core.times import now_ms, to_iso
@@ -26,6 +26,7 @@ from rackwatch.pipeline.ingest import Ingest
 from rackwatch.pipeline.log import Log
 from rackwatch.pipeline.pacer import Pacer
 from rackwatch.pipeline.runner import Runner, Worker
+from rackwatch.pipeline.shared_matrices import SharedMatrices
 from rackwatch.pipeline.site_watcher import SiteWatcher
 from rackwatch.pipeline.store import Store, open_store
 from rackwatch.pipeline.ticker import Ticker
@@ -81,6 +82,9 @@ class Service:
         self._store: Store | None = None
         self._store_lock, self._site_lock = threading.Lock(), threading.Lock()
         self._followers: list[Writer | DetectorWorker | ControllerWorker] = []
+        self._matrices = SharedMatrices()
+        # The writer comes last, and frees what the others have kept for it.
+        self._decompress = self._matrices.keep if "writer" in self.roles else decompress
 
     def __enter__(self) -> Self:
         self.start()
@@ -91,7 +95,8 @@ class Service:
 
     def start(self) -> None:
         self.log = self._open_kafka() if self.site.kafka.brokers else self._open_embedded_log()
-        self.ingest = Ingest(self.log, Topology(self.site), Pacer(self._telemetry_lag))
+        pacer = Pacer(self._telemetry_lag)
+        self.ingest = Ingest(self.log, Topology(self.site), pacer, self._decompress)
         self.desk = Desk(self.log, lambda: self.store, lambda: self.ingest.topology)
         self.runners = {name: Runner(name, make, self._fail) for name, make in self._workers()}
         for runner in self.runners.values():
@@ -115,7 +120,8 @@ class Service:
             yield "history", lambda: HistoryWriter(self.log, self.store)
             yield "trends", lambda: HistoryJobs(self.log, self.store, lambda: self.site)
         if "detector" in self.roles:
-            yield "detector", lambda: self._following_the_site(DetectorWorker)
+            detector = partial(DetectorWorker, decompress=self._decompress)
+            yield "detector", lambda: self._following_the_site(detector)
             yield "ticker", lambda: Ticker(self.log)
         if "controller" in self.roles:
             directory = self.site_path.parent if self.site_path else Path()
@@ -127,7 +133,7 @@ class Service:
             yield "settings", lambda: watcher
 
     def _writer(self) -> Writer:
-        writer = Writer(self.log, self.store, self.site.store)
+        writer = Writer(self.log, self.store, self.site.store, decompress=self._matrices.take)
         with self._site_lock:
             writer.reconfigure(self.site)
             self._followers.append(writer)

@@ -54,6 +54,7 @@ class Writer:
         store: Store,
         settings: StoreSettings,
         clock: Callable[[], int] = times.now_ms,
+        decompress: frames.Decompress = frames.decompress,
     ) -> None:
         self.settings = settings
         self.samples_stored = 0
@@ -63,7 +64,7 @@ class Writer:
         self._store = store
         self._clock = clock
         self._reader = log.reader("telemetry", "writer")
-        self._decoder = frames.Decoder()
+        self._decoder = frames.Decoder(decompress)
         # A frame moves down this list, and leaves a stage only when the next one has it.
         self._buffer: list[bytes] = []
         self._batches: deque[list[bytes]] = deque()
