@@ -118,6 +118,7 @@ class Prometheus(Peer):
         flags = [f"--web.listen-address={self.address}", f"--storage.tsdb.path={self.directory}"]
         flags += ["--web.enable-remote-write-receiver", "--web.enable-admin-api"]
         flags += [f"--config.file={config}", "--log.level=error"]
+        flags += ["--web.read-timeout=24h"]  # By default it closes a connection idle for 5 minutes.
         self.launch([self.program, *flags], "/-/ready")
         self.version = json.loads(self.call("/api/v1/status/buildinfo"))["data"]["version"]
 
