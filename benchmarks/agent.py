@@ -22,10 +22,10 @@ import yaml
 
 from rackwatch.core.blocks import Block
 from rackwatch.core.settings.kafka import KafkaSettings
-from tests import nvml_stub
-from tests.agents import Receiver, kafka_items, with_topics, xid_line
 from tests.services.kafka import Cluster
-from tests.serving import RACKWATCH, environment, eventually
+from tests.support import nvml_stub
+from tests.support.agents import Receiver, kafka_items, with_topics, xid_line
+from tests.support.serving import RACKWATCH, environment, eventually
 
 MAX_CPU_PCT = 1
 MAX_MEMORY_MB = 80

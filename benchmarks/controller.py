@@ -12,7 +12,7 @@ import statistics
 import time
 from collections import deque
 
-from rackwatch.control.outlook import Survey
+from rackwatch.control.cluster_view import SchedulerReading
 from rackwatch.core.decisions import Pulse
 from tests.control.rig import STEP_S, Rig, finding
 
@@ -36,8 +36,8 @@ class Timed(Rig):
         states = self.scheduler.states
         self._known = self._known or frozenset(states)
         out = {n: states[n] for _, n in self.scheduler.changes if states[n].standing == "ours"}
-        survey = Survey(self.now_ms, out, self._known, len(states))
-        return [survey, *(Pulse(self.now_ms, number, 0) for number in range(PARTITIONS))]
+        reading = SchedulerReading(self.now_ms, out, self._known, len(states))
+        return [reading, *(Pulse(self.now_ms, number, 0) for number in range(PARTITIONS))]
 
     def cost_ms(self, work, *arguments: object) -> float:
         before_s = self.spent_s

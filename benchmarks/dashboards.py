@@ -24,8 +24,8 @@ from rackwatch.core.settings.storage import StoreSettings
 from rackwatch.core.topology import Topology
 from rackwatch.pipeline.store import open_store
 from rackwatch.traces.simulator import workloads
-from tests.grafana import QUERIES, View, ports
-from tests.stores import HOUR, MINUTE, block, incident
+from tests.support.grafana import QUERIES, View, ports
+from tests.support.stores import HOUR, MINUTE, block, incident
 
 START_MS = 1_780_002_000_000  # On the hour.
 TARGET_S = 1
@@ -69,7 +69,9 @@ def load(store, workload):
     store.write_places(Topology(site))
     store.roll_up(store.write([*simulated_minute(workload), *made_up_minute(site)]))
     places = [Place(rack.nodes[0], rack.name) for rack in site.racks]
-    store.write_history([incident(p.node, START_MS, f"{p.node}/gpu0", place=p) for p in places], [])
+    store.write_decisions(
+        [incident(p.node, START_MS, f"{p.node}/gpu0", place=p) for p in places], []
+    )
     unused = (f"DROP COLUMN {name}" for name in CATALOGUE["gpu"] if name not in METRICS)
     database.command(f"ALTER TABLE gpu_samples {', '.join(unused)} SETTINGS mutations_sync = 1")
     database.command("SYSTEM STOP MERGES gpu_samples")

@@ -26,8 +26,8 @@ from benchmarks.senders import Senders
 from benchmarks.systems import AGENTS, Embedded, scratch_directory
 from rackwatch.core.times import now_ms
 from rackwatch.traces.simulator import workloads
-from tests.agents import xid_line
-from tests.serving import RACKWATCH, environment, eventually
+from tests.support.agents import xid_line
+from tests.support.serving import RACKWATCH, environment, eventually
 
 TARGET_S = 2
 

@@ -30,7 +30,7 @@ SELECTIONS = {
 
 def row(events: list[dict], **budgets: float) -> list[object]:
     controller = Controller(Site.model_validate({"actions": {"budgets": budgets}}))
-    controller.outlook.nodes_seen = NODES
+    controller.view.nodes_seen = NODES
     first_guard: dict[str, str] = {}
     waited_ms: dict[str, int] = {}
     faults = pages = 0

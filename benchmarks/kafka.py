@@ -15,7 +15,7 @@ import numpy as np
 from aiokafka import AIOKafkaProducer
 
 from rackwatch.collectors.kafka_sink import KafkaSink
-from rackwatch.pipeline.kafka_log import KafkaLog
+from rackwatch.pipeline.log.kafka import KafkaLog
 from rackwatch.traces.simulator import workloads
 from tests.services.kafka import Cluster
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from rackwatch.core.blocks import Block
 from rackwatch.pipeline.store import Store
-from rackwatch.pipeline.store.layouts import PLACES
+from rackwatch.pipeline.store.samples.layouts import PLACES
 
 HOTTEST, HOTTEST_MS = 10, 30_000
 

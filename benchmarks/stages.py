@@ -15,14 +15,14 @@ from rackwatch.core.findings import Finding
 from rackwatch.core.records import Tick
 from rackwatch.core.times import now_ms
 from rackwatch.core.topology import Topology
-from rackwatch.pipeline.detector_worker import DetectorWorker
-from rackwatch.pipeline.embedded_log import EmbeddedLog
+from rackwatch.pipeline.allocator import keep_for_reuse
+from rackwatch.pipeline.backpressure import Backpressure
 from rackwatch.pipeline.ingest import Ingest
-from rackwatch.pipeline.memory import keep_for_reuse
-from rackwatch.pipeline.pacer import Pacer
+from rackwatch.pipeline.log.sqlite import SqliteLog
 from rackwatch.pipeline.service import store_directory
 from rackwatch.pipeline.store import open_store
-from rackwatch.pipeline.writer import Writer
+from rackwatch.pipeline.workers.detector import DetectorWorker
+from rackwatch.pipeline.workers.telemetry_writer import TelemetryWriter
 from rackwatch.traces.simulator.workloads import Workload
 
 ENCODE = "Encode, on the nodes"
@@ -73,12 +73,12 @@ def _run(workload: Workload, seconds: int, directory: Path, ledger: Ledger) -> R
     site = workload.site
     time_ms = (now_ms() // 60_000 - seconds // 60 - 1) * 60_000
     with (
-        closing(EmbeddedLog(directory / "stages-log")) as log,
+        closing(SqliteLog(directory / "stages-log")) as log,
         closing(open_store(site.store, store_directory(directory))) as store,
     ):
         store.write([])  # Loads libraries, which is no part of the measurement.
-        ingest = Ingest(log, Topology(site), Pacer(lambda: 0))
-        writer = Writer(log, store, site.store, lambda: time_ms)
+        ingest = Ingest(log, Topology(site), Backpressure(lambda: 0))
+        writer = TelemetryWriter(log, store, site.store, lambda: time_ms)
         detector = DetectorWorker(log, site, lambda: time_ms / 1000)
         stream, meter = workload.seconds(time_ms), _Meter()
         store.database.insert = meter.charge(ENGINE)(store.database.insert)

@@ -25,8 +25,8 @@ def kafka(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def nvml_library(tmp_path_factory):
-    from tests import nvml_stub
     from tests.services import require
+    from tests.support import nvml_stub
 
     require(nvml_stub.COMPILER, "a C compiler")
     return nvml_stub.build(tmp_path_factory.mktemp("nvml"))
@@ -35,7 +35,7 @@ def nvml_library(tmp_path_factory):
 @pytest.fixture
 def gpus(nvml_library, tmp_path, monkeypatch):
     """Four stand-in GPUs, which every process that the test starts will find."""
-    from tests import nvml_stub
+    from tests.support import nvml_stub
 
     machine, variables = nvml_stub.machine(nvml_library, tmp_path, 4)
     for name, value in variables.items():

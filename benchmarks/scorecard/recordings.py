@@ -7,12 +7,12 @@ from datetime import UTC, datetime
 import numpy as np
 
 import rackwatch
+from benchmarks.scorecard.scoring import alarmed
 from rackwatch.core.blocks import Block
 from rackwatch.core.settings.site import Site
 from rackwatch.traces.readers.base import Hints
 from rackwatch.traces.readers.detect import read_file
 from rackwatch.traces.replay import replay_items
-from rackwatch.traces.scoring import alarmed
 
 ONSET_S, INLET_C, GROWTH = 180, 26, 1.25
 SKAB_TRAINING_ROWS = 400

@@ -6,13 +6,13 @@ from statistics import median
 
 import numpy as np
 
+from benchmarks.scorecard.scoring import attribute, false_drains, reaches
 from benchmarks.scorecard.thresholds import Thresholds
 from rackwatch.core.blocks import Block
 from rackwatch.core.records import Inventory
 from rackwatch.core.report import Report
 from rackwatch.core.topology import Topology
 from rackwatch.traces.replay import Replayer
-from rackwatch.traces.scoring import attribute, false_drains, reaches
 from rackwatch.traces.simulator import FAULT_TYPES, Fault, Scenario, Simulation
 
 # Sizes are drawn evenly from these ranges. Each starts where an operator would want to know.

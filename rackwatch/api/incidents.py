@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, HTTPException, Query, Response
 
-from rackwatch.api.paging import Limit, Listed, listed
+from rackwatch.api.pagination import Limit, Listed, listed
 from rackwatch.api.telemetry import Frames, stream_frames
 from rackwatch.core.incidents import Incident
 from rackwatch.pipeline.service import Service

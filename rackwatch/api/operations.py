@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from rackwatch.api.errors import error_response
 from rackwatch.api.incidents import find_incident
-from rackwatch.api.paging import Limit, Listed, listed, paged
+from rackwatch.api.pagination import Limit, Listed, listed, paged
 from rackwatch.api.parameters import TimeMs
 from rackwatch.core.commands import Command, Receipt, Verb
 from rackwatch.core.errors import InputError

@@ -6,9 +6,9 @@ from typing import Any
 from fastapi import APIRouter, HTTPException
 
 from rackwatch.core.times import now_ms
-from rackwatch.pipeline.history_jobs import survey, train_watch_list
 from rackwatch.pipeline.service import Service
-from rackwatch.pipeline.store import watch
+from rackwatch.pipeline.store.watchlist import watch_list
+from rackwatch.pipeline.workers.trends import run_trends, train_watch_list
 
 
 def routes(service: Service) -> APIRouter:
@@ -18,8 +18,8 @@ def routes(service: Service) -> APIRouter:
     @router.get("/watchlist")
     def watchlist() -> dict[str, Any]:
         """The GPUs that look likeliest to fail, as last ranked."""
-        stored = watch.watch_list(service.store.database)
-        return (stored or survey(service.store, service.site, now_ms()).rank()).to_dict()
+        stored = watch_list(service.store.database)
+        return (stored or run_trends(service.store, service.site, now_ms()).rank()).to_dict()
 
     @router.post("/watchlist/train")
     def train() -> dict[str, Any]:

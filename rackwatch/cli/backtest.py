@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from rackwatch.cli import options
-from rackwatch.cli.render import Json, counted, print_json, say
+from rackwatch.cli.shared import options
+from rackwatch.cli.shared.render import Json, counted, print_json, say
 from rackwatch.core.errors import InputError
 from rackwatch.core.times import LATEST_MS, now_ms, to_iso
 
@@ -60,8 +60,8 @@ def command(
     date_order: options.DateOrder = None,
 ) -> None:
     """Compare two configurations on history. It never pages or drains."""
-    from rackwatch.cli.progress import progress_on_stderr
-    from rackwatch.cli.sources import between, recorded
+    from rackwatch.cli.shared.progress import progress_on_stderr
+    from rackwatch.cli.shared.sources import between, recorded
     from rackwatch.models.registry import load_site
     from rackwatch.traces.backtest import backtest
     from rackwatch.traces.readers.base import Hints
@@ -135,8 +135,8 @@ def _from_store(
     held: ExitStack,
 ) -> Stretches:
     from rackwatch.api.client import Client
-    from rackwatch.cli.sources import own_store
-    from rackwatch.cli.transfer import download
+    from rackwatch.cli.shared.sources import own_store
+    from rackwatch.cli.shared.transfer import download
     from rackwatch.traces.backtest import in_stretches
 
     # A span of years is mostly past retention, so its stretches may be long.

@@ -5,8 +5,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from rackwatch.cli import options
-from rackwatch.cli.render import counted
+from rackwatch.cli.shared import options
+from rackwatch.cli.shared.render import counted
 from rackwatch.core.errors import InputError
 
 
@@ -29,8 +29,8 @@ def command(
 ) -> None:
     """Pack an incident's serials, Xids, ECC counts, remaps and kernel lines for the vendor."""
     from rackwatch.api.client import Client, incident_path
-    from rackwatch.cli.sources import own_store, recorded
-    from rackwatch.cli.transfer import download, warn
+    from rackwatch.cli.shared.sources import own_store, recorded
+    from rackwatch.cli.shared.transfer import download, warn
     from rackwatch.models.registry import load_site
     from rackwatch.traces import bundle
     from rackwatch.traces.replay import replay_files

@@ -13,9 +13,9 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from rackwatch.cli import node as shared
-from rackwatch.cli import options
-from rackwatch.cli.render import counted, print_json, say
+from rackwatch.cli.shared import node as shared
+from rackwatch.cli.shared import options
+from rackwatch.cli.shared.render import counted, print_json, say
 from rackwatch.core.errors import InputError
 
 if TYPE_CHECKING:
@@ -73,8 +73,8 @@ def _owning(directory: Path) -> Iterator[None]:
 
 def _run(setup: Setup, directory: Path, named: list[str]) -> None:
     from rackwatch.collectors.agent import Agent
+    from rackwatch.collectors.gpu_slots import GpuSlots
     from rackwatch.collectors.outbox import Outbox
-    from rackwatch.collectors.roster import Roster
     from rackwatch.collectors.spool import Spool
 
     stop, sink, settings = threading.Event(), shared.open_sink(setup), setup.site.agent
@@ -82,7 +82,7 @@ def _run(setup: Setup, directory: Path, named: list[str]) -> None:
         # From another thread: a handler runs on this one, which may hold the event's lock.
         signal.signal(number, lambda *_: threading.Thread(target=stop.set).start())
     with _owning(directory):
-        agent = Agent(setup, Roster(directory), named)
+        agent = Agent(setup, GpuSlots(directory), named)
         spool = Spool(directory / "spool.sqlite", settings.spool_mib * 2**20, setup.node)
         log.info("%s sends to %s from %s", setup.node, settings.to, ", ".join(agent.statuses()))
         agent.run(Outbox(sink, spool), stop)
@@ -90,13 +90,13 @@ def _run(setup: Setup, directory: Path, named: list[str]) -> None:
 
 def _once(setup: Setup, directory: Path, named: list[str], *, send: bool, json: bool) -> None:
     from rackwatch.collectors.agent import Agent
-    from rackwatch.collectors.roster import Roster
+    from rackwatch.collectors.gpu_slots import GpuSlots
     from rackwatch.core import frames
     from rackwatch.core.blocks import Block
     from rackwatch.core.records import Event
     from rackwatch.core.report import Tally
 
-    agent = Agent(setup, Roster(directory, read_only=True), named)
+    agent = Agent(setup, GpuSlots(directory, read_only=True), named)
     items, tally = agent.read_once(), Tally()
     for item in items:
         if isinstance(item, Block):
@@ -122,10 +122,10 @@ def _once(setup: Setup, directory: Path, named: list[str], *, send: bool, json: 
 
 
 def _forget(directory: Path, name: str) -> None:
-    from rackwatch.collectors.roster import Roster
+    from rackwatch.collectors.gpu_slots import GpuSlots
 
     if not directory.is_dir():
         raise InputError(f"no agent has run in {directory}; give its --data-dir and --node")
     with _owning(directory):
-        for gpu in Roster(directory).forget(name):
+        for gpu in GpuSlots(directory).forget(name):
             say(f"gpu{gpu.index} at {gpu.pci} is no longer expected.")

@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from rackwatch.cli import options
-from rackwatch.cli.render import counted
+from rackwatch.cli.shared import options
+from rackwatch.cli.shared.render import counted
 
 command = typer.Typer(help="Check and inspect the site file.", no_args_is_help=True)
 

@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 import typer
 
-from rackwatch.cli.render import say
+from rackwatch.cli.shared.render import say
 from rackwatch.core.errors import InputError, UnavailableError
 
 if TYPE_CHECKING:
@@ -70,7 +70,7 @@ def _grafana(url: str) -> Iterator["GrafanaApi"]:
     from grafana_client.client import GrafanaException, GrafanaServerError
 
     from rackwatch.api.tokens import is_loopback
-    from rackwatch.cli.transfer import warn
+    from rackwatch.cli.shared.transfer import warn
 
     try:
         parts = urlsplit(url)

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from rackwatch.cli.render import counted, print_incident, say
+from rackwatch.cli.shared.render import counted, print_incident, say
 from rackwatch.core.errors import InputError, UnavailableError
 from rackwatch.core.times import now_ms
 

@@ -8,14 +8,14 @@ from collections.abc import Iterator
 from contextlib import closing
 from typing import TYPE_CHECKING, NamedTuple
 
-from rackwatch.cli import node as shared
-from rackwatch.cli import options
-from rackwatch.cli.render import counted, print_json, say
+from rackwatch.cli.shared import node as shared
+from rackwatch.cli.shared import options
+from rackwatch.cli.shared.render import counted, print_json, say
 from rackwatch.core.errors import InputError, UnavailableError
 
 if TYPE_CHECKING:
+    from rackwatch.collectors.gpu_slots import GpuSlots
     from rackwatch.collectors.poller import Status
-    from rackwatch.collectors.roster import Roster
     from rackwatch.collectors.setup import Setup
     from rackwatch.core.blocks import Block
 
@@ -62,10 +62,10 @@ def command(
     """Say which sources work on this node, which detectors are blind, and how to mend that."""
     setup = shared.prepare(config, to, node, redfish, scrape, sysfs, kmsg)
     from rackwatch.collectors.agent import Agent
-    from rackwatch.collectors.roster import Roster
+    from rackwatch.collectors.gpu_slots import GpuSlots
     from rackwatch.core.blocks import Block
 
-    roster = Roster(shared.state_dir(data_dir, setup), read_only=True)
+    roster = GpuSlots(shared.state_dir(data_dir, setup), read_only=True)
     agent = Agent(setup, roster, source or [])
     blocks = [item for item in agent.read_once() if isinstance(item, Block)]
     statuses = agent.statuses()
@@ -142,7 +142,7 @@ def _print_sights(sights: list[Sight]) -> None:
         say(f"    To mend: {cure}.")
 
 
-def _check_node(setup: Setup, roster: Roster, blocks: list[Block]) -> Iterator[Check]:
+def _check_node(setup: Setup, roster: GpuSlots, blocks: list[Block]) -> Iterator[Check]:
     from rackwatch.core.devices import gpu_name
 
     read = {device for block in blocks if block.schema.kind == "gpu" for device in block.devices}
@@ -182,7 +182,7 @@ def _check_destination(setup: Setup) -> Iterator[Check]:
 
 
 def _reach_kafka(setup: Setup) -> None:
-    from rackwatch.core.kafka import Connection, start_producer
+    from rackwatch.core.connections.kafka import Connection, start_producer
 
     with closing(Connection(setup.site.kafka)) as connection:
         connection.run(start_producer(connection, [setup.site.kafka.named("telemetry")]))

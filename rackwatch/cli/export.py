@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from rackwatch.cli import options
+from rackwatch.cli.shared import options
 from rackwatch.core.errors import InputError
 from rackwatch.core.times import LATEST_MS, to_iso
 
@@ -39,8 +39,8 @@ def command(
     date_order: options.DateOrder = None,
 ) -> None:
     """Write recordings or stored history as a CSV or Parquet table, or as a trace."""
-    from rackwatch.cli.sources import between, recorded
-    from rackwatch.cli.transfer import save
+    from rackwatch.cli.shared.sources import between, recorded
+    from rackwatch.cli.shared.transfer import save
     from rackwatch.traces.readers.base import Hints
 
     start_ms = options.time_ms("--start", start, 0)
@@ -66,7 +66,7 @@ def command(
 
 def _from_service(url: str, start_ms: int, end_ms: int, incident: str | None) -> Iterator[Item]:
     from rackwatch.api.client import Client, incident_path
-    from rackwatch.cli.transfer import download
+    from rackwatch.cli.shared.transfer import download
 
     with Client(url) as client:
         if incident:
@@ -76,7 +76,7 @@ def _from_service(url: str, start_ms: int, end_ms: int, incident: str | None) ->
 
 
 def _from_store(data_dir: Path, start_ms: int, end_ms: int, incident: str | None) -> Iterator[Item]:
-    from rackwatch.cli.sources import opened_store
+    from rackwatch.cli.shared.sources import opened_store
     from rackwatch.core.settings.site import Site
 
     with opened_store(Site(), data_dir) as store:

@@ -5,9 +5,9 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from rackwatch.cli import options
-from rackwatch.cli.orders import Why, give, group
-from rackwatch.cli.render import counted, print_incident, print_json, say
+from rackwatch.cli.shared import options
+from rackwatch.cli.shared.orders import Why, give, group
+from rackwatch.cli.shared.render import counted, print_incident, print_json, say
 
 command = group("List a running service's incidents, acknowledge one, or say if it was real.")
 

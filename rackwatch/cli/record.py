@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Self
 
 from typer import Option
 
-from rackwatch.cli import options
+from rackwatch.cli.shared import options
 from rackwatch.core.errors import InputError
 from rackwatch.core.times import now_ms, to_iso
 
@@ -41,7 +41,7 @@ def command(
 ) -> None:
     """Capture a running service's telemetry in a trace, for `replay`."""
     from rackwatch.api.client import Client
-    from rackwatch.cli.transfer import download, save, warn
+    from rackwatch.cli.shared.transfer import download, save, warn
     from rackwatch.traces.export import SUFFIXES
 
     if duration and since:
@@ -94,7 +94,7 @@ class _Interruption:
 
 
 def _let_the_writer_catch_up(client: Client, stop: _Interruption) -> None:
-    from rackwatch.cli.transfer import warn
+    from rackwatch.cli.shared.transfer import warn
 
     deadline = time.monotonic() + _READABLE_WITHIN_S
     stop.wait(_IN_FLIGHT_S)

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from rackwatch.cli import options
-from rackwatch.cli.render import print_json, print_report
+from rackwatch.cli.shared import options
+from rackwatch.cli.shared.render import print_json, print_report
 from rackwatch.core.errors import InputError
 
 if TYPE_CHECKING:
@@ -43,7 +43,7 @@ def command(
     date_order: options.DateOrder = None,
 ) -> None:
     """Run recordings through the detectors and controller. It never pages or drains."""
-    from rackwatch.cli.progress import progress_on_stderr
+    from rackwatch.cli.shared.progress import progress_on_stderr
     from rackwatch.core.findings import severity_rank
     from rackwatch.models.registry import load_site
     from rackwatch.traces.replay import replay_files

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from typer import Option
 
-from rackwatch.cli import options
+from rackwatch.cli.shared import options
 from rackwatch.core.errors import InputError
 from rackwatch.core.times import now_ms, to_iso
 
@@ -22,8 +22,8 @@ def command(
 ) -> None:
     """Report availability, GPU-hours lost, failures, jobs affected, holds and noisy rules."""
     from rackwatch.api.client import Client
-    from rackwatch.cli.sources import own_store
-    from rackwatch.cli.transfer import warn
+    from rackwatch.cli.shared.sources import own_store
+    from rackwatch.cli.shared.transfer import warn
     from rackwatch.models.registry import load_site
     from rackwatch.pipeline.store.reliability import read_period
     from rackwatch.traces.reliability.figures import summarise

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Option
 
-from rackwatch.cli import options
+from rackwatch.cli.shared import options
 
 
 def command(
@@ -23,7 +23,7 @@ def command(
 ) -> None:
     """Run the service: take telemetry in, store it, and find its faults."""
     from rackwatch.api.server import serve
-    from rackwatch.pipeline.memory import keep_for_reuse
+    from rackwatch.pipeline.allocator import keep_for_reuse
     from rackwatch.pipeline.service import ROLES, Service
 
     keep_for_reuse()

@@ -4,9 +4,9 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from rackwatch.cli import options
-from rackwatch.cli.orders import Why, give, group
-from rackwatch.cli.render import counted, print_json, say
+from rackwatch.cli.shared import options
+from rackwatch.cli.shared.orders import Why, give, group
+from rackwatch.cli.shared.render import counted, print_json, say
 from rackwatch.core.errors import InputError
 
 command = group("Keep some incidents from paging and draining for a while.")

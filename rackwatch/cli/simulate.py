@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from rackwatch.cli.render import counted
+from rackwatch.cli.shared.render import counted
 from rackwatch.core.errors import InputError
 from rackwatch.core.times import now_ms, to_ms
 
@@ -84,7 +84,7 @@ def command(
 
 
 def _write(simulation: Simulation, output: Path) -> None:
-    from rackwatch.cli.progress import progress_on_stderr
+    from rackwatch.cli.shared.progress import progress_on_stderr
     from rackwatch.core.records import Item
     from rackwatch.traces import export
 

@@ -1,7 +1,7 @@
 """`rackwatch status`."""
 
-from rackwatch.cli import options
-from rackwatch.cli.render import counted, print_json, say
+from rackwatch.cli.shared import options
+from rackwatch.cli.shared.render import counted, print_json, say
 
 _LAGS = {None: "starting", 0: "up to date"}
 

@@ -1,7 +1,7 @@
 """`rackwatch train`."""
 
-from rackwatch.cli import options
-from rackwatch.cli.render import print_json, say
+from rackwatch.cli.shared import options
+from rackwatch.cli.shared.render import print_json, say
 from rackwatch.core.times import now_ms
 
 _PATIENCE_S = 3600  # The first run may have months of rollups to summarise.
@@ -15,9 +15,9 @@ def command(
 ) -> None:
     """Fit the watch list's model on the site's own history, and keep it if it passes its test."""
     from rackwatch.api.client import Client
-    from rackwatch.cli.sources import own_store
+    from rackwatch.cli.shared.sources import own_store
     from rackwatch.models.registry import load_site
-    from rackwatch.pipeline.history_jobs import train_watch_list
+    from rackwatch.pipeline.workers.trends import train_watch_list
 
     site = load_site(config)
     with own_store(site, data_dir) as store, Client(url, _PATIENCE_S) as client:

@@ -1,7 +1,7 @@
 """`rackwatch watchlist`."""
 
-from rackwatch.cli import options
-from rackwatch.cli.render import counted, print_json, say
+from rackwatch.cli.shared import options
+from rackwatch.cli.shared.render import counted, print_json, say
 from rackwatch.core.times import now_ms
 
 
@@ -13,14 +13,14 @@ def command(
 ) -> None:
     """List the GPUs that look likeliest to fail, and why. The list never drains or pages."""
     from rackwatch.api.client import Client
-    from rackwatch.cli.sources import own_store
+    from rackwatch.cli.shared.sources import own_store
     from rackwatch.models.registry import load_site
-    from rackwatch.pipeline.history_jobs import survey
+    from rackwatch.pipeline.workers.trends import run_trends
 
     site = load_site(config)
     with own_store(site, data_dir) as store, Client(url) as client:
         ranked = (
-            survey(store, site, now_ms()).rank().to_dict() if store else client.get("watchlist")
+            run_trends(store, site, now_ms()).rank().to_dict() if store else client.get("watchlist")
         )
     if json:
         print_json(ranked)

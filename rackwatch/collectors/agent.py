@@ -12,10 +12,10 @@ import numpy as np
 
 from rackwatch.collectors import sources
 from rackwatch.collectors.boot import keep_boot, this_boot
+from rackwatch.collectors.gpu_slots import GpuSlots
 from rackwatch.collectors.merging import DRIVER, KERNEL_LOG, Merger
 from rackwatch.collectors.outbox import Outbox
 from rackwatch.collectors.poller import Poller, Status, until_next
-from rackwatch.collectors.roster import Roster
 from rackwatch.collectors.setup import Setup
 from rackwatch.core.blocks import Block, Schema
 from rackwatch.core.errors import InputError, UnavailableError
@@ -34,10 +34,10 @@ log = logging.getLogger(__name__)
 class Agent:
     """Use it for one `read_once` or one `run`."""
 
-    def __init__(self, setup: Setup, roster: Roster, named: Sequence[str] = ()) -> None:
-        nvidia = any(gpu.uuid.startswith("GPU-") for gpu in roster.gpus)
+    def __init__(self, setup: Setup, slots: GpuSlots, named: Sequence[str] = ()) -> None:
+        nvidia = any(gpu.uuid.startswith("GPU-") for gpu in slots.gpus)
         self._setup = setup = replace(setup, has_had_nvidia_gpus=nvidia)
-        self._roster, self._boot = roster, this_boot(setup)
+        self._slots, self._boot = slots, this_boot(setup)
         kinds = sources.choose(setup, named)
         self._watches_node = not all(kind.shared for kind in kinds.values())
         polled = [each for name in kinds for each in sources.make(name, setup)]
@@ -46,7 +46,7 @@ class Agent:
                 raise InputError(f"{count} sources are called {name!r}; give each its own name")
         interval_s = setup.site.agent.interval_s
         self._pollers = {each.name: Poller(each, interval_s, self._deliver) for each in polled}
-        self._merger = Merger(setup.node, self._boot.id, roster, self._is_working)
+        self._merger = Merger(setup.node, self._boot.id, slots, self._is_working)
         self._lock = threading.Lock()
         self._put: Callable[[list[Item]], bool] = lambda items: False
         self._hung: set[str] = set()
@@ -103,7 +103,7 @@ class Agent:
         event = Event(boot.time_ms, self._setup.node, "node.boot", f"Boot {boot.id}")
         if self._watches_node and not boot.announced and self._put([event]):
             keep_boot(self._setup, replace(boot, announced=True))
-        unnamed = not self._roster.gpus
+        unnamed = not self._slots.gpus
         for poller in self._only(DRIVER):
             poller.start(stop)
             if unnamed:  # Or the kernel log's first events would go by PCI addresses.

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Sequence
 
+from rackwatch.core.connections.kafka import Producer, client_options
 from rackwatch.core.errors import InputError
-from rackwatch.core.kafka import Producer, client_options
 from rackwatch.core.settings.kafka import KafkaSettings
 
 

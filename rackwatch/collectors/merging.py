@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from rackwatch.collectors.roster import Roster
+from rackwatch.collectors.gpu_slots import GpuSlots
 from rackwatch.core.blocks import Block
 from rackwatch.core.devices import gpu_name, owner_of
 from rackwatch.core.records import Event, Inventory, Item
@@ -22,9 +22,9 @@ class Merger:
     """Not safe to share between threads. What is about other machines passes unchanged."""
 
     def __init__(
-        self, node: str, boot_id: str, roster: Roster, is_working: Callable[[str], bool]
+        self, node: str, boot_id: str, slots: GpuSlots, is_working: Callable[[str], bool]
     ) -> None:
-        self._node, self._boot_id, self._roster = node, boot_id, roster
+        self._node, self._boot_id, self._slots = node, boot_id, slots
         self._is_working = is_working
         self._driver = ""
         self._numbers: dict[str, dict[int, int]] = {}  # By source, our number for each of theirs.
@@ -41,7 +41,7 @@ class Merger:
         return Inventory(
             now_ms,
             self._node,
-            self._roster.gpus,
+            self._slots.gpus,
             self._boot_id,
             self._driver,
             jobs={i: tuple(sorted(merged[i])) for i in sorted(merged)} if self._jobs else None,
@@ -68,14 +68,14 @@ class Merger:
 
     def _absorb(self, source: str, inventories: Iterable[Inventory]) -> Iterator[Inventory]:
         """Yields whatever the node's own inventory has no place for."""
-        roster = self._roster
+        slots = self._slots
         for inventory in inventories:
-            roster.learn(inventory.gpus)
+            slots.learn(inventory.gpus)
             if source == DRIVER or not self._driver:
                 self._driver = inventory.driver or self._driver
             if inventory.jobs is not None:
                 self._jobs[source] = inventory.jobs
-            found = [(gpu, roster.find(gpu.pci or gpu.uuid)) for gpu in inventory.gpus]
+            found = [(gpu, slots.find(gpu.pci or gpu.uuid)) for gpu in inventory.gpus]
             pairs = {g.index: ours for g, ours in found if g.index is not None and ours is not None}
             if pairs:
                 earlier = self._numbers.get(source, {}).items()
@@ -99,7 +99,7 @@ class Merger:
         if part.startswith("gpu") and part[3:].isdecimal():
             index = self._number(source, int(part[3:]))
             return None if index is None else gpu_name(owner, index)
-        index = self._roster.find(part)
+        index = self._slots.find(part)
         return device if index is None else gpu_name(owner, index)
 
     def _renamed(self, source: str, block: Block) -> Block:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from dataclasses import replace
 from typing import TypeVar
 
-from rackwatch.control.agenda import Agenda
+from rackwatch.control.timers import Timers
 from rackwatch.core.commands import Receipt
 from rackwatch.core.decisions import Decision, Mark, Tracked
 from rackwatch.core.holds import Hold, Silence
@@ -45,7 +45,7 @@ class State:
         self.marks: defaultdict[str, dict[str, Mark]] = defaultdict(dict)
         self.alerts: dict[str, Alert] = {}
         self.outbox: dict[str, Delivery] = {}  # Oldest first.
-        self.expiry = Agenda()  # Of marks.
+        self.expiry = Timers()  # Of marks.
         self._revision = 0
         self._changes = Decision()
 

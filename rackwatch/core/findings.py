@@ -71,4 +71,4 @@ class Renewal:
         return stable_id("renewal", self.target, self.at_ms)
 
 
-Verdict = Finding | Renewal
+DetectorOutput = Finding | Renewal

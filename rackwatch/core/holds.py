@@ -13,7 +13,7 @@ HoldState = Literal[
     "releasing",
     "ended",
 ]
-Errand = Literal["", "drain", "release", "check"]
+Effect = Literal["", "drain", "release", "check"]
 # What a release waits for, from the least to the most.
 Gate = Literal["healthy", "check", "person"]
 GATES: tuple[Gate, ...] = get_args(Gate)
@@ -46,7 +46,7 @@ class Hold:
     theirs: tuple[str, ...] = ()  # The nodes last seen under someone else's hold.
     unfinished: bool = False  # Evictions go on.
     healthy_ms: int | None = None  # Since when nothing has been wrong.
-    errand: Errand = ""  # An intent that has no outcome yet.
+    errand: Effect = ""  # An intent that has no outcome yet.
     errand_nodes: tuple[str, ...] = ()
     errands: int = 0  # How many there have been.
     retry_ms: int = 0  # The next follows a reading of the scheduler that began after this.

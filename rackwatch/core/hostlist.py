@@ -2,6 +2,8 @@
 
 import itertools
 import re
+from collections import defaultdict
+from collections.abc import Iterable
 
 from rackwatch.core.errors import InputError
 
@@ -35,3 +37,43 @@ def _numbers(ranges: str) -> list[str]:
             raise InputError(f"the range {piece} runs backwards or is too long")
         numbers += (str(number).zfill(len(match[1])) for number in range(first, last + 1))
     return numbers
+
+
+def compact(names: Iterable[str]) -> str:
+    """The shortest host list for these names: the inverse of `expand`."""
+    ordered = sorted(set(names), key=lambda name: (natural_order(name), name))
+    fewest = min((_folded(ordered, place) for place in (1, 2, 3)), key=len)
+    return ",".join(fewest)
+
+
+def _ranges(numbers: list[str]) -> str:
+    runs: list[list[str]] = []
+    for number in sorted(numbers, key=lambda digits: (len(digits), digits)):
+        if runs and number == str(int(runs[-1][-1]) + 1).zfill(len(runs[-1][0])):
+            runs[-1][1:] = [number]
+        else:
+            runs.append([number])
+    return ",".join("-".join(run) for run in runs)
+
+
+def _folded(names: list[str], place: int) -> list[str]:
+    """With brackets around each name's number at this place from its end."""
+    groups: dict[tuple[str, str], list[str]] = defaultdict(list)
+    plain = []
+    for name in names:
+        pieces = re.split(r"([0-9]+)", name)
+        if len(pieces) <= 2 * place:
+            plain.append(name)
+        else:
+            at = len(pieces) - 2 * place
+            groups["".join(pieces[:at]), "".join(pieces[at + 1 :])].append(pieces[at])
+    folded = (
+        before + (numbers[0] if len(numbers) == 1 else f"[{_ranges(numbers)}]") + after
+        for (before, after), numbers in groups.items()
+    )
+    return [*folded, *plain]
+
+
+def natural_order(name: str) -> list[str]:
+    """Sorts gpu2 before gpu10."""
+    return [part.zfill(20) if part.isdigit() else part for part in re.split(r"([0-9]+)", name)]

@@ -1,6 +1,5 @@
 """The report of a replay or of one reading: what was read, found and planned."""
 
-import re
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -10,6 +9,7 @@ import numpy as np
 
 from rackwatch.core.arrays import Floats, Ints
 from rackwatch.core.blocks import Block, Schema
+from rackwatch.core.hostlist import natural_order
 from rackwatch.core.incidents import Action, Incident
 from rackwatch.core.records import Event
 from rackwatch.core.times import to_iso
@@ -43,11 +43,6 @@ class Report:
             "shadow_incidents": [incident.to_dict() for incident in self.shadow_incidents],
             "actions": [action.to_dict() for action in self.actions],
         }
-
-
-def natural_order(name: str) -> list[str]:
-    """Sorts gpu2 before gpu10."""
-    return [part.zfill(20) if part.isdigit() else part for part in re.split(r"([0-9]+)", name)]
 
 
 class _Extremes:

@@ -8,7 +8,6 @@ from pathlib import Path
 from rackwatch.core.errors import InputError
 from rackwatch.core.settings.base import load, parse, unknown
 from rackwatch.core.settings.site import RuleOverrides, Site
-from rackwatch.models.history import rules as history
 from rackwatch.models.rule import Rule, RuleSettings
 from rackwatch.models.rules import (
     anomaly,
@@ -26,6 +25,7 @@ from rackwatch.models.rules import (
     throttling,
     worsening,
 )
+from rackwatch.models.trends import rules as history
 
 _BUILT_IN: tuple[Rule, ...] = (
     *throttling.RULES,

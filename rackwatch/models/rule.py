@@ -10,7 +10,7 @@ from rackwatch.core.arrays import Bools, Floats, Ints
 from rackwatch.core.findings import Severity
 from rackwatch.core.records import Event
 from rackwatch.core.settings.base import Section
-from rackwatch.models.window import Window
+from rackwatch.models.engine.window import Window
 from rackwatch.models.xid_catalogue import Diagnosis
 
 

@@ -15,8 +15,8 @@ from rackwatch.core.errors import InputError, LimitError, UnavailableError
 from rackwatch.core.records import Item
 from rackwatch.core.times import now_ms
 from rackwatch.core.topology import Topology
-from rackwatch.pipeline.log import Log
-from rackwatch.pipeline.pacer import Pacer
+from rackwatch.pipeline.backpressure import Backpressure
+from rackwatch.pipeline.log.protocol import Log
 
 MAX_FRAMES = 100_000
 MAX_DECODED_BYTES = 128 * 2**20
@@ -54,14 +54,14 @@ class Ingest:
         self,
         log: Log,
         topology: Topology,
-        pacer: Pacer,
+        backpressure: Backpressure,
         decompress: frames.Decompress = frames.decompress,
     ) -> None:
         self.topology = topology
         self.counts = Counter(
             samples=0, rejected_values=0, frames=0, refused_frames=0, failed_appends=0
         )
-        self._log, self._pacer = log, pacer
+        self._log, self._backpressure = log, backpressure
         self._decoders = _Decoders(decompress)
         self._lock = threading.Lock()
         self._dead_letters = (0, 0)  # A second, and how many were set aside in it.
@@ -134,7 +134,9 @@ class Ingest:
         for frame, error in refused[: self._dead_letter_allowance(len(refused))]:
             self._log.set_aside(frame, str(error))
         if messages := [message for checked in senders for message in checked.messages]:
-            self._pacer.admit(len(messages), sum(checked.decoded_bytes for checked in senders))
+            self._backpressure.admit(
+                len(messages), sum(checked.decoded_bytes for checked in senders)
+            )
             try:
                 self._log.append("telemetry", messages)
             except UnavailableError:

@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
+from rackwatch.control.adapters.configured import Adapters
 from rackwatch.core.errors import InputError, UnavailableError
 from rackwatch.core.frames import decompress, is_tick
 from rackwatch.core.settings.base import unknown
@@ -16,22 +17,22 @@ from rackwatch.core.settings.site import Site
 from rackwatch.core.times import now_ms, to_iso
 from rackwatch.core.topology import Topology
 from rackwatch.models.registry import load_site
-from rackwatch.pipeline.controller_worker import ControllerWorker
-from rackwatch.pipeline.desk import Desk
-from rackwatch.pipeline.detector_worker import DetectorWorker
-from rackwatch.pipeline.embedded_log import EmbeddedLog
-from rackwatch.pipeline.errands import Adapters
-from rackwatch.pipeline.history_jobs import HistoryJobs
+from rackwatch.pipeline.backpressure import Backpressure
+from rackwatch.pipeline.commands import Desk
+from rackwatch.pipeline.frame_cache import FrameCache
 from rackwatch.pipeline.ingest import Ingest
-from rackwatch.pipeline.log import Log
-from rackwatch.pipeline.pacer import Pacer
-from rackwatch.pipeline.runner import Runner, Worker
-from rackwatch.pipeline.shared_matrices import SharedMatrices
-from rackwatch.pipeline.site_watcher import SiteWatcher
+from rackwatch.pipeline.log.protocol import Log
+from rackwatch.pipeline.log.sqlite import SqliteLog
 from rackwatch.pipeline.store import Store, open_store
-from rackwatch.pipeline.ticker import Ticker
-from rackwatch.pipeline.vitals import Vitals
-from rackwatch.pipeline.writer import HistoryWriter, Writer
+from rackwatch.pipeline.workers.controller.worker import ControllerWorker
+from rackwatch.pipeline.workers.decision_writer import DecisionWriter
+from rackwatch.pipeline.workers.detector import DetectorWorker
+from rackwatch.pipeline.workers.runner import Runner, Worker
+from rackwatch.pipeline.workers.self_metrics import SelfMetrics
+from rackwatch.pipeline.workers.site_watcher import SiteWatcher
+from rackwatch.pipeline.workers.telemetry_writer import TelemetryWriter
+from rackwatch.pipeline.workers.ticker import Ticker
+from rackwatch.pipeline.workers.trends import TrendsWorker
 
 logger = logging.getLogger(__name__)
 
@@ -47,7 +48,7 @@ def store_directory(data_dir: Path) -> Path:
 
 def has_unstored_telemetry(data_dir: Path) -> bool:
     """Whether a stopped service left its writer anything to do, as a crash does."""
-    with closing(EmbeddedLog(data_dir / _LOG_DIRECTORY)) as log:
+    with closing(SqliteLog(data_dir / _LOG_DIRECTORY)) as log:
         reader = log.reader("telemetry", "writer")
         while polled := reader.poll(0):
             if not all(is_tick(record.value) for each in polled.values() for record in each):
@@ -81,8 +82,8 @@ class Service:
         self._started_ms = now_ms()
         self._store: Store | None = None
         self._store_lock, self._site_lock = threading.Lock(), threading.Lock()
-        self._followers: list[Writer | DetectorWorker | ControllerWorker] = []
-        self._matrices = SharedMatrices()
+        self._followers: list[TelemetryWriter | DetectorWorker | ControllerWorker] = []
+        self._matrices = FrameCache()
         # The writer comes last, and frees what the others have kept for it.
         self._decompress = self._matrices.keep if "writer" in self.roles else decompress
 
@@ -95,8 +96,8 @@ class Service:
 
     def start(self) -> None:
         self.log = self._open_kafka() if self.site.kafka.brokers else self._open_embedded_log()
-        pacer = Pacer(self._telemetry_lag)
-        self.ingest = Ingest(self.log, Topology(self.site), pacer, self._decompress)
+        backpressure = Backpressure(self._telemetry_lag)
+        self.ingest = Ingest(self.log, Topology(self.site), backpressure, self._decompress)
         self.desk = Desk(self.log, lambda: self.store, lambda: self.ingest.topology)
         self.runners = {name: Runner(name, make, self._fail) for name, make in self._workers()}
         for runner in self.runners.values():
@@ -105,10 +106,10 @@ class Service:
     def _open_embedded_log(self) -> Log:
         if absent := [role for role in ROLES if role not in self.roles and role != "api"]:
             logger.warning("the log will fill up with work for absent roles: %s", ", ".join(absent))
-        return EmbeddedLog(self.data_dir / _LOG_DIRECTORY, self.site.server.max_backlog_mib * 2**20)
+        return SqliteLog(self.data_dir / _LOG_DIRECTORY, self.site.server.max_backlog_mib * 2**20)
 
     def _open_kafka(self) -> Log:
-        from rackwatch.pipeline.kafka_log import KafkaLog
+        from rackwatch.pipeline.log.kafka import KafkaLog
 
         if "writer" in self.roles and not self.site.store.url:
             logger.warning("with the embedded store, run no other writer: set store.url to share")
@@ -117,8 +118,8 @@ class Service:
     def _workers(self) -> Iterable[tuple[str, Callable[[], Worker]]]:
         if "writer" in self.roles:
             yield "writer", self._writer
-            yield "history", lambda: HistoryWriter(self.log, self.store)
-            yield "trends", lambda: HistoryJobs(self.log, self.store, lambda: self.site)
+            yield "history", lambda: DecisionWriter(self.log, self.store)
+            yield "trends", lambda: TrendsWorker(self.log, self.store, lambda: self.site)
         if "detector" in self.roles:
             detector = partial(DetectorWorker, decompress=self._decompress)
             yield "detector", lambda: self._following_the_site(detector)
@@ -128,12 +129,14 @@ class Service:
             shape = partial(ControllerWorker, connect=partial(Adapters.build, directory=directory))
             yield "controller", lambda: self._following_the_site(shape)
         if self.site.store.url:  # Grafana reads only a server.
-            yield "vitals", lambda: Vitals(self.status, lambda: self.store)
+            yield "vitals", lambda: SelfMetrics(self.status, lambda: self.store)
         if watcher := self.watcher:
             yield "settings", lambda: watcher
 
-    def _writer(self) -> Writer:
-        writer = Writer(self.log, self.store, self.site.store, decompress=self._matrices.take)
+    def _writer(self) -> TelemetryWriter:
+        writer = TelemetryWriter(
+            self.log, self.store, self.site.store, decompress=self._matrices.take
+        )
         with self._site_lock:
             writer.reconfigure(self.site)
             self._followers.append(writer)
@@ -186,7 +189,7 @@ class Service:
     def _counters(self) -> dict[str, int]:
         counters = {f"ingest_{name}": count for name, count in self.ingest.counts.items()}
         for runner in self.runners.values():
-            if isinstance(runner.worker, Writer):
+            if isinstance(runner.worker, TelemetryWriter):
                 counters["stored_samples"] = runner.worker.samples_stored
             elif isinstance(runner.worker, DetectorWorker):
                 counters["late_rows"] = runner.worker.late_rows

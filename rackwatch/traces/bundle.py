@@ -17,10 +17,10 @@ import numpy as np
 from rackwatch.core.blocks import Block
 from rackwatch.core.devices import gpu_name, owner_of
 from rackwatch.core.errors import InputError
+from rackwatch.core.hostlist import natural_order
 from rackwatch.core.records import Event, Inventory, Item
-from rackwatch.core.report import natural_order
 from rackwatch.core.times import to_iso, to_ms
-from rackwatch.models.identity import Identities
+from rackwatch.models.engine.identity import Identities
 from rackwatch.pipeline.store.evidence import AFTER_MS, BEFORE_MS
 from rackwatch.traces import export
 

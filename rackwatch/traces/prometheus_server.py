@@ -10,19 +10,19 @@ import httpx
 
 from rackwatch.collectors.formats.assembly import Assembler
 from rackwatch.collectors.formats.placement import Naming
-from rackwatch.collectors.formats.prometheus_json import QueryReply
 from rackwatch.collectors.formats.xid_gauge import is_xid_gauge
 from rackwatch.collectors.sources import web
 from rackwatch.core.aliases import aliases
+from rackwatch.core.connections.secrets import read_secret
 from rackwatch.core.errors import InputError, UnavailableError
 from rackwatch.core.records import Item
-from rackwatch.core.secrets import read_secret
 from rackwatch.core.settings.sources import FederateSettings
+from rackwatch.models.engine.window import EVERY_METRIC
 from rackwatch.models.registry import all_rules
 from rackwatch.models.rule import SampleRule
-from rackwatch.models.window import EVERY_METRIC
 from rackwatch.traces.readers.base import DEFAULT_NODE, Hints
 from rackwatch.traces.readers.labelled import TimeSorter
+from rackwatch.traces.readers.prometheus_json import QueryReply
 
 DEFAULT_STEP_S = 30
 # Prometheus refuses over 11,000 points a series, and by default 50 million samples a query.

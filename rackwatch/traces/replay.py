@@ -9,13 +9,13 @@ from pathlib import Path
 from rackwatch.control.controller import Controller
 from rackwatch.core.blocks import Block
 from rackwatch.core.devices import owner_of
-from rackwatch.core.findings import Verdict
+from rackwatch.core.findings import DetectorOutput
 from rackwatch.core.incidents import Action, Incident
 from rackwatch.core.records import Event, Inventory, Item
 from rackwatch.core.report import Report, Tally
 from rackwatch.core.settings.site import Site
-from rackwatch.models.identity import Identities
-from rackwatch.models.runtime import Runtime
+from rackwatch.models.engine.identity import Identities
+from rackwatch.models.engine.runtime import Runtime
 from rackwatch.traces.ordering import Pages
 from rackwatch.traces.readers.base import Hints
 from rackwatch.traces.readers.detect import read_file
@@ -36,7 +36,7 @@ class Replayer:
     def __init__(self, site: Site) -> None:
         self.runtime = Runtime(site)
         self._controller = Controller(site)
-        self._verdicts: list[Verdict] = []
+        self._outputs: list[DetectorOutput] = []
         self._incidents: dict[str, Incident] = {}
         self._actions: dict[str, Action] = {}
         self._nodes: set[str] = set()
@@ -45,7 +45,7 @@ class Replayer:
     def note_nodes(self, devices: Iterable[str]) -> None:
         """With no site file, budgets are shares of the nodes seen, so name them all early."""
         self._nodes.update(map(owner_of, devices))
-        self._controller.outlook.nodes_seen = len(self._nodes)
+        self._controller.view.nodes_seen = len(self._nodes)
 
     def add(self, entry: Block | Event | Inventory) -> None:
         """A block must have been through `runtime.narrow`."""
@@ -57,14 +57,14 @@ class Replayer:
                 self._gpus_noted = len(gpus)
         else:
             self.note_nodes([entry.device if isinstance(entry, Event) else entry.node])
-            self._verdicts += self.runtime.add_record(entry)
+            self._outputs += self.runtime.add_record(entry)
 
     def advance(self, complete_ms: int) -> None:
         """Nothing more will be added for this time or earlier."""
         until_ms = complete_ms - complete_ms % 1000
-        verdicts = sorted(self._verdicts + self.runtime.advance(until_ms), key=_at_ms)
-        self._verdicts = [verdict for verdict in verdicts if verdict.at_ms > until_ms]
-        for at_ms, group in groupby(verdicts[: len(verdicts) - len(self._verdicts)], _at_ms):
+        outputs = sorted(self._outputs + self.runtime.advance(until_ms), key=_at_ms)
+        self._outputs = [output for output in outputs if output.at_ms > until_ms]
+        for at_ms, group in groupby(outputs[: len(outputs) - len(self._outputs)], _at_ms):
             self._controller.apply(group, at_ms)
         self._collect()
 
@@ -97,8 +97,8 @@ class Replayer:
             self._actions |= decision.actions
 
 
-def _at_ms(verdict: Verdict) -> int:
-    return verdict.at_ms
+def _at_ms(output: DetectorOutput) -> int:
+    return output.at_ms
 
 
 def replay_under_each(

@@ -9,9 +9,9 @@ from playwright.sync_api import expect, sync_playwright
 
 from rackwatch.core.blocks import Block, Schema
 from rackwatch.core.times import now_ms
-from tests.operated import operated, secret
 from tests.services import require
-from tests.serving import Serving, eventually, run_rackwatch
+from tests.support.operated import operated, secret
+from tests.support.serving import Serving, eventually, run_rackwatch
 
 FLAGS = [
     "--disable-gpu",

@@ -17,8 +17,8 @@ from rackwatch.core.settings.storage import StoreSettings
 from rackwatch.core.times import now_ms
 from rackwatch.pipeline.service import Service, store_directory
 from rackwatch.pipeline.store import open_store
-from tests.disks import SmallDisk
-from tests.serving import RACKWATCH, Serving, body_of, eventually, power, run_rackwatch
+from tests.support.disks import SmallDisk
+from tests.support.serving import RACKWATCH, Serving, body_of, eventually, power, run_rackwatch
 
 
 def drains(service):
@@ -157,7 +157,7 @@ def test_a_store_outage_stops_neither_ingest_nor_detection_until_the_log_is_full
 def test_a_bug_in_a_worker_ends_the_process(tmp_path):
     broken = """if True:
         from rackwatch.cli.main import main
-        from rackwatch.models.runtime import Runtime
+        from rackwatch.models.engine.runtime import Runtime
         Runtime.add_record = lambda *_: 1 / 0
         main()"""
     with Serving(tmp_path, launcher=[sys.executable, "-c", broken]) as service:

@@ -10,8 +10,8 @@ from typer.testing import CliRunner
 
 from rackwatch.cli.main import build_app
 from rackwatch.core.errors import InputError, UnavailableError
-from tests.operated import RIGHTS, bearer, operated, secret
-from tests.serving import Serving, eventually
+from tests.support.operated import RIGHTS, bearer, operated, secret
+from tests.support.serving import Serving, eventually
 
 MANUAL = Path(__file__).parents[2] / "docs" / "api.md"
 

@@ -21,7 +21,7 @@ from rackwatch.core.settings.site import Site
 from rackwatch.core.topology import Topology
 from rackwatch.traces.replay import replay_items
 from rackwatch.traces.simulator import Fault, Scenario, Simulation
-from tests.stores import MINUTE, SECOND, T0, block, running_store
+from tests.support.stores import MINUTE, SECOND, T0, block, running_store
 
 NAN = float("nan")
 

@@ -14,7 +14,7 @@ from rackwatch.core import frames
 from rackwatch.core.frames import cut
 from rackwatch.core.records import Event
 from rackwatch.core.times import now_ms, to_iso
-from tests.serving import Serving, body_of, eventually, power
+from tests.support.serving import Serving, body_of, eventually, power
 
 MINUTE_MS = now_ms() // 60_000 * 60_000 - 600_000
 

@@ -12,10 +12,10 @@ import pytest
 
 from rackwatch.core.blocks import Block
 from rackwatch.core.records import Event
-from tests import nvml_stub
-from tests.agents import Collecting, Receiver, kafka_items, with_topics, xid_line
 from tests.services.kafka import make_certificate
-from tests.serving import Serving, eventually, run_rackwatch
+from tests.support import nvml_stub
+from tests.support.agents import Collecting, Receiver, kafka_items, with_topics, xid_line
+from tests.support.serving import Serving, eventually, run_rackwatch
 
 ROOT = Path(__file__).parents[2]
 

@@ -9,8 +9,8 @@ import pytest
 from rackwatch.core.records import Event, Gpu, Inventory
 from rackwatch.core.times import now_ms
 from rackwatch.traces import export
-from tests.serving import Serving, eventually, run_rackwatch
-from tests.stores import DAY, HOUR, block, incident
+from tests.support.serving import Serving, eventually, run_rackwatch
+from tests.support.stores import DAY, HOUR, block, incident
 
 KINDS = {
     "gpu": "thermal_throttle hw_slowdown power_brake straggler lost memory_failing hardware_error"

@@ -3,7 +3,7 @@ import io
 
 from rackwatch.core.records import Event
 from rackwatch.core.times import now_ms
-from tests.serving import Serving, eventually, power, run_rackwatch
+from tests.support.serving import Serving, eventually, power, run_rackwatch
 
 
 def test_a_running_service_and_its_stopped_store_give_the_report(tmp_path):

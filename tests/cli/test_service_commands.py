@@ -11,7 +11,7 @@ from rackwatch.core import frames
 from rackwatch.core.frames import cut
 from rackwatch.core.records import Event
 from rackwatch.core.times import now_ms, to_iso
-from tests.serving import RACKWATCH, Serving, environment, eventually, power, run_rackwatch
+from tests.support.serving import RACKWATCH, Serving, environment, eventually, power, run_rackwatch
 
 START_MS = now_ms() - 60_000
 FAULT = Event(START_MS, "n1/gpu0", "xid.79")

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from rackwatch.core.times import now_ms, to_iso
-from tests.serving import Serving, eventually, run_rackwatch
+from tests.support.serving import Serving, eventually, run_rackwatch
 
 
 def rackwatch(directory, line):

@@ -6,15 +6,15 @@ import pytest
 import yaml
 from typer.testing import CliRunner
 
-from rackwatch.cli.topology import command
-from rackwatch.collectors.topology.host_lists import compact
+from rackwatch.cli.topology.commands import command
 from rackwatch.core import hostlist
 from rackwatch.core.errors import InputError, UnavailableError
+from rackwatch.core.hostlist import compact
 from rackwatch.core.records import Inventory
 from rackwatch.core.times import now_ms
 from rackwatch.core.topology import Topology
 from rackwatch.models.registry import load_site
-from tests.serving import Serving, eventually, power, run_rackwatch
+from tests.support.serving import Serving, eventually, power, run_rackwatch
 
 TREE = """\
 SwitchName=leaf1 Level=0 LinkSpeed=1 Nodes=n[01-02],login

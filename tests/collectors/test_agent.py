@@ -8,17 +8,17 @@ import pytest
 
 from rackwatch.collectors import sources
 from rackwatch.collectors.agent import Agent
+from rackwatch.collectors.gpu_slots import GpuSlots
 from rackwatch.collectors.http_sink import HttpSink
 from rackwatch.collectors.outbox import Outbox
-from rackwatch.collectors.roster import Roster
 from rackwatch.collectors.setup import Flags, Polled, Setup
 from rackwatch.collectors.source import AbsentError
 from rackwatch.collectors.spool import Spool
 from rackwatch.core.errors import InputError, UnavailableError
 from rackwatch.core.records import Event
 from rackwatch.core.settings.site import Site
-from tests.agents import Receiver
-from tests.serving import eventually
+from tests.support.agents import Receiver
+from tests.support.serving import eventually
 
 
 def polled(name, read, **more):
@@ -44,7 +44,7 @@ def running(tmp_path, monkeypatch):
     def run(*ours, spool=tmp_path / "spool.sqlite"):
         monkeypatch.setattr("our_sources.make", lambda setup: ours, raising=False)
         setup = Setup(Site(agent={"interval_s": 0.1}), "n1", state_dir=tmp_path)
-        agent, stop = Agent(setup, Roster(tmp_path), ["ours"]), threading.Event()
+        agent, stop = Agent(setup, GpuSlots(tmp_path), ["ours"]), threading.Event()
         with Receiver() as receiver:
             box = Outbox(HttpSink(receiver.url, lambda: None, None), Spool(spool, 2**20, "n1"))
             thread = threading.Thread(target=agent.run, args=[box, stop])

@@ -18,7 +18,7 @@ from rackwatch.core.settings.sources import DcgmiSettings
 from rackwatch.core.times import now_ms
 from tests.collectors.endpoints import NOW, make, times, values, web_server
 from tests.services import free_ports, require
-from tests.serving import eventually
+from tests.support.serving import eventually
 
 
 def line(field, value, gpu=0, host="h1", stamp="", **labels):

@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
 
+from rackwatch.collectors.gpu_slots import GpuSlots
 from rackwatch.collectors.merging import Merger
-from rackwatch.collectors.roster import Roster
 from rackwatch.core.blocks import Block, Schema
 from rackwatch.core.errors import InputError
 from rackwatch.core.records import Event, Gpu, Inventory
-from tests.nvml_stub import pci, uuid
+from tests.support.nvml_stub import pci, uuid
 
 
 def found(*slots):
@@ -25,9 +25,9 @@ def rows(block):
 
 
 @pytest.fixture
-def roster(tmp_path):
-    Roster(tmp_path).learn(found(0, 1, 2))
-    return Roster(tmp_path)
+def slots(tmp_path):
+    GpuSlots(tmp_path).learn(found(0, 1, 2))
+    return GpuSlots(tmp_path)
 
 
 @pytest.fixture
@@ -36,8 +36,8 @@ def working():
 
 
 @pytest.fixture
-def merge(roster, working):
-    merger = Merger("n1", "boot", roster, working.__contains__)
+def merge(slots, working):
+    merger = Merger("n1", "boot", slots, working.__contains__)
     return lambda source, *items: merger.merge(source, list(items), 5)
 
 
@@ -71,38 +71,38 @@ def test_a_source_that_knows_less_changes_nothing_and_jobs_add_up(merge):
     assert merge("federate", other) == [other]
 
 
-def test_names_stay_with_slots_when_cards_are_exchanged(roster):
-    roster.learn(
+def test_names_stay_with_slots_when_cards_are_exchanged(slots):
+    slots.learn(
         [Gpu(0, pci(0), uuid(1), "S1"), Gpu(1, pci(1), uuid(0), "S0"), Gpu(2, pci(2), "new")]
     )
-    assert [(gpu.pci, gpu.serial) for gpu in roster.gpus] == [
+    assert [(gpu.pci, gpu.serial) for gpu in slots.gpus] == [
         (pci(0), "S1"),
         (pci(1), "S0"),
         (pci(2), ""),
     ]
 
 
-def test_a_renumbered_bus_loses_no_gpu_and_a_new_slot_takes_a_free_name(roster):
-    roster.learn([*found(0, 1), Gpu(2, pci(5), uuid(2))])
-    assert [gpu.pci for gpu in roster.gpus] == [pci(0), pci(1), pci(5)]
-    roster.learn([Gpu(0, pci(9), uuid(9))])
-    assert roster.find(pci(9)) == 3
+def test_a_renumbered_bus_loses_no_gpu_and_a_new_slot_takes_a_free_name(slots):
+    slots.learn([*found(0, 1), Gpu(2, pci(5), uuid(2))])
+    assert [gpu.pci for gpu in slots.gpus] == [pci(0), pci(1), pci(5)]
+    slots.learn([Gpu(0, pci(9), uuid(9))])
+    assert slots.find(pci(9)) == 3
 
 
-def test_forgetting_lasts_and_renames_nothing(roster, tmp_path):
+def test_forgetting_lasts_and_renames_nothing(slots, tmp_path):
     with pytest.raises(InputError, match="unknown GPU 'gpu7'"):
-        roster.forget("gpu7")
-    roster.forget("gpu1")
-    later = Roster(tmp_path)
+        slots.forget("gpu7")
+    slots.forget("gpu1")
+    later = GpuSlots(tmp_path)
     later.learn(found(0, 2))
     assert [(gpu.index, gpu.pci) for gpu in later.gpus] == [(0, pci(0)), (2, pci(2))]
 
 
 def test_a_damaged_roster_is_told_and_made_again(tmp_path, caplog):
     (tmp_path / "gpus.json").write_text("{")
-    Roster(tmp_path).learn(found(0))
+    GpuSlots(tmp_path).learn(found(0))
     assert "gpus.json cannot be read" in caplog.text
-    assert Roster(tmp_path).gpus == found(0)
+    assert GpuSlots(tmp_path).gpus == found(0)
 
 
 def test_an_xid_counts_once_and_is_never_lost(merge, working):

@@ -15,7 +15,7 @@ from rackwatch.collectors.sources.kmsg import KernelLog
 from rackwatch.core.errors import UnavailableError
 from rackwatch.core.records import Event
 from rackwatch.core.settings.site import Site
-from tests.agents import xid_line
+from tests.support.agents import xid_line
 
 BOOT_MS = 1_790_000_000_000
 NOW_MS = BOOT_MS + 1_000_000

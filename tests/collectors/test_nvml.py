@@ -17,8 +17,8 @@ from rackwatch.core.blocks import Block
 from rackwatch.core.catalogue import CATALOGUE
 from rackwatch.core.records import Event, Gpu, Inventory
 from rackwatch.core.settings.site import Site
-from tests import nvml_stub
-from tests.serving import eventually
+from tests.support import nvml_stub
+from tests.support.serving import eventually
 
 LINKS = 18
 

@@ -17,8 +17,8 @@ from rackwatch.core import frames
 from rackwatch.core.blocks import Block, Schema
 from rackwatch.core.errors import InputError, UnavailableError
 from rackwatch.core.records import Event, Inventory
-from tests.agents import ACCEPTED, Receiver
-from tests.serving import eventually
+from tests.support.agents import ACCEPTED, Receiver
+from tests.support.serving import eventually
 
 MIB = 2**20
 FRAME = [("n1", frames.encode_record(Event(1, "n1", "xid.79")))]

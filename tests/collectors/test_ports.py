@@ -15,7 +15,7 @@ from rackwatch.collectors.sources.ethernet.fec import WINDOW_MS, FecHistory
 from rackwatch.core.errors import UnavailableError
 from rackwatch.core.settings.sources import PortSettings
 from tests.collectors.endpoints import NOW, make, values
-from tests.serving import run_rackwatch
+from tests.support.serving import run_rackwatch
 
 RS = 50
 

@@ -9,7 +9,7 @@ from rackwatch.collectors.setup import PartialError
 from rackwatch.collectors.source import AbsentError
 from rackwatch.core.errors import InputError, UnavailableError
 from tests.collectors.endpoints import NOW, certificate, make, values, web_server
-from tests.serving import eventually, run_rackwatch
+from tests.support.serving import eventually, run_rackwatch
 
 V1 = "/redfish/v1"
 CDU = "/ThermalEquipment/CDUs/1"

@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 
-from rackwatch.control.alerts import Delivered
+from rackwatch.control.adapters.protocols import NodeState, Order
+from rackwatch.control.cluster_view import SchedulerReading, Wiring
 from rackwatch.control.controller import Controller
-from rackwatch.control.holds import Outcome
-from rackwatch.control.outlook import Survey, Wiring
-from rackwatch.control.ports import NodeState, Order
+from rackwatch.control.drains.lifecycle import Outcome
+from rackwatch.control.paging.delivery import Delivered
 from rackwatch.control.state import State
 from rackwatch.core.commands import Command
 from rackwatch.core.decisions import Pulse, decode_control, encode_control
@@ -166,10 +166,10 @@ class Rig:
 
     def surroundings(self):
         try:
-            survey = Survey.of(self.now_ms, self.scheduler.nodes())
+            reading = SchedulerReading.of(self.now_ms, self.scheduler.nodes())
         except UnavailableError as error:
-            survey = Survey(self.now_ms, error=str(error))
-        return [survey, Pulse(self.now_ms, 0, 0)] if self.pulsing else [survey]
+            reading = SchedulerReading(self.now_ms, error=str(error))
+        return [reading, Pulse(self.now_ms, 0, 0)] if self.pulsing else [reading]
 
     def wait(self, seconds):
         """Time passes, and detectors repeat each condition every five minutes."""

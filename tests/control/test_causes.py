@@ -2,7 +2,7 @@ import numpy as np
 
 from rackwatch.core.records import Gpu, Inventory
 from rackwatch.traces.replay import replay_items
-from tests.scenes import START_MS, Scene, found, second, targets
+from tests.support.scenes import START_MS, Scene, found, second, targets
 
 THERMAL = {"clock_event_reasons": 0x20, "temperature_c": 88}
 HALVED = {"clock_event_reasons": 0x48}

@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from rackwatch.control.ports import NodeState, Refused
+from rackwatch.control.adapters.protocols import NodeState, Refused
 from rackwatch.core.errors import InputError, UnavailableError
 from rackwatch.core.records import Event
 from rackwatch.core.settings.site import Site
@@ -268,7 +268,7 @@ def test_the_same_xid_again_is_new_evidence():
 
 def test_a_reading_from_before_a_drain_is_not_taken_for_a_resume():
     rig = Rig()
-    early = rig.controller.outlook.survey
+    early = rig.controller.view.reading
     rig.xid("n1").give(early)
     assert rig.hold("n1").state == "held"
 

@@ -1,9 +1,9 @@
 import pytest
 
-from rackwatch.control.alerts import Delivered
-from rackwatch.control.capacity import capacity
-from rackwatch.control.outlook import Wiring
-from rackwatch.control.ports import NodeState
+from rackwatch.control.adapters.protocols import NodeState
+from rackwatch.control.cluster_view import Wiring
+from rackwatch.control.drains.capacity import capacity
+from rackwatch.control.paging.delivery import Delivered
 from tests.control.rig import IN_SERVICE, Rig, finding, spread
 
 NAMES = ("oncall", "tickets", "facility")
@@ -192,7 +192,7 @@ def test_capacity_leaves_out_what_is_held_should_be_down_or_silent():
     rig = Rig(racks=2, mode="approve")
     rig.scheduler.states["n2"] = NodeState("down", "Not responding")
     rig.xid("n1").begin("node.silent", "n3", severity="warning")
-    known = rig.state.holds.values(), rig.state.open.values(), rig.controller.outlook.survey
+    known = rig.state.holds.values(), rig.state.open.values(), rig.controller.view.reading
     first, second = (each.to_dict() for each in capacity(rig.topology, *known, "domain"))
     assert (first["healthy"], list(first["unfit"]), second["healthy"]) == (
         15,

@@ -4,8 +4,8 @@ import random
 from collections import Counter, defaultdict
 from dataclasses import replace
 
+from rackwatch.control.adapters.protocols import NodeState, Refused
 from rackwatch.control.controller import Controller
-from rackwatch.control.ports import NodeState, Refused
 from rackwatch.control.state import State
 from rackwatch.core.decisions import decode_control
 from rackwatch.core.errors import UnavailableError

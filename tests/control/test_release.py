@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from rackwatch.control.ports import NodeState
+from rackwatch.control.adapters.protocols import NodeState
 from rackwatch.core.errors import UnavailableError
 from tests.control.rig import IN_SERVICE, Rig
 

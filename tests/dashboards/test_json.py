@@ -12,8 +12,8 @@ import pytest
 import yaml
 
 from dashboards.__main__ import build
-from tests.grafana import BOARDS, DIRECTORY, QUERIES
 from tests.services import INSTALLED, require
+from tests.support.grafana import BOARDS, DIRECTORY, QUERIES
 
 DEPLOY = Path(__file__).parents[2] / "deploy" / "grafana"
 SOURCE = {"type": "grafana-clickhouse-datasource", "uid": "${datasource}"}

@@ -12,10 +12,10 @@ from hatchling.builders.wheel import WheelBuilder
 
 from rackwatch.cli.dashboards import push
 from rackwatch.core.errors import InputError, UnavailableError
-from tests.grafana import BOARDS
-from tests.receiver import Receiver, Reply
 from tests.services import free_ports
-from tests.serving import RACKWATCH, environment
+from tests.support.grafana import BOARDS
+from tests.support.receiver import Receiver, Reply
+from tests.support.serving import RACKWATCH, environment
 
 TOKEN = "glsa_secret"
 

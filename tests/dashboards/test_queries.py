@@ -15,14 +15,14 @@ from rackwatch.core.holds import Hold, Silence
 from rackwatch.core.records import Event, Gpu, Inventory
 from rackwatch.core.times import now_ms
 from rackwatch.core.topology import Topology
-from rackwatch.models.history.watch import Watched, WatchList
-from rackwatch.pipeline.store import operations, watch
+from rackwatch.models.trends.watch import Watched, WatchList
+from rackwatch.pipeline.store import operations, watchlist
 from rackwatch.pipeline.store.migrate import statements
-from rackwatch.pipeline.vitals import EVERY_MS, Vitals
+from rackwatch.pipeline.workers.self_metrics import EVERY_MS, SelfMetrics
 from rackwatch.traces.simulator import Fault, Scenario, Simulation
-from tests.decisions import store_replay
-from tests.grafana import DIRECTORY, QUERIES, View, ports
-from tests.stores import DAY, HOUR, MINUTE, action, block, incident, running_store
+from tests.support.decisions import store_replay
+from tests.support.grafana import DIRECTORY, QUERIES, View, ports
+from tests.support.stores import DAY, HOUR, MINUTE, action, block, incident, running_store
 
 START = now_ms() // HOUR * HOUR - 2 * HOUR  # Recent, because vitals expire.
 END = START + 8 * MINUTE
@@ -70,7 +70,7 @@ def store_operations(store):
     pump = incident("pump", at, "cdu1", kind="coolant.pump", place=Place(cdu="cdu1"))
     silent = incident("s", at, "n9", kind="node.silent", severity="warning", place=Place("n9"))
     drains = [action(status, at, target="n002", status=status) for status in ("done", "planned")]
-    store.write_history([odd, replace(pump, severity="warning"), silent], drains)
+    store.write_decisions([odd, replace(pump, severity="warning"), silent], drains)
     hold = Hold("h", "n002", "node", ("n002",), at, "asked for", rack="r01", state="held")
     decision = Decision(
         holds={"h": hold},
@@ -79,7 +79,7 @@ def store_operations(store):
     )
     operations.write(store.database, [decision])
     watched = Watched(1, "n002/gpu2", "n002", "r01", 0.1, ("NVLink errors",))
-    watch.save(store.database, WatchList(at, "model", 7, (watched,)))
+    watchlist.save(store.database, WatchList(at, "model", 7, (watched,)))
 
 
 def store_vitals(store):
@@ -96,7 +96,7 @@ def store_vitals(store):
             },
         }
 
-    vitals = Vitals(status, lambda: store, lambda: clock.ms)
+    vitals = SelfMetrics(status, lambda: store, lambda: clock.ms)
     while clock.ms < END:
         clock.ms += EVERY_MS
         vitals.step()

@@ -6,7 +6,7 @@ import yaml
 
 from tests.deploy.checks import DEPLOY, attempt, run
 from tests.services.daemons import program
-from tests.serving import Serving, eventually
+from tests.support.serving import Serving, eventually
 
 ALERTS = DEPLOY / "prometheus" / "alerts.yaml"
 RULES = [rule for group in yaml.safe_load(ALERTS.read_text())["groups"] for rule in group["rules"]]

@@ -8,7 +8,7 @@ from rackwatch.collectors.sources import BUILT_IN
 from rackwatch.pipeline.service import ROLES
 from tests.deploy.checks import DEPLOY, attempt, check_site, parse_command, run, tool
 from tests.services.kubernetes import KubernetesCluster
-from tests.serving import eventually
+from tests.support.serving import eventually
 
 HELM = DEPLOY / "helm"
 CHART = HELM / "rackwatch"

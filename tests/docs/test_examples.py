@@ -14,7 +14,7 @@ from rackwatch.core.times import now_ms
 from tests.deploy.checks import DEPLOY, check_site, parse_command, run
 from tests.docs.pages import DOCS, examples
 from tests.services.daemons import program
-from tests.serving import Serving, eventually, power, run_rackwatch
+from tests.support.serving import Serving, eventually, power, run_rackwatch
 
 
 def install(directory, module, code, group, entries):
@@ -84,11 +84,11 @@ def test_the_commands_accept_their_lines(page):
 def test_the_table_of_formats_has_the_code_s_versions():
     from rackwatch.collectors import spool
     from rackwatch.core.settings.site import Site
-    from rackwatch.models import checkpoint
-    from rackwatch.pipeline import log_database
+    from rackwatch.models.engine import checkpoint
+    from rackwatch.pipeline.log import sqlite_file
 
     text = (DOCS / "backup-and-upgrade.md").read_text()
-    modules = (frames, decisions, checkpoint, log_database, spool)
+    modules = (frames, decisions, checkpoint, sqlite_file, spool)
     listed = [int(number) for number in re.findall(r"\| ([0-9]+) \|", text)]
     assert listed == [Site().version, *(module.VERSION for module in modules)]
 

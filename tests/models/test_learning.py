@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from rackwatch.core.report import Report
-from rackwatch.models.groups import Groups
+from rackwatch.models.engine.groups import Groups
 from rackwatch.traces.replay import Replayer, replay_items
 from rackwatch.traces.simulator import Fault, Scenario, Simulation
-from tests.scenes import Scene, found, second, targets
+from tests.support.scenes import Scene, found, second, targets
 
 GPU = "n1/gpu2"
 SLOTS = (0.052, 0.036, 0.041, 0.05)  # °C a watt: 13 °C apart at 800 W.

@@ -4,7 +4,7 @@ import pytest
 
 import rackwatch
 from benchmarks.scorecard.recordings import h100, skab, skab_runs
-from tests.scenes import found, targets
+from tests.support.scenes import found, targets
 
 
 @pytest.mark.parametrize(("name", "loaded"), [("t3", 8), ("t13_node0", 8), ("b1", 0)])

@@ -3,7 +3,7 @@ import pytest
 
 from rackwatch.core.records import Gpu, Inventory
 from rackwatch.traces.replay import replay_items
-from tests.scenes import START_MS, Scene, found, second, targets
+from tests.support.scenes import START_MS, Scene, found, second, targets
 
 GPU = "n1/gpu2"
 

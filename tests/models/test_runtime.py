@@ -5,10 +5,10 @@ import pytest
 
 from rackwatch.core.findings import Finding
 from rackwatch.core.report import Report
-from rackwatch.models import checkpoint
-from rackwatch.models.runtime import Runtime
+from rackwatch.models.engine import checkpoint
+from rackwatch.models.engine.runtime import Runtime
 from rackwatch.traces.replay import Replayer
-from tests.scenes import START_MS, Scene, second
+from tests.support.scenes import START_MS, Scene, second
 
 
 def troubled():

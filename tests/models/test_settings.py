@@ -5,7 +5,7 @@ from rackwatch.core.hostlist import expand
 from rackwatch.core.settings.site import built_in_profiles
 from rackwatch.core.topology import Topology
 from rackwatch.models.registry import all_rules, load_site, resolve
-from tests.scenes import Scene, found, targets
+from tests.support.scenes import Scene, found, targets
 
 
 @pytest.fixture

@@ -11,24 +11,26 @@ from rackwatch.core.records import Event, Tick
 from rackwatch.core.settings.site import Site
 from rackwatch.core.times import now_ms
 from rackwatch.core.topology import Topology
-from rackwatch.pipeline import pacer
-from rackwatch.pipeline.embedded_log import EmbeddedLog
+from rackwatch.pipeline import backpressure
+from rackwatch.pipeline.backpressure import Backpressure
 from rackwatch.pipeline.ingest import Ingest
-from rackwatch.pipeline.pacer import Pacer
-from tests.serving import body_of, power
+from rackwatch.pipeline.log.sqlite import SqliteLog
+from tests.support.serving import body_of, power
 
 DAY_MS = 86_400_000
 
 
 @pytest.fixture
 def log(tmp_path):
-    with closing(EmbeddedLog(tmp_path)) as log:
+    with closing(SqliteLog(tmp_path)) as log:
         yield log
 
 
 @pytest.fixture
 def ingest(log):
-    return Ingest(log, Topology(Site(racks=[{"name": "r01", "nodes": "n1"}])), Pacer(lambda: 0))
+    return Ingest(
+        log, Topology(Site(racks=[{"name": "r01", "nodes": "n1"}])), Backpressure(lambda: 0)
+    )
 
 
 def reasons(checked):
@@ -121,8 +123,8 @@ def test_the_pacer_waits_for_a_slow_worker_but_only_once_for_a_stalled_one(monke
             return self.waited_s
 
     worker = Worker()
-    monkeypatch.setattr(pacer, "time", worker)
-    paced = Pacer(lambda: worker.lag, max_unread_bytes=10**8, patience_s=5)
+    monkeypatch.setattr(backpressure, "time", worker)
+    paced = Backpressure(lambda: worker.lag, max_unread_bytes=10**8, patience_s=5)
 
     def send_twenty():
         for _ in range(20):

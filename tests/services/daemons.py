@@ -7,7 +7,7 @@ import subprocess
 import httpx
 
 from tests.services import require
-from tests.serving import eventually
+from tests.support.serving import eventually
 
 
 def program(name):

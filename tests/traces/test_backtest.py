@@ -7,8 +7,8 @@ from rackwatch.core.errors import InputError
 from rackwatch.core.report import Report
 from rackwatch.core.settings.site import Site
 from rackwatch.traces.backtest import Outcome, backtest, in_stretches
-from tests.scenes import START_MS, Scene
-from tests.stores import HOUR, action
+from tests.support.scenes import START_MS, Scene
+from tests.support.stores import HOUR, action
 
 
 def scene(**settings):

@@ -10,7 +10,7 @@ import pytest
 from rackwatch.core.times import now_ms, to_iso
 from tests.services import free_ports
 from tests.services.daemons import Daemons, answers, program
-from tests.serving import run_rackwatch
+from tests.support.serving import run_rackwatch
 
 HOURS = 14  # More than two of the reader's stretches.
 START_S = now_ms() // 3_600_000 * 3600 - 20 * 86_400

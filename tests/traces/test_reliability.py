@@ -13,7 +13,7 @@ from rackwatch.pipeline.store.reliability import read_period
 from rackwatch.traces.reliability.figures import summarise
 from rackwatch.traces.reliability.formats import as_csv, as_html, as_text
 from tests.control.rig import IN_SERVICE, START_MS, Rig
-from tests.stores import HOUR, MINUTE, block, emptied, incident, running_store
+from tests.support.stores import HOUR, MINUTE, block, emptied, incident, running_store
 
 FLOW, MEMORY = "coolant.low_flow", "gpu.memory_failing"
 START = START_MS // MINUTE * MINUTE
@@ -49,7 +49,7 @@ class Cluster(Rig):
     def save(self, store):
         incidents = [each for decision in self.decisions for each in decision.incidents.values()]
         actions = [each for decision in self.decisions for each in decision.actions.values()]
-        store.write_history(incidents, actions)
+        store.write_decisions(incidents, actions)
         operations.write(store.database, self.decisions)
         return store
 
@@ -125,7 +125,7 @@ def test_a_silent_node_is_down_and_a_shadow_incident_is_not(store):
         incident("b", START, "n5/gpu0", shadow=True),
         incident("c", START, "n6/gpu0", merged_into="a"),
     ]
-    store.write_history(incidents, [])
+    store.write_decisions(incidents, [])
     found = tables(store)
     assert found["lost"] == {"node.silent": 8}
     assert found["failures"]["failures"] == 0
@@ -134,7 +134,7 @@ def test_a_silent_node_is_down_and_a_shadow_incident_is_not(store):
 def test_a_node_that_was_silent_throughout_is_still_of_the_fleet(store):
     store.write([Inventory(START - HOUR, "old", (Gpu(0), Gpu(1)))])
     silent = {"kind": "node.silent", "severity": "warning"}
-    store.write_history([incident(name, START, name, **silent) for name in ("old", "login")], [])
+    store.write_decisions([incident(name, START, name, **silent) for name in ("old", "login")], [])
     found = tables(store)
     assert (found["lost"], found["availability"]["gpus"]) == ({"node.silent": 20}, 66)
 
@@ -159,7 +159,7 @@ def test_jobs_count_once_each(store):
         incident("b", START, jobs=("8",), **slow),
         incident("c", START, jobs=("9",), kind="gpu.application_error", severity="info"),
     ]
-    store.write_history(incidents, [])
+    store.write_decisions(incidents, [])
     assert list(tables(store)["jobs"].items()) == [
         ("(all)", [2, 2, 1, "gpu.lost gpu.straggler"]),
         ("8", [1, 2, 1, "gpu.lost gpu.straggler"]),
@@ -183,7 +183,7 @@ def test_time_before_the_history_is_not_uptime(store):
     assert "Availability % n/a" in " ".join(as_text(empty).split())
 
 
-class Page(HTMLParser):
+class ResultPage(HTMLParser):
     def __init__(self, text):
         super().__init__()
         self.tags, self.texts = set(), []
@@ -199,7 +199,7 @@ class Page(HTMLParser):
 def test_text_from_telemetry_stays_text(store):
     jobs = ("=1+1", " @SUM(A1)", "-2", 'a","b;=1', "<script>x</script>&amp;", "\x9b2J")
     finding = Finding(START, "<img src=x>", "s", "n1/gpu0", Place("n1"), "gpu.lost", "critical", "")
-    store.write_history([incident("a", START, jobs=jobs, evidence=(finding,))], [])
+    store.write_decisions([incident("a", START, jobs=jobs, evidence=(finding,))], [])
     report = summarise(read_period(store.database, START, END))
 
     rows = list(csv.DictReader(io.StringIO(as_csv(report))))
@@ -207,7 +207,7 @@ def test_text_from_telemetry_stays_text(store):
         *("(all)", "'=1+1", "' @SUM(A1)", "'-2", 'a","b;=1', "<script>x</script>&amp;", " 2J")
     }
     assert [row["value"] for row in rows if row["item"] == "gpu_hours_lost"] == ["10.0"]
-    page = Page(as_html(report))
+    page = ResultPage(as_html(report))
     assert not page.tags & {"script", "img"}
     assert {"<script>x</script>&amp;", "<img src=x>"} <= set(page.texts)
     assert as_text(report).replace("\n", "").isprintable()

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from rackwatch.core.report import natural_order
+from rackwatch.core.hostlist import natural_order
 from rackwatch.core.times import to_iso
 from rackwatch.core.topology import Topology
 from rackwatch.pipeline.store.database import IN_RANGE, Database

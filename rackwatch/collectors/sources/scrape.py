@@ -17,9 +17,9 @@ from rackwatch.collectors.sources import web
 from rackwatch.collectors.sources.feed import UNSTAMPED, Feed
 from rackwatch.core.aliases import Aliases, aliases
 from rackwatch.core.arrays import Ints
+from rackwatch.core.connections.secrets import read_secret
 from rackwatch.core.errors import UnavailableError
 from rackwatch.core.records import Item
-from rackwatch.core.secrets import read_secret
 from rackwatch.core.settings.sources import Exporter, ScrapeSettings
 from rackwatch.core.times import LATEST_MS
 

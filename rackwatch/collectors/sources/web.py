@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 from urllib.parse import urlsplit
 
 from rackwatch.collectors.setup import Setup
+from rackwatch.core.connections.secrets import read_secret
 from rackwatch.core.errors import UnavailableError
-from rackwatch.core.secrets import read_secret
 from rackwatch.core.settings.base import parse
 from rackwatch.core.settings.sources import Endpoint, Exporter
 

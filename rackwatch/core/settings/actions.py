@@ -100,7 +100,7 @@ class Route(Section):
     kinds: OneOrMore[Kind] = Field(("*",), description="Kinds, or patterns such as `coolant.*`")
 
 
-class Paging(Section):
+class PagingPolicy(Section):
     enabled: bool = Field(True, description="If false, pages are recorded and not sent")
     routes: tuple[Route, ...] = Field(
         default_factory=lambda: (Route(),), description="A page takes every route that it fits"
@@ -128,4 +128,4 @@ class ActionSettings(Section):
     queue_s: float = Field(3600, ge=0, description="The same, for a drain that waits on a budget")
     read_scheduler_s: float = Field(15, gt=0, le=300, description="Time between its readings")
     release: Release = Field(default_factory=Release)
-    paging: Paging = Field(default_factory=Paging)
+    paging: PagingPolicy = Field(default_factory=PagingPolicy)

@@ -12,9 +12,9 @@ from pydantic import Field
 
 from rackwatch.core.arrays import Bools, Floats, Ints
 from rackwatch.core.catalogue import CATALOGUE
-from rackwatch.models.racks import load
+from rackwatch.models.baselines.rack_load import load
+from rackwatch.models.engine.window import EVERY_METRIC, Window
 from rackwatch.models.rule import Condition, HoldSettings, SampleRule, hold, seconds
-from rackwatch.models.window import EVERY_METRIC, Window
 
 MAX_CHANNELS = 32  # For each loop, in order of name.
 

@@ -6,12 +6,12 @@ import numpy as np
 from pydantic import Field
 
 from rackwatch.core.arrays import Floats, Ints
-from rackwatch.models.groups import Groups
-from rackwatch.models.racks import fresh
+from rackwatch.models.baselines.gpu_thermal import INLET_DOUBT_C, METRICS, Thermal, thermal
+from rackwatch.models.baselines.rack_load import fresh
+from rackwatch.models.engine.groups import Groups
+from rackwatch.models.engine.table import RACKS
+from rackwatch.models.engine.window import Window
 from rackwatch.models.rule import Condition, HoldSettings, SampleRule, hold
-from rackwatch.models.table import RACKS
-from rackwatch.models.thermal import INLET_DOUBT_C, METRICS, Thermal, thermal
-from rackwatch.models.window import Window
 
 _KIND = "gpu.cooling_degraded"
 _LEAST_C = 2.5  # Sensors read whole degrees.

@@ -11,10 +11,10 @@ from pydantic import Field
 
 from rackwatch.core.arrays import Floats
 from rackwatch.core.findings import Severity
+from rackwatch.models.baselines.coolant_loop import expected_flow
+from rackwatch.models.engine.window import Window
 from rackwatch.models.limits import NOISE_S, beyond, raised
-from rackwatch.models.loops import expected_flow
 from rackwatch.models.rule import Condition, HoldSettings, SampleRule, hold
-from rackwatch.models.window import Window
 
 
 def _whole_loops(window: Window, setting: str) -> Floats:

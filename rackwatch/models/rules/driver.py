@@ -6,9 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from rackwatch.core.records import Event
+from rackwatch.models.engine.window import Window
 from rackwatch.models.limits import raised
 from rackwatch.models.rule import Condition, EventRule, HoldSettings, SampleRule, hold
-from rackwatch.models.window import Window
 from rackwatch.models.xid_catalogue import Diagnosis, classify
 
 _REBOOT = "Reboot the node, and replace the GPU if it happens again"

@@ -6,11 +6,11 @@ import numpy as np
 from pydantic import Field
 
 from rackwatch.core.arrays import Bools
+from rackwatch.models.baselines.coolant_loop import expected_flow, steady, usual_level
+from rackwatch.models.baselines.rack_load import load
+from rackwatch.models.engine.window import Window
 from rackwatch.models.limits import beyond
-from rackwatch.models.loops import expected_flow, steady, usual_level
-from rackwatch.models.racks import load
 from rackwatch.models.rule import Condition, HoldSettings, SampleRule, hold
-from rackwatch.models.window import Window
 
 _KW_PER_LPM_K = 0.067  # 25% propylene glycol. Only ratios are used, so other fluids do as well.
 _FLOW_EXPONENT = 1.9  # Between smooth pipes' 1.75 and orifices' 2.

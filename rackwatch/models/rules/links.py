@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 from pydantic import Field
 
+from rackwatch.models.engine.window import Window
 from rackwatch.models.rule import Condition, HoldSettings, SampleRule, hold, seconds
-from rackwatch.models.window import Window
 
 _AVERAGE_S = 30
 _FLICKER_S = 30

@@ -9,9 +9,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from rackwatch.core.findings import Severity
+from rackwatch.models.engine.window import Window
 from rackwatch.models.limits import raised
 from rackwatch.models.rule import Condition, HoldSettings, SampleRule, hold
-from rackwatch.models.window import Window
 
 _KIND = "gpu.memory_failing"
 

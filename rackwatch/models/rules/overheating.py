@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from pydantic import Field
 
+from rackwatch.models.engine.window import Window
 from rackwatch.models.limits import beyond
 from rackwatch.models.rule import Condition, HoldSettings, SampleRule
-from rackwatch.models.window import Window
 
 _KIND = "gpu.overheating"
 _MARGIN_C = 2

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 import numpy as np
 from pydantic import Field
 
+from rackwatch.models.baselines.rack_load import load
+from rackwatch.models.engine.table import RACKS
+from rackwatch.models.engine.window import Window
 from rackwatch.models.limits import beyond, raised
-from rackwatch.models.racks import load
 from rackwatch.models.rule import Condition, HoldSettings, SampleRule, hold
-from rackwatch.models.table import RACKS
-from rackwatch.models.window import Window
 
 
 class OverloadSettings(HoldSettings):

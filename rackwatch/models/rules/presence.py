@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
+from rackwatch.models.engine.table import OWNERS
+from rackwatch.models.engine.window import Window
 from rackwatch.models.rule import Condition, HoldSettings, SampleRule, hold, seconds
-from rackwatch.models.table import OWNERS
-from rackwatch.models.window import Window
 
 
 class VanishedSettings(HoldSettings):

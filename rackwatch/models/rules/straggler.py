@@ -6,9 +6,9 @@ import numpy as np
 from pydantic import Field
 
 from rackwatch.core.arrays import Bools, Floats
-from rackwatch.models.racks import FRESH_S, peer_median
+from rackwatch.models.baselines.rack_load import FRESH_S, peer_median
+from rackwatch.models.engine.window import Window
 from rackwatch.models.rule import Condition, HoldSettings, SampleRule, hold
-from rackwatch.models.window import Window
 
 _BEAT_S = 10
 _BUSY_PCT = 80

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from rackwatch.core.arrays import Bools, Floats
+from rackwatch.models.engine.window import Window
 from rackwatch.models.limits import raised
 from rackwatch.models.rule import Condition, EventRule, HoldSettings, SampleRule, hold
-from rackwatch.models.window import Window
 from rackwatch.models.xid_catalogue import Diagnosis
 
 _KIND = "telemetry.fault"

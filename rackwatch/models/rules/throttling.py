@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from rackwatch.core.findings import Severity
+from rackwatch.models.engine.window import Window
 from rackwatch.models.rule import Condition, HoldSettings, SampleRule, hold
-from rackwatch.models.window import Window
 
 HW_SLOWDOWN = 0x08
 SW_THERMAL = 0x20

@@ -6,9 +6,9 @@ import numpy as np
 from pydantic import Field
 
 from rackwatch.core.arrays import Floats
+from rackwatch.models.engine.window import Window
 from rackwatch.models.limits import beyond
 from rackwatch.models.rule import Condition, HoldSettings, SampleRule, hold, seconds
-from rackwatch.models.window import Window
 
 _NOW_S, _USUAL_S = 60, 6 * 3600
 _DAY_S = 86_400

@@ -12,8 +12,8 @@ from urllib.parse import urlsplit
 
 import pyarrow as pa
 
+from rackwatch.core.connections.secrets import read_secret
 from rackwatch.core.errors import InputError
-from rackwatch.core.secrets import read_secret
 from rackwatch.core.settings.storage import StoreSettings
 
 if TYPE_CHECKING:

@@ -14,12 +14,13 @@ from rackwatch.core.incidents import Incident
 from rackwatch.core.records import Item, from_json
 from rackwatch.core.times import LATEST_MS
 from rackwatch.core.topology import Topology
-from rackwatch.pipeline.store import history, incidents
+from rackwatch.pipeline.store import incidents
 from rackwatch.pipeline.store.database import MINUTE_MS, Database
-from rackwatch.pipeline.store.history import RECORD_TABLES
-from rackwatch.pipeline.store.layouts import Tables, chunks_of
-from rackwatch.pipeline.store.reading import Selection
-from rackwatch.pipeline.store.rows import packed_rows
+from rackwatch.pipeline.store.samples import scan
+from rackwatch.pipeline.store.samples.layouts import Tables, chunks_of
+from rackwatch.pipeline.store.samples.read import Selection
+from rackwatch.pipeline.store.samples.scan import RECORD_TABLES
+from rackwatch.pipeline.store.samples.write import packed_rows
 
 BEFORE_MS = 10 * MINUTE_MS
 AFTER_MS = 5 * MINUTE_MS
@@ -36,12 +37,12 @@ def read(tables: Tables, incident_id: str, topology: Topology) -> Iterator[Item]
     if incident is None:
         return
     around = _around(tables.database, incident, topology)
-    yield from history.standing_inventory(tables, around)
-    yield from history.read(tables, around, list(RECORD_TABLES))
+    yield from scan.standing_inventory(tables, around)
+    yield from scan.read(tables, around, list(RECORD_TABLES))
     copied = "SELECT 1 FROM evidence_copies WHERE incident = {id:String}"
     if tables.database.rows(copied, id=incident.id):
         kept = Selection(0, LATEST_MS, "incident = {id:String}", {"id": incident.id})
-        yield from history.read(tables, kept, [_KEPT])
+        yield from scan.read(tables, kept, [_KEPT])
     elif incident.merged_into:
         shared = read(tables, incident.merged_into, topology)
         yield from (item for item in shared if isinstance(item, Block))
@@ -100,6 +101,6 @@ def _from_raw(tables: Tables, incident: Incident, around: Selection) -> Iterator
     whole = f"""(device = {{target:String}} OR layout IN (
         SELECT layout FROM layouts WHERE length(metrics) <= {MAX_NEIGHBOUR_METRICS}))"""
     for condition, names in ((whole, tables.raw), (f"NOT {whole}", list(tables.columns))):
-        for item in history.read(tables, around.narrowed(condition, target=incident.target), names):
+        for item in scan.read(tables, around.narrowed(condition, target=incident.target), names):
             if isinstance(item, Block):
                 yield item

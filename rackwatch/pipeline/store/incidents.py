@@ -18,7 +18,7 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Page(Generic[T]):
+class ResultPage(Generic[T]):
     items: list[T]
     next: str | None  # The cursor of the page after this one.
 
@@ -43,7 +43,7 @@ def list_incidents(
     shadow: bool,
     kind: str | None,
     target: str | None,
-) -> Page[Incident]:
+) -> ResultPage[Incident]:
     rows = f"incidents FINAL WHERE merged_into = '' AND shadow = {bool(shadow)}"
     if open_only:
         rows += " AND resolved_at IS NULL"
@@ -53,7 +53,7 @@ def list_incidents(
 
 def list_actions(
     database: Database, limit: int, cursor: str | None, incident: str | None
-) -> Page[Action]:
+) -> ResultPage[Action]:
     rows = "actions FINAL WHERE 1"
     return read_page(database, Action, rows, "at", {"incident": incident}, limit, cursor)
 
@@ -66,7 +66,7 @@ def read_page(
     equal: dict[str, str | None],
     limit: int,
     cursor: str | None,
-) -> Page[T]:
+) -> ResultPage[T]:
     """A cursor names the last item given, so that new items do not shift the pages."""
     if not 1 <= limit <= MAX_PAGE:
         raise InputError(f"`limit` is from 1 to {MAX_PAGE}, not {limit}")
@@ -85,6 +85,6 @@ def read_page(
     )
     items = [from_json(shape, record) for _, _, record in found[:limit]]
     if len(found) <= limit:
-        return Page(items, None)
+        return ResultPage(items, None)
     time_ms, last_id, _ = found[limit - 1]
-    return Page(items, f"{time_ms}_{last_id}")
+    return ResultPage(items, f"{time_ms}_{last_id}")

@@ -10,7 +10,7 @@ from rackwatch.core.holds import Hold, Silence
 from rackwatch.core.incidents import Incident
 from rackwatch.core.records import from_json, to_json
 from rackwatch.pipeline.store.database import Database
-from rackwatch.pipeline.store.incidents import Page, read_page
+from rackwatch.pipeline.store.incidents import ResultPage, read_page
 
 
 def write(database: Database, decisions: Sequence[Decision]) -> None:
@@ -41,21 +41,21 @@ def find_pause(database: Database) -> Receipt | None:
 
 def list_audit(
     database: Database, limit: int, cursor: str | None, target: str | None, verb: str | None
-) -> Page[Receipt]:
+) -> ResultPage[Receipt]:
     equal = {"target": target, "verb": verb}
     return read_page(database, Receipt, "audit FINAL WHERE 1", "at", equal, limit, cursor)
 
 
 def list_holds(
     database: Database, limit: int, cursor: str | None, open_only: bool, target: str | None
-) -> Page[Hold]:
+) -> ResultPage[Hold]:
     rows = "holds FINAL WHERE " + ("state != 'ended'" if open_only else "1")
     return read_page(database, Hold, rows, "opened_at", {"target": target}, limit, cursor)
 
 
 def list_silences(
     database: Database, limit: int, cursor: str | None, after_ms: int
-) -> Page[Silence]:
+) -> ResultPage[Silence]:
     rows = f"silences FINAL WHERE toUnixTimestamp64Milli(end_at) > {int(after_ms)}"
     return read_page(database, Silence, rows, "start_at", {}, limit, cursor)
 

@@ -38,7 +38,7 @@ class Period:
     gpus_of_node: Counter[str]
     incidents: list[Incident]  # Open at some time in it, and not merged into another.
     holds: list[tuple[Hold, Action | None]]  # Open at some time in it, each with its drain.
-    verdicts: dict[str, bool]  # Whether an incident was real, by its id.
+    outputs: dict[str, bool]  # Whether an incident was real, by its id.
     throttled_gpu_hours: dict[str, float]
 
 
@@ -57,7 +57,7 @@ def read_period(database: Database, start_ms: int, end_ms: int) -> Period:
         end_ms=end_ms,
     )
     incidents = [from_json(Incident, record) for (record,) in records]
-    verdicts = database.rows(
+    outputs = database.rows(
         """SELECT target, argMax(real, revision) FROM audit
         WHERE verb = 'verdict' AND outcome = 'done' GROUP BY target"""
     )
@@ -67,7 +67,7 @@ def read_period(database: Database, start_ms: int, end_ms: int) -> Period:
         _gpus_reporting(database, start_ms, end_ms) | _gpus_of_silent_nodes(database, incidents),
         incidents,
         _holds(database, start_ms, end_ms),
-        {incident: bool(real) for incident, real in verdicts},
+        {incident: bool(real) for incident, real in outputs},
         _throttled(database, start_ms, end_ms),
     )
 

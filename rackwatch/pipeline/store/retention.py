@@ -5,7 +5,7 @@ had. This way only a writer removes data, and a change of retention rewrites not
 """
 
 from rackwatch.pipeline.store.database import HOUR_MS, instant
-from rackwatch.pipeline.store.layouts import Tables
+from rackwatch.pipeline.store.samples.layouts import Tables
 
 
 def drop_expired(tables: Tables, raw_before_ms: int, rollups_before_ms: int) -> None:

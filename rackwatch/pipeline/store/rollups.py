@@ -12,12 +12,12 @@ import pyarrow as pa
 
 from rackwatch.core.blocks import Block, Schema
 from rackwatch.core.times import LATEST_MS
-from rackwatch.pipeline.store import history
 from rackwatch.pipeline.store.database import IN_RANGE, INSERT_ROWS, MINUTE_MS
-from rackwatch.pipeline.store.layouts import Tables
-from rackwatch.pipeline.store.reading import READ_VALUES, Holder, Selection, read_blocks
-from rackwatch.pipeline.store.rows import Touched
-from rackwatch.pipeline.store.tally import OpenMinute, Tally
+from rackwatch.pipeline.store.rollup_totals import OpenMinute, Tally
+from rackwatch.pipeline.store.samples import scan
+from rackwatch.pipeline.store.samples.layouts import Tables
+from rackwatch.pipeline.store.samples.read import READ_VALUES, Holder, Selection, read_blocks
+from rackwatch.pipeline.store.samples.write import Touched
 
 _SURVEY_DEVICE_MINUTES = 20_000
 _NAME_BYTES = 96 * 1024  # A server takes 128 KiB in one parameter.
@@ -57,7 +57,7 @@ def _rollups(
     for minutes, devices in _batches({at_ms: names for at_ms, names in unsure.items() if names}):
         for selection, holders, fits in _plan(tables, minutes, devices):
             names = sorted({table for table, _ in holders})
-            parts = [(selection, holders)] if fits else history.slices(tables, selection, names)
+            parts = [(selection, holders)] if fits else scan.slices(tables, selection, names)
             yield from _read_back(tables, holders, parts, now_ms)
 
 

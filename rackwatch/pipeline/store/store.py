@@ -12,16 +12,17 @@ from rackwatch.core.records import Event, Inventory, Item
 from rackwatch.core.settings.site import Site
 from rackwatch.core.settings.storage import StoreSettings
 from rackwatch.core.topology import Topology
-from rackwatch.pipeline.store import evidence, history, incidents, places, rollups, rows, series
+from rackwatch.pipeline.store import evidence, incidents, places, rollups
 from rackwatch.pipeline.store.database import Database
 from rackwatch.pipeline.store.engines import Embedded, Server
-from rackwatch.pipeline.store.incidents import Page
-from rackwatch.pipeline.store.layouts import Tables
+from rackwatch.pipeline.store.incidents import ResultPage
 from rackwatch.pipeline.store.migrate import migrate
-from rackwatch.pipeline.store.reading import Selection
 from rackwatch.pipeline.store.retention import drop_expired
-from rackwatch.pipeline.store.rows import Touched
-from rackwatch.pipeline.store.tally import Tallies
+from rackwatch.pipeline.store.rollup_totals import RollupTotals
+from rackwatch.pipeline.store.samples import scan, series, write
+from rackwatch.pipeline.store.samples.layouts import Tables
+from rackwatch.pipeline.store.samples.read import Selection
+from rackwatch.pipeline.store.samples.write import Touched
 
 logger = logging.getLogger(__name__)
 
@@ -53,23 +54,25 @@ class Store:
         """For Rackwatch's own queries. SQL from outside must never reach it."""
         return self._tables.database
 
-    def write(self, items: Sequence[Item], tallies: Tallies | None = None) -> Touched:
+    def write(self, items: Sequence[Item], tallies: RollupTotals | None = None) -> Touched:
         """Durably stores samples, events and inventory, and says what now needs `roll_up`."""
-        rows.write_events(self.database, [item for item in items if isinstance(item, Event)])
-        rows.write_inventory(self.database, [item for item in items if isinstance(item, Inventory)])
+        write.write_events(self.database, [item for item in items if isinstance(item, Event)])
+        write.write_inventory(
+            self.database, [item for item in items if isinstance(item, Inventory)]
+        )
         blocks = [item for item in items if isinstance(item, Block)]
         try:
-            return rows.write_samples(self._tables, blocks, tallies)
+            return write.write_samples(self._tables, blocks, tallies)
         except BaseException:
             if tallies:  # They count rows that may not be stored.
                 tallies.minutes.clear()
             raise
 
-    def roll_up(self, touched: Touched, tallies: Tallies | None = None) -> None:
+    def roll_up(self, touched: Touched, tallies: RollupTotals | None = None) -> None:
         for _ in self.rolling_up(touched, tallies):
             pass
 
-    def rolling_up(self, touched: Touched, tallies: Tallies | None = None) -> Iterator[None]:
+    def rolling_up(self, touched: Touched, tallies: RollupTotals | None = None) -> Iterator[None]:
         """`roll_up` in short pieces, for a caller that has other work to do between them."""
         minutes = tallies.minutes if tallies else {}
         tallied = {at_ms: minutes.pop(at_ms) for at_ms in touched if at_ms in minutes}
@@ -78,7 +81,7 @@ class Store:
     def write_places(self, topology: Topology) -> None:
         places.write(self.database, topology)
 
-    def write_history(self, changed: Sequence[Incident], actions: Sequence[Action]) -> None:
+    def write_decisions(self, changed: Sequence[Incident], actions: Sequence[Action]) -> None:
         incidents.write(self.database, changed, actions)
 
     def keep_evidence(self, opened_before_ms: int) -> bool:
@@ -99,8 +102,8 @@ class Store:
     def history(self, start_ms: int, end_ms: int, owners: Sequence[str] = ()) -> Iterator[Item]:
         """The inventory that stood at start, then all up to just before end, in slices of time."""
         selection = Selection.of_owners(start_ms, end_ms, owners)
-        yield from history.standing_inventory(self._tables, selection)
-        yield from history.read(self._tables, selection)
+        yield from scan.standing_inventory(self._tables, selection)
+        yield from scan.read(self._tables, selection)
 
     def evidence(self, incident_id: str) -> Iterator[Item]:
         """The samples and events around an incident's opening; nothing for an unknown id."""
@@ -114,7 +117,7 @@ class Store:
         shadow: bool = False,
         kind: str | None = None,
         target: str | None = None,
-    ) -> Page[Incident]:
+    ) -> ResultPage[Incident]:
         """Newest first, without merged ones. `shadow` lists shadow incidents in place of real."""
         return incidents.list_incidents(
             self.database, limit, cursor, open_only, shadow, kind, target
@@ -125,7 +128,7 @@ class Store:
 
     def actions(
         self, limit: int = 100, cursor: str | None = None, incident: str | None = None
-    ) -> Page[Action]:
+    ) -> ResultPage[Action]:
         """Newest first."""
         return incidents.list_actions(self.database, limit, cursor, incident)
 

@@ -7,16 +7,15 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import IO, BinaryIO, NamedTuple
 
-from rackwatch.collectors.formats import bug_report, smi_report
-from rackwatch.collectors.formats.bug_report import BugReport, Copies, Sighting
 from rackwatch.collectors.formats.kernel_messages import BOOT_MARKER, KernelMessages, gpu_message
-from rackwatch.collectors.formats.log_clock import LogClock, Moment
 from rackwatch.collectors.formats.log_lines import ASSUMED_YEAR, LineParser, LogLine, wall_ms
 from rackwatch.collectors.formats.series import owner_name
 from rackwatch.core.devices import owner_of
 from rackwatch.core.records import Event, Inventory, Item
-from rackwatch.traces.readers import labelled
+from rackwatch.traces.readers import bug_report, labelled, smi_report
 from rackwatch.traces.readers.base import DEFAULT_NODE, Hints, Warn
+from rackwatch.traces.readers.bug_report import BugReport, Copies, Sighting
+from rackwatch.traces.readers.log_clock import LogClock, Moment
 
 _BANNERS = (bug_report.BANNER, smi_report.BANNER)
 _JOURNAL_NOTE = re.compile(r"-- (?:No entries|Logs begin|Journal begins)")

@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from typing import BinaryIO
 
 from rackwatch.collectors.formats.prometheus import SAMPLE, Exposition
-from rackwatch.collectors.formats.prometheus_json import QueryReply
 from rackwatch.collectors.formats.series import Samples
 from rackwatch.core.errors import InputError
 from rackwatch.core.records import Item
 from rackwatch.traces.readers import labelled, streams
 from rackwatch.traces.readers.base import Hints, Warn
+from rackwatch.traces.readers.prometheus_json import QueryReply
 
 _JSON = re.compile(
     r'^[ \t\[]*+\{\s*"(?:status"\s*:\s*"(?:success|error)"|metric"\s*:\s*\{|resultType"'

@@ -3,9 +3,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.receiver import Receiver
 from tests.services.kubernetes import KubernetesCluster
 from tests.services.slurm import SlurmCluster
+from tests.support.receiver import Receiver
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from rackwatch.core.records import Event
 from rackwatch.core.times import now_ms
-from tests.serving import Serving, eventually
+from tests.support.serving import Serving, eventually
 
 
 @contextmanager

@@ -3,9 +3,9 @@
 from dataclasses import replace
 from pathlib import Path
 
-from rackwatch.control.pagers import build_pagers
-from rackwatch.control.ports import Order
-from rackwatch.control.schedulers import build_scheduler
+from rackwatch.control.adapters.pagers import build_pagers
+from rackwatch.control.adapters.protocols import Order
+from rackwatch.control.adapters.schedulers import build_scheduler
 from rackwatch.core.pages import Page
 from rackwatch.core.settings.base import parse
 from rackwatch.core.settings.site import Site

@@ -5,14 +5,14 @@ from datetime import datetime
 
 import pytest
 
-from rackwatch.control.pagers import alertmanager as module
-from rackwatch.control.ports import Refused, TryLater
+from rackwatch.control.adapters.pagers import alertmanager as module
+from rackwatch.control.adapters.protocols import Refused, TryLater
 from rackwatch.core.times import now_ms, to_ms
 from tests.control.adapters.making import page, pager
-from tests.receiver import Reply
 from tests.services import free_ports
 from tests.services.alertmanager import AlertmanagerServer
-from tests.serving import eventually
+from tests.support.receiver import Reply
+from tests.support.serving import eventually
 
 
 @pytest.fixture

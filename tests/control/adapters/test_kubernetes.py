@@ -3,12 +3,12 @@
 import pytest
 from lightkube import Client
 
-from rackwatch.control.ports import Refused, TryLater
+from rackwatch.control.adapters.protocols import Refused, TryLater
 from tests.control.adapters.end_to_end import serving_after_a_lost_gpu
 from tests.control.adapters.making import ODD_NAMES, order, scheduler, standings
 from tests.services import free_ports
 from tests.services.kubernetes import PODS
-from tests.serving import eventually
+from tests.support.serving import eventually
 
 DAEMON_SET = {"apiVersion": "apps/v1", "kind": "DaemonSet", "name": "d", "uid": "1"}
 

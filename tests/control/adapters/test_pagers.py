@@ -2,9 +2,9 @@
 
 import pytest
 
-from rackwatch.control.ports import Refused, TryLater
+from rackwatch.control.adapters.protocols import Refused, TryLater
 from tests.control.adapters.making import page, pager
-from tests.receiver import Reply
+from tests.support.receiver import Reply
 
 KEY = "k" * 32
 

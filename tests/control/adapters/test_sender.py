@@ -8,16 +8,16 @@ from email.utils import formatdate
 
 import pytest
 
-from rackwatch.control import sender
-from rackwatch.control.pagers import build_heartbeat
-from rackwatch.control.ports import Refused, TryLater
+from rackwatch.control.adapters import http
+from rackwatch.control.adapters.pagers import build_heartbeat
+from rackwatch.control.adapters.protocols import Refused, TryLater
 from rackwatch.core.errors import InputError
 from rackwatch.core.settings.base import parse
 from rackwatch.core.settings.site import Site
 from tests.control.adapters.making import page, pager
-from tests.receiver import Receiver, Reply
 from tests.services import free_ports
 from tests.services.kafka import make_certificate
+from tests.support.receiver import Receiver, Reply
 
 SECRET = "s3cretPath"
 
@@ -74,7 +74,7 @@ def test_a_redirect_is_not_followed(receiver, post):
 def test_a_server_that_is_away_or_misbehaves_means_try_later(receiver, post, monkeypatch):
     away = f"http://127.0.0.1:{free_ports(1)[0]}"
     assert "cannot reach Slack" in str(failure(TryLater, post, away))
-    monkeypatch.setattr(sender, "MAX_REPLY_BYTES", 1)
+    monkeypatch.setattr(http, "MAX_REPLY_BYTES", 1)
     assert "did not end" in str(failure(TryLater, post, receiver.url))
     receiver.answer = lambda _: None
     assert "failed" in str(failure(TryLater, post, receiver.url))

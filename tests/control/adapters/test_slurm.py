@@ -5,11 +5,11 @@ import shutil
 
 import pytest
 
-from rackwatch.control.ports import Refused, TryLater
-from rackwatch.control.schedulers.slurm import parse_nodes, sign_reason
+from rackwatch.control.adapters.protocols import Refused, TryLater
+from rackwatch.control.adapters.schedulers.slurm import parse_nodes, sign_reason
 from tests.control.adapters.end_to_end import serving_after_a_lost_gpu
 from tests.control.adapters.making import ODD_NAMES, order, scheduler, standings
-from tests.serving import eventually
+from tests.support.serving import eventually
 
 
 def job_until(file, trap=""):

@@ -10,10 +10,10 @@ from types import SimpleNamespace
 import pytest
 from standardwebhooks import Webhook
 
-from rackwatch.control import sender
-from rackwatch.control.ports import Refused, TryLater
+from rackwatch.control.adapters import http
+from rackwatch.control.adapters.protocols import Refused, TryLater
 from tests.control.adapters.making import ODD_NAMES, order, page, pager, scheduler, standings
-from tests.receiver import Reply
+from tests.support.receiver import Reply
 
 EXAMPLE = Path(__file__).resolve().parents[3] / "deploy" / "examples" / "facility-webhook.py"
 SECRET = "whsec_MDEyMzQ1Njc4OWFiY2RlZjAxMjM0NTY3ODlhYmNkZWY="
@@ -133,7 +133,7 @@ def test_the_example_refuses_a_wrong_key_an_old_request_and_a_drain(
     with pytest.raises(Refused, match="400"):
         scheduler(facility).drain(order("n1"))
     slow_clock = SimpleNamespace(time=lambda: time.time() - 600, monotonic=time.monotonic)
-    monkeypatch.setattr(sender, "time", slow_clock)
+    monkeypatch.setattr(http, "time", slow_clock)
     with pytest.raises(Refused, match="401"):
         pager(facility).deliver(leak)
     assert not (tmp_path / "told").exists()

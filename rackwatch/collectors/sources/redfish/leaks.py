@@ -10,6 +10,7 @@ from rackwatch.collectors.setup import PartialError
 from rackwatch.collectors.source import AbsentError
 from rackwatch.collectors.sources.readings import Reading, as_blocks
 from rackwatch.collectors.sources.redfish.client import Client
+from rackwatch.collectors.sources.redfish.discovery import RETRY_S, Discovery, Equipment
 from rackwatch.collectors.sources.redfish.documents import (
     Document,
     entries,
@@ -20,7 +21,6 @@ from rackwatch.collectors.sources.redfish.documents import (
     state,
     text,
 )
-from rackwatch.collectors.sources.redfish.survey import RETRY_S, Equipment, Survey
 from rackwatch.core.errors import UnavailableError
 from rackwatch.core.records import Item
 from rackwatch.core.settings.sources import RedfishSettings
@@ -47,17 +47,17 @@ def _grouped(detection: Document) -> dict[str, Document]:
     }
 
 
-def _holders(survey: Survey) -> Iterator[tuple[Equipment, str]]:
+def _holders(discovery: Discovery) -> Iterator[tuple[Equipment, str]]:
     """Everything that may have detectors, with the path of its LeakDetection resource."""
-    units = survey.cooling_units()
+    units = discovery.cooling_units()
     for unit in units:
         yield unit, link(unit.document, "LeakDetection")
-    for chassis in survey.chassis(units):
-        thermal = survey.get(link(chassis.document, "ThermalSubsystem"))
+    for chassis in discovery.chassis(units):
+        thermal = discovery.get(link(chassis.document, "ThermalSubsystem"))
         yield chassis, link(thermal, "LeakDetection")
 
 
-def _find(survey: Survey) -> Iterator[tuple[str, Devices]]:
+def _find(discovery: Discovery) -> Iterator[tuple[str, Devices]]:
     """A service may show one detector in three places. They are one device, wet if any says so."""
     first_holder: dict[tuple[str, str], str] = {}
 
@@ -67,13 +67,13 @@ def _find(survey: Survey) -> Iterator[tuple[str, Devices]]:
         prefix = "" if first in ("", holder.path) else f"{id_of(holder.path)}-"
         return f"{holder.owner}/leak-{prefix}{identifier}"
 
-    for holder, path in _holders(survey):
-        detection = survey.get(path)
+    for holder, path in _holders(discovery):
+        detection = discovery.get(path)
         if grouped := _grouped(detection):
             yield path, {identifier: device(holder, identifier) for identifier in grouped}
         listed = link(detection, "LeakDetectors") or (f"{path}/LeakDetectors" if detection else "")
         for collection in (listed, link(holder.document, "LeakDetectors")):
-            for detector in members(survey.get, collection):
+            for detector in members(discovery.get, collection):
                 yield detector, {"": device(holder, id_of(detector))}
 
 
@@ -148,11 +148,11 @@ class Leaks:
 
     def _look(self) -> None:
         """Forgets no detector, since a BMC that has just restarted lists them late."""
-        survey = Survey(self._client, self._settings.name)
-        for path, devices in _find(survey):
+        discovery = Discovery(self._client, self._settings.name)
+        for path, devices in _find(discovery):
             self._found[path] = devices | self._found.get(path, {})
-        if survey.failures:
-            raise UnavailableError(survey.failures[0])
+        if discovery.failures:
+            raise UnavailableError(discovery.failures[0])
         self._search_due_s = time.monotonic() + self._settings.discover_s
 
     def close(self) -> None:

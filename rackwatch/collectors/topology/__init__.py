@@ -1,1 +1,0 @@
-"""Reads where nodes are from what a site already has, and writes that into the site file."""

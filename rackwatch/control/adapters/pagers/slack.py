@@ -1,0 +1,39 @@
+"""An incoming webhook of Slack, or of a service that takes Slack's format."""
+
+import html
+from collections.abc import Sequence
+from pathlib import Path
+from urllib.parse import quote
+
+from rackwatch.control.adapters.http import Sender, encode
+from rackwatch.control.adapters.pagers.text import clip, details, headline
+from rackwatch.core.pages import Page
+from rackwatch.core.settings.pagers import SlackSettings
+
+
+def _escape(text: str) -> str:
+    """Slack reads links and mentions in <...>. Others also read a bare @channel, and [a](b)."""
+    line = html.escape(" ".join(text.split()), quote=False)
+    return line.replace("@", "@\u200b").replace("](", "]\u200b(")
+
+
+def _link(label: str, url: str) -> str:
+    return f"<{quote(url, safe=':/?#[]@!$&()*+,;=%').replace('&', '&amp;')}|{_escape(label)}>"
+
+
+class Slack:
+    def __init__(self, settings: SlackSettings, site_dir: Path) -> None:
+        self._sender = Sender("Slack", settings.url_file, settings, site_dir)
+
+    def deliver(self, page: Page) -> None:
+        severity = page.severity.upper()
+        status = {"trigger": severity, "escalate": f"NOW {severity}", "resolve": "RESOLVED"}
+        lines = [f"*{status[page.event]}* {_escape(clip(headline(page), 1000))}"]
+        if page.event != "resolve":  # Its details are those of the page before, and out of date.
+            lines += (f"{name.title()}: {_escape(text)}" for name, text in details(page).items())
+        if page.links:
+            lines.append(" · ".join(_link(*link) for link in page.links.items()))
+        self._sender.post(encode({"text": "\n".join(lines), "unfurl_links": False}))
+
+    def refresh(self, firing: Sequence[Page]) -> None:
+        """A message stays in its channel."""

@@ -1,0 +1,39 @@
+"""Whole pages as signed JSON, for a site's own tools."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from rackwatch.control.adapters.http import SignedSender
+from rackwatch.core.findings import stable_id
+from rackwatch.core.pages import Page
+from rackwatch.core.settings.outbound import SignedWebhook
+from rackwatch.core.times import to_iso
+
+
+class WebhookPager:
+    def __init__(self, settings: SignedWebhook, site_dir: Path) -> None:
+        self._sender = SignedSender("the webhook", settings, site_dir)
+
+    def deliver(self, page: Page) -> None:
+        # Spelt out, because receivers rely on these names whatever becomes of `Page`.
+        fields = {
+            "key": page.key,
+            "event": page.event,
+            "at": to_iso(page.at_ms),
+            "opened_at": to_iso(page.opened_ms),
+            "kind": page.kind,
+            "severity": page.severity,
+            "target": page.target,
+            "summary": page.summary,
+            "incident": page.incident,
+            "rack": page.rack,
+            "members": page.members,
+            "jobs": page.jobs,
+            "drain": page.drain,
+            "links": page.links,
+        }
+        message_id = stable_id(page.key, page.event, page.at_ms, page.kind, page.severity)
+        self._sender.post("page", message_id, fields)
+
+    def refresh(self, firing: Sequence[Page]) -> None:
+        """The receiver is told of each change once."""

@@ -1,0 +1,221 @@
+"""Kubernetes: a cordon, then optional evictions.
+
+A cordon has no owner, so ours comes with an annotation. That alone would outlive `kubectl uncordon`
+and make the next person's cordon look like ours, so the server's record of who last set
+`spec.unschedulable` must name us too.
+"""
+
+import logging
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import replace
+from fnmatch import fnmatchcase
+from functools import cached_property
+from pathlib import Path
+from typing import Any, TypeVar
+
+import httpx2
+import yaml
+from lightkube import ApiError, Client, ConfigError, KubeConfig
+from lightkube.models.meta_v1 import DeleteOptions, ObjectMeta, Preconditions
+from lightkube.resources.core_v1 import Node, Pod
+from lightkube.types import PatchType
+
+from rackwatch.control.adapters.protocols import NodeState, Order, Refused, TryLater
+from rackwatch.control.adapters.schedulers.orders import plain_names
+from rackwatch.core.settings.scheduler import KubernetesSettings
+
+logger = logging.getLogger(__name__)
+
+MANAGER = "rackwatch"
+REASON = "rackwatch/reason"
+ORDER = "rackwatch/order"
+GPU_LABEL = "nvidia.com/gpu.present"  # With dynamic resource allocation, capacity has no GPUs.
+ATTEMPTS = 4
+PARALLEL_REQUESTS = 8
+
+T = TypeVar("T")
+Resource = Any  # lightkube declares every field optional, even those that a server always sets.
+
+
+def _cordoned_by(node: Resource) -> list[str]:
+    entries = node.metadata.managedFields or ()
+    return [e.manager for e in entries if "f:unschedulable" in (e.fieldsV1 or {}).get("f:spec", {})]
+
+
+def _note(resource: Resource, key: str) -> str | None:
+    notes: dict[str, str] = resource.metadata.annotations or {}
+    return notes.get(key)
+
+
+def _is_movable(pod: Resource) -> bool:
+    """It still runs, and does not belong to the node as a DaemonSet's or a static pod does."""
+    owners = pod.metadata.ownerReferences or ()
+    return not (
+        pod.status.phase in ("Succeeded", "Failed")
+        or any(owner.controller and owner.kind == "DaemonSet" for owner in owners)
+        or _note(pod, "kubernetes.io/config.mirror") is not None
+    )
+
+
+def _each(work: Callable[[str], T], names: list[str]) -> dict[str, T]:
+    with ThreadPoolExecutor(PARALLEL_REQUESTS) as pool:
+        return dict(zip(names, pool.map(work, names), strict=True))
+
+
+class Kubernetes:
+    def __init__(self, settings: KubernetesSettings, site_dir: Path) -> None:
+        self._settings = settings
+        self._kubeconfig = settings.kubeconfig and site_dir / settings.kubeconfig
+
+    def nodes(self) -> Mapping[str, NodeState]:
+        with self._asking():
+            listed: Iterable[Resource] = self._client.list(Node, chunk_size=500)
+            states = {node.metadata.name: self._state(node) for node in listed}
+            ours = [name for name, state in states.items() if state.standing == "ours"]
+            for name, pods in _each(self._pods, ours).items():
+                states[name] = replace(states[name], busy=self._use_gpus(pods))
+            return states
+
+    def drain(self, order: Order) -> Mapping[str, NodeState]:
+        deadline = time.monotonic() + self._settings.timeout_s
+        with self._asking():
+            states = _each(lambda name: self._cordon(name, order), plain_names(order))
+            found = {name: state for name, state in states.items() if state}
+            # Every node is cordoned by now, so no evicted pod lands on another of the same rack.
+            return _each(lambda name: self._empty(name, found[name], deadline), list(found))
+
+    def release(self, order: Order) -> None:
+        def is_ours(node: Resource) -> bool:
+            return self._state(node).standing == "ours"
+
+        with self._asking():
+            _each(lambda name: self._apply(name, is_ours, {}, {}), plain_names(order))
+
+    def _cordon(self, name: str, order: Order) -> NodeState | None:
+        def is_due(node: Resource) -> bool:
+            # If this very order has been here before, an operator has since lifted its cordon.
+            return self._state(node).standing == "in_service" and _note(node, ORDER) != order.id
+
+        notes = {REASON: order.reason[:1000], ORDER: order.id}
+        node = self._apply(name, is_due, {"unschedulable": True}, notes)
+        return None if node is None else self._state(node)
+
+    def _apply(
+        self,
+        name: str,
+        is_due: Callable[[Resource], bool],
+        spec: dict[str, bool],
+        notes: dict[str, str],
+    ) -> Resource | None:
+        """Makes these our only fields on the node, if it is still as it was read, and returns it.
+
+        Unlike other patches, an apply is recorded in `managedFields` even where that was empty.
+        """
+        for _ in range(ATTEMPTS):
+            try:
+                node: Resource = self._client.get(Node, name)
+                if not is_due(node):
+                    return node
+                # Without the UID, an apply would bring back a node that was just deleted.
+                seen = {"uid": node.metadata.uid, "resourceVersion": node.metadata.resourceVersion}
+                metadata = {"name": name, "annotations": notes, **seen}
+                patch = {"apiVersion": "v1", "kind": "Node", "metadata": metadata, "spec": spec}
+                return self._client.patch(Node, name, patch, patch_type=PatchType.APPLY, force=True)
+            except ApiError as error:
+                if error.response.status_code == 404:
+                    return None
+                if error.response.status_code != 409:
+                    raise
+        raise TryLater(f"Kubernetes: the node {name} keeps changing")
+
+    def _empty(self, name: str, state: NodeState, deadline: float) -> NodeState:
+        """One round of evictions."""
+        if state.standing != "ours":
+            return state
+        pods = self._pods(name)
+        due = [pod for pod in pods if self._settings.evict and not pod.metadata.deletionTimestamp]
+        left = [pod for pod in due if time.monotonic() > deadline or not self._evict(pod)]
+        return replace(state, busy=self._use_gpus(pods), unfinished=bool(left))
+
+    def _evict(self, pod: Resource) -> bool:
+        name, namespace = pod.metadata.name, pod.metadata.namespace
+        eviction = Pod.Eviction(
+            metadata=ObjectMeta(name=name, namespace=namespace),
+            # A StatefulSet may already have made another pod of this name, on a healthy node.
+            deleteOptions=DeleteOptions(preconditions=Preconditions(uid=pod.metadata.uid)),
+        )
+        try:
+            self._client.create(eviction, name=name, namespace=namespace)
+        except ApiError as error:  # The cordon stands, and other pods can still go.
+            if (status := error.response.status_code) not in (404, 409, 429):
+                logger.warning("cannot evict %s/%s: %s", namespace, name, error)
+            return status == 404
+        return True
+
+    def _pods(self, name: str) -> list[Resource]:
+        pods = self._client.list(Pod, namespace="*", fields={"spec.nodeName": name})
+        return [pod for pod in pods if _is_movable(pod)]
+
+    def _use_gpus(self, pods: list[Resource]) -> bool:
+        return any(
+            pod.spec.resourceClaims or (each.resources and self._has_gpus(each.resources.limits))
+            for pod in pods
+            for each in (*pod.spec.containers, *(pod.spec.initContainers or ()))
+        )
+
+    def _has_gpus(self, resources: Iterable[str] | None) -> bool:
+        """By name and not by count, which is 0 on a node that has lost its GPUs."""
+        patterns = self._settings.gpu_resources
+        return any(fnmatchcase(name, pattern) for name in resources or () for pattern in patterns)
+
+    def _state(self, node: Resource) -> NodeState:
+        labels = node.metadata.labels or {}
+        has_gpus = self._has_gpus(node.status.capacity) or labels.get(GPU_LABEL) == "true"
+        if node.spec.unschedulable:
+            reason, managers = _note(node, REASON), _cordoned_by(node)
+            if reason is not None and managers == [MANAGER]:
+                return NodeState("ours", reason, has_gpus=has_gpus)
+            others = ", ".join(manager for manager in managers if manager != MANAGER)
+            return NodeState("theirs", f"cordoned by {others or 'someone'}", has_gpus=has_gpus)
+        if any(c.type == "Ready" and c.status == "True" for c in node.status.conditions or ()):
+            return NodeState("in_service", has_gpus=has_gpus)
+        return NodeState("down", "not ready", has_gpus=has_gpus)
+
+    @cached_property
+    def _client(self) -> Client:
+        """Never from a kubeconfig in a home folder, which could be another cluster's."""
+        path = self._kubeconfig
+        try:
+            config = KubeConfig.from_file(path) if path else KubeConfig.from_service_account()
+            return Client(
+                config.get(self._settings.context),
+                timeout=httpx2.Timeout(self._settings.timeout_s),
+                trust_env=False,
+                field_manager=MANAGER,
+            )
+        except (ConfigError, OSError) as error:
+            raise TryLater(f"Kubernetes: {error}; check `scheduler.kubeconfig`") from None
+        except (yaml.YAMLError, LookupError, TypeError, ValueError, AttributeError, AssertionError):
+            # Their text could quote a token.
+            source = f"the kubeconfig {path}" if path else "the pod's service account"
+            raise TryLater(f"Kubernetes: {source} is malformed or incomplete") from None
+
+    @contextmanager
+    def _asking(self) -> Iterator[None]:
+        try:
+            yield
+        except ApiError as error:
+            status = error.response.status_code
+            problem = f"Kubernetes answered {status}: {error}"
+            if status in (400, 403, 422):
+                raise Refused(problem) from None
+            if status == 401:  # A token may have been replaced, so read the kubeconfig again.
+                vars(self).pop("_client", None)
+            raise TryLater(problem) from None
+        except (httpx2.LocalProtocolError, ConfigError) as error:  # These could quote a token.
+            raise TryLater(f"Kubernetes: unusable credentials ({type(error).__name__})") from None
+        except httpx2.HTTPError as error:
+            raise TryLater(f"cannot reach Kubernetes: {type(error).__name__}: {error}") from None

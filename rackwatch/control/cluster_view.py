@@ -1,0 +1,137 @@
+"""What the controller knows of the world. None of it is recorded: a restart learns it again."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from rackwatch.control.adapters.protocols import NodeState
+from rackwatch.core.decisions import Pulse
+from rackwatch.core.holds import Silence
+from rackwatch.core.settings.actions import Mode, by_kind
+from rackwatch.core.settings.site import Site
+from rackwatch.core.times import to_ms
+from rackwatch.core.topology import Topology
+
+BLIND_MS = 90_000  # A partition whose detector is further behind than this is not being watched.
+
+IN_SERVICE = NodeState("in_service")
+
+
+@dataclass(frozen=True, slots=True)
+class Wiring:
+    """What a live controller is connected to. A replay has no wiring, and only ever plans."""
+
+    scheduler: bool = False
+    pagers: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class SchedulerReading:
+    """One reading of the scheduler, by Rackwatch's names for nodes."""
+
+    at_ms: int  # When the reading began.
+    out: dict[str, NodeState] = field(default_factory=dict)
+    known: frozenset[str] | None = None  # None if the scheduler has no state to read.
+    gpu_nodes: int = 0
+    error: str = ""
+
+    @classmethod
+    def of(cls, at_ms: int, nodes: Mapping[str, NodeState] | None) -> "SchedulerReading":
+        if nodes is None:
+            return cls(at_ms)
+        out = {name: node for name, node in nodes.items() if node.standing != "in_service"}
+        return cls(at_ms, out, frozenset(nodes), sum(node.has_gpus for node in nodes.values()))
+
+
+_UNREAD = SchedulerReading(0, error="it has not been read yet")
+
+
+class ClusterView:
+    def __init__(self, site: Site, wiring: Wiring | None) -> None:
+        self.reading = _UNREAD
+        self.nodes_seen = 0
+        self._answers: dict[str, tuple[int, NodeState]] = {}  # Newer than the survey.
+        self._pulses: dict[int, Pulse] = {}
+        self._judged_ms = self._sight_ms = 0
+        self.reconfigure(site, wiring)
+
+    def reconfigure(self, site: Site, wiring: Wiring | None) -> None:
+        self.settings, self.topology = site.actions, Topology(site)
+        self.live = wiring is not None
+        self.has_scheduler = bool(wiring and wiring.scheduler)
+        if not self.has_scheduler:
+            self.reading = _UNREAD
+        self.pagers = wiring.pagers if wiring and site.actions.paging.enabled else ()
+        self._listed = sum(map(self.topology.is_active, self.topology.rack_of_node))
+        self.maintenance = [
+            Silence("", w.targets, w.kind, to_ms(w.start), to_ms(w.end), "the site file", w.why)
+            for w in site.actions.maintenance
+        ]
+
+    def mode(self, kind: str) -> Mode:
+        return by_kind(self.settings.modes, kind, self.settings.mode) if self.live else "observe"
+
+    @property
+    def fleet(self) -> int:
+        """The number of GPU nodes."""
+        reading = self.reading
+        return self._listed or reading.gpu_nodes or len(reading.known or ()) or self.nodes_seen
+
+    def nodes_out(self) -> set[str]:
+        """The nodes of the fleet that the scheduler gives no jobs."""
+        topology, reading = self.topology, self.reading
+        return {
+            name
+            for name in reading.out.keys() | self._answers.keys()
+            if (node := self.node(name))
+            and node.standing != "in_service"
+            and topology.is_active(name)
+            and (
+                name in topology.rack_of_node
+                if self._listed
+                else node.has_gpus or not reading.gpu_nodes
+            )
+        }
+
+    def take_reading(self, reading: SchedulerReading) -> None:
+        self.reading = reading
+        self._answers = {n: each for n, each in self._answers.items() if each[0] >= reading.at_ms}
+
+    def take_answers(self, nodes: Mapping[str, NodeState], now_ms: int) -> None:
+        """A survey that began before a drain or release ended must not undo what that said."""
+        self._answers |= {name: (now_ms, node) for name, node in nodes.items()}
+
+    def unreadable(self, now_ms: int) -> str:
+        """Why the scheduler's state is not known, or nothing if it is."""
+        late = now_ms - self.reading.at_ms > 3000 * self.settings.read_scheduler_s + 30_000
+        return self.reading.error or ("its last reading is too old" if late else "")
+
+    @property
+    def sees_nodes(self) -> bool:
+        return self.reading.known is not None
+
+    def node(self, name: str) -> NodeState | None:
+        """None if the scheduler has no such node, or does not say."""
+        if self.reading.known is None:
+            return None
+        if name in self._answers:
+            return self._answers[name][1]
+        return self.reading.out.get(name, IN_SERVICE if name in self.reading.known else None)
+
+    def having(self, standing: str, names: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(n for n in names if (node := self.node(n)) and node.standing == standing)
+
+    def take_pulse(self, pulse: Pulse, now_ms: int) -> bool:
+        """Says whether it ends a blind spell."""
+        was_blind = self.sight_ms(now_ms) is None
+        self._pulses[pulse.partition] = pulse
+        self._judged_ms = min(each.at_ms for each in self._pulses.values())
+        self.nodes_seen = sum(each.gpu_nodes for each in self._pulses.values())
+        if was_blind:
+            self._sight_ms = now_ms
+        return was_blind and self.sight_ms(now_ms) is not None
+
+    def sight_ms(self, now_ms: int) -> int | None:
+        """Since when every detector has kept up without a break. None if one is behind now."""
+        if not self.live:
+            return 0
+        return self._sight_ms if now_ms - self._judged_ms <= BLIND_MS else None

@@ -1,0 +1,1 @@
+"""Takes nodes and racks out of service, and puts them back."""

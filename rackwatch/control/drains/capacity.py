@@ -1,0 +1,38 @@
+"""Healthy capacity by rack or NVLink domain, for schedulers that place whole jobs."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Literal
+
+from rackwatch.control.cluster_view import SchedulerReading
+from rackwatch.core.devices import owner_of
+from rackwatch.core.holds import Capacity, Hold
+from rackwatch.core.incidents import Incident
+from rackwatch.core.topology import Topology
+
+
+def capacity(
+    topology: Topology,
+    holds: Iterable[Hold],
+    incidents: Iterable[Incident],
+    reading: SchedulerReading | None,
+    by: Literal["rack", "domain"],
+) -> list[Capacity]:
+    """A node is unfit if it is out of service, should be, or is silent, whatever the mode."""
+    unfit: dict[str, str] = {}
+    for incident in incidents:
+        if incident.kind == "node.silent":
+            silent = map(owner_of, (incident.target, *incident.members))
+            unfit |= dict.fromkeys(silent, "it sends no telemetry")
+    for name, node in reading.out.items() if reading else ():
+        unfit[name] = node.reason or "out of service in the scheduler"
+    for hold in holds:
+        unfit |= dict.fromkeys(hold.nodes, hold.cause)
+    groups: dict[str, list[str]] = defaultdict(list)
+    for name, rack in topology.racks.items():
+        group = topology.domain(name) if by == "domain" else name
+        groups[group] += filter(topology.is_active, rack.nodes)
+    return [
+        Capacity(name, len(nodes), {node: unfit[node] for node in nodes if node in unfit})
+        for name, nodes in groups.items()
+    ]

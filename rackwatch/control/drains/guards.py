@@ -1,0 +1,148 @@
+"""Reasons not to drain. Each guard is a small function, and the first to refuse is recorded."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from functools import lru_cache
+from itertools import chain
+from typing import NamedTuple
+
+from rackwatch.control.cluster_view import ClusterView
+from rackwatch.control.state import BOOTED, PAUSED, State
+from rackwatch.core import hostlist
+from rackwatch.core.decisions import Tracked
+from rackwatch.core.holds import Hold
+from rackwatch.core.incidents import Incident
+from rackwatch.core.kinds import LEAK
+from rackwatch.core.settings.actions import Mode
+from rackwatch.core.times import to_iso
+
+BUDGETS = ("rate", "held", "out", "domain", "racks")  # The names of the guards in budgets.py.
+
+# A boot explains links that train and sources that start, but no GPU that is missing or damaged.
+_NEVER_IN_GRACE = ("gpu.lost", "gpu.memory_failing", "coolant.", "power.")
+
+
+class Refusal(NamedTuple):
+    guard: str
+    reason: str
+    until_ms: int | None = None  # When to ask again, if time alone can change the answer.
+
+
+class Claim(NamedTuple):
+    """One finding, as grounds for a drain or a page."""
+
+    incident: Incident
+    tracked: Tracked
+
+
+@dataclass(frozen=True, slots=True)
+class Case:
+    state: State
+    view: ClusterView
+    hold: Hold | None = None  # None for a page.
+    mode: Mode = "observe"
+
+
+Excuse = Callable[[Case, Claim], Refusal | None]
+
+
+@lru_cache(maxsize=1024)
+def _hosts(host_lists: tuple[str, ...]) -> frozenset[str]:
+    return frozenset(host for each in host_lists for host in hostlist.expand(each))
+
+
+def silenced(case: Case, claim: Claim) -> Refusal | None:
+    finding, place = claim.tracked.finding, claim.tracked.finding.place
+    names = {finding.target, place.node, place.rack, place.cdu, place.switch}
+    names.add(case.hold.target if case.hold else claim.incident.target)
+    kinds = (finding.kind, claim.incident.kind)
+    for silence in chain(case.state.silences.values(), case.view.maintenance):
+        if LEAK in kinds:
+            fits = silence.kind == LEAK
+        else:
+            fits = any(fnmatchcase(kind, silence.kind or "*") for kind in kinds)
+        here = not silence.targets or not names.isdisjoint(_hosts(silence.targets))
+        if fits and here and silence.start_ms <= case.state.now_ms < silence.end_ms:
+            reason = f"silenced by {silence.who} until {to_iso(silence.end_ms)}: {silence.why}"
+            return Refusal("silence", reason, silence.end_ms)
+    return None
+
+
+def booting(case: Case, claim: Claim) -> Refusal | None:
+    finding = claim.tracked.finding
+    boot = case.state.marks[BOOTED].get(finding.place.node)
+    fatal = finding.until_renewed and finding.severity == "critical"
+    if not boot or fatal or finding.kind.startswith(_NEVER_IN_GRACE):
+        return None
+    until_ms = boot.at_ms + int(case.view.settings.boot_grace_s * 1000)
+    reason = f"{finding.place.node} has just booted, and has until {to_iso(until_ms)} to settle"
+    return Refusal("boot", reason, until_ms) if case.state.now_ms < until_ms else None
+
+
+def stale(case: Case, claim: Claim) -> Refusal | None:
+    tracked, finding, hold = claim.tracked, claim.tracked.finding, case.hold
+    settings, now_ms = case.view.settings, case.state.now_ms
+    boot = case.state.marks[BOOTED].get(finding.place.node)
+    if tracked.withdrawn or (boot and finding.until_renewed and finding.at_ms < boot.at_ms):
+        return Refusal("stale", "the evidence is stale: the fault has cleared since")
+    limit_s = settings.evidence_s
+    if hold and (hold.guard in BUDGETS or hold.state == "draining"):
+        # An event is never repeated. But had the node rebooted while we watched, we would know.
+        sight_ms = case.view.sight_ms(now_ms)
+        if finding.until_renewed and sight_ms is not None and sight_ms <= hold.since_ms:
+            limit_s = max(limit_s, settings.queue_s)
+    if now_ms - tracked.true_ms <= limit_s * 1000:
+        return None
+    return Refusal("stale", f"the evidence is stale: it dates from {to_iso(finding.at_ms)}")
+
+
+MUTES: tuple[Excuse, ...] = (silenced, booting)  # These stop a page too.
+EXCUSES: tuple[Excuse, ...] = (*MUTES, stale)
+
+
+def excused(case: Case, claims: Iterable[Claim], excuses: Iterable[Excuse]) -> Refusal | None:
+    """Refuses only if every claim is excused, and then with the excuse that ends first."""
+    found = []
+    for claim in claims:
+        refusal = next(filter(None, (excuse(case, claim) for excuse in excuses)), None)
+        if refusal is None:
+            return None
+        found.append(refusal)
+    return min(found, key=lambda each: each.until_ms or float("inf"), default=None)
+
+
+def readable(case: Case, hold: Hold) -> Refusal | None:
+    if not case.view.has_scheduler:
+        missing = Refusal("scheduler", "the site file names no scheduler")
+        return None if case.mode == "observe" else missing
+    why = case.view.unreadable(case.state.now_ms)
+    return Refusal("scheduler", f"the scheduler's state is not known: {why}") if why else None
+
+
+def unclaimed(case: Case, hold: Hold) -> Refusal | None:
+    """A rack is drained if any of its nodes can be."""
+    if not case.view.sees_nodes:
+        return None
+    nodes = list(filter(None, map(case.view.node, hold.nodes)))
+    if any(node.standing in ("in_service", "ours") for node in nodes):
+        return None
+    if not nodes:
+        fix = "`racks`" if hold.scope == "rack" else "`scheduler_names`"
+        return Refusal("scheduler", f"the scheduler has no node of {hold.target}; see {fix}")
+    who = "is down" if nodes[0].standing == "down" else "is held by someone else"
+    return Refusal("ownership", f"{hold.target} {who}: {nodes[0].reason}".rstrip(": "))
+
+
+def unpaused(case: Case, hold: Hold) -> Refusal | None:
+    pause = case.state.marks[PAUSED].get("")
+    return Refusal("pause", f"drains are paused by {pause.note}") if pause else None
+
+
+def accepted(case: Case, hold: Hold) -> Refusal | None:
+    """What the scheduler has refused for good is tried again only at a person's word."""
+    return Refusal("refused", hold.detail) if hold.guard == "refused" else None
+
+
+def approved(case: Case, hold: Hold) -> Refusal | None:
+    return Refusal("approval", "it waits for approval") if case.mode == "approve" else None

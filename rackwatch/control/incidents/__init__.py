@@ -1,0 +1,1 @@
+"""Turns the findings that hold into incidents, one for each cause."""

@@ -1,0 +1,135 @@
+"""Keeps the incidents in line with the findings, and notes the drains that each calls for."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+
+from rackwatch.control.incidents.active_findings import ActiveFindings
+from rackwatch.control.incidents.causes import Cause, Scope, explain, own_cause
+from rackwatch.control.incidents.summary import describe, is_grave
+from rackwatch.control.state import State
+from rackwatch.core.decisions import Tracked
+from rackwatch.core.findings import Finding
+from rackwatch.core.incidents import Incident
+from rackwatch.core.topology import Topology
+
+# When a cause clears, its symptoms get this long to follow: hot metal takes time to cool.
+LINGER_MS = 180_000
+
+# Whatever their severity, these never show that a node is unfit to run jobs.
+_NEVER_DRAIN = frozenset({"gpu.application_error", "gpu.straggler", "telemetry.fault"})
+_PLANT_FAMILIES = ("cooling", "leak", "power", "slowdown")
+
+Grounds = dict[str, list[str]]  # The keys of findings, by what they are grounds for.
+
+
+class IncidentLifecycle:
+    def __init__(self, state: State, topology: Topology) -> None:
+        self.findings = ActiveFindings(state, topology)
+        self.wanted: dict[str, Grounds] = {}  # By node or rack, and then by incident.
+        # What has been looked at since the controller last emptied these.
+        self.incidents: dict[str, Incident] = {}
+        self.targets: set[str] = set()
+        self._state, self._topology = state, topology
+
+    def settle(self) -> None:
+        state = self._state
+        keys, incident_ids = self.findings.unsettled()
+        near = [state.open[each] for each in sorted(incident_ids) if each in state.open]
+        for incident in near:
+            self._want(incident, {})
+        absorbed: dict[str, str] = {}
+        findings = [state.tracked[key].finding for key in keys]
+        for shadow in {finding.shadow for finding in findings}:
+            by_cause = {each.cause: each for each in near if each.shadow == shadow}
+            groups = explain((f for f in findings if f.shadow == shadow), self._topology)
+            for cause in sorted(groups, reverse=True):
+                self._file(cause, groups[cause], by_cause.get(cause.key), absorbed)
+        needed = {state.tracked[key].incident for key in keys}
+        for incident in near:
+            if incident.id not in needed:
+                merged_into = absorbed.get(incident.id)
+                self._put(replace(incident, resolved_ms=state.now_ms, merged_into=merged_into))
+
+    def _put(self, incident: Incident) -> None:
+        before = self._state.open.get(incident.id)
+        if incident != before:
+            incident = replace(incident, revision=before.revision + 1 if before else 1)
+            self._state.put(incident)
+        self.incidents[incident.id] = incident
+
+    def _file(
+        self,
+        cause: Cause,
+        findings: list[Finding],
+        before: Incident | None,
+        absorbed: dict[str, str],
+    ) -> None:
+        """Opens or updates the cause's incident. `absorbed` gains those that it explains."""
+        state = self._state
+        group = [self._orphan_if_left(state.tracked[finding.key], cause) for finding in findings]
+        # What has an incident already has done its waiting.
+        if before is None and not any(
+            t.due_ms <= state.now_ms or (t.incident and not t.orphaned) for t in group
+        ):
+            return
+        incident = describe(before, cause, findings, state.now_ms)
+        grounds = {} if incident.shadow else _drains(cause, findings, self._topology)
+        incident = replace(incident, holds=tuple(dict.fromkeys((*incident.holds, *grounds))))
+        self._put(incident)
+        self._want(incident, grounds)
+        for tracked in group:
+            if tracked.incident != incident.id or tracked.orphaned:
+                if tracked.incident and not tracked.orphaned:
+                    absorbed[tracked.incident] = incident.id
+                joined = replace(tracked, incident=incident.id, orphaned=False, due_ms=state.now_ms)
+                self.findings.put(tracked.finding.key, joined)
+
+    def _want(self, incident: Incident, grounds: Grounds) -> None:
+        self.targets.update(incident.holds)
+        for target in incident.holds:
+            by_incident = self.wanted.pop(target, {})
+            by_incident.pop(incident.id, None)
+            if target in grounds:
+                by_incident[incident.id] = grounds[target]
+            if by_incident:
+                self.wanted[target] = by_incident
+
+    def _orphan_if_left(self, tracked: Tracked, cause: Cause) -> Tracked:
+        """Marks a finding whose cause has gone, as against one whose cause has been explained."""
+        if tracked.incident is None or tracked.orphaned:
+            return tracked
+        old = Cause.parse(self._state.open[tracked.incident].cause)
+        own = own_cause(tracked.finding)
+        explained = cause.scope > old.scope or (
+            cause.scope == old.scope and cause != own and _outranks(cause)
+        )
+        if old in (cause, own) or explained:
+            return tracked
+        orphan = replace(tracked, orphaned=True, due_ms=self._state.now_ms + LINGER_MS)
+        self.findings.put(tracked.finding.key, orphan)
+        return orphan
+
+
+def _outranks(cause: Cause) -> bool:
+    """Whether one cause can explain another of its own reach."""
+    return cause.scope == Scope.DEVICE or cause.family == "leak"
+
+
+def _drains(cause: Cause, findings: Sequence[Finding], topology: Topology) -> Grounds:
+    """Cooling and power reach a whole rack; failed parts are only where they are."""
+    grounds: Grounds = defaultdict(list)
+    by_rack = cause.scope >= Scope.RACK_CROWD and cause.family in _PLANT_FAMILIES
+    for finding in findings:
+        place = finding.place
+        if cause.scope == Scope.SITE or finding.kind in _NEVER_DRAIN:
+            continue
+        if not is_grave(finding, cause) or not topology.is_active(place.node):
+            continue
+        if cause.scope == Scope.CDU and own_cause(finding).scope == Scope.CDU:
+            targets = [rack.name for rack in topology.racks_of_cdu.get(cause.target, ())]
+        else:
+            targets = [place.rack if by_rack else place.node]
+        for target in filter(None, targets):
+            grounds[target].append(finding.key)
+    return grounds

@@ -1,0 +1,1 @@
+"""Decides who is told what, and remembers what they have been told."""

@@ -1,0 +1,168 @@
+"""Routes pages, and sees each through trigger, escalation and resolve to its pagers."""
+
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+from typing import cast
+from urllib.parse import quote
+
+from rackwatch.control.cluster_view import ClusterView
+from rackwatch.control.state import State
+from rackwatch.control.timers import Timers
+from rackwatch.core.decisions import Mark
+from rackwatch.core.findings import Severity, severity_rank, stable_id
+from rackwatch.core.incidents import Action, ActionStatus, ActionType
+from rackwatch.core.pages import Alert, Delivery, Page
+from rackwatch.core.settings.actions import Route
+from rackwatch.core.times import LATEST_MS
+
+RESEND_MS = 300_000  # A refused page is offered again this often: a key can be mended at any time.
+
+
+@dataclass(frozen=True, slots=True)
+class Delivered:
+    """A pager has taken a page, or has refused it for good."""
+
+    action_id: str
+    pager: str
+    error: str = ""
+
+
+class PageDelivery:
+    def __init__(self, state: State, view: ClusterView) -> None:
+        self.timers = Timers()
+        self._state, self._view = state, view
+
+    def routes(self, kind: str, severity: Severity) -> list[Route]:
+        return [
+            route
+            for route in self._view.settings.paging.routes
+            if severity in route.severities and any(fnmatchcase(kind, k) for k in route.kinds)
+        ]
+
+    def pagers(self, page: Page) -> tuple[str, ...]:
+        routes = self.routes(page.kind, page.severity)
+        return tuple(n for n in self._view.pagers if any(n in r.to or not r.to for r in routes))
+
+    def links(self, **names: str) -> dict[str, str]:
+        links = dict(self._view.settings.paging.links)
+        for name in ("incident", "target", "rack", "node"):
+            value = quote(names.get(name, ""), safe="")
+            links = {label: url.replace(f"{{{name}}}", value) for label, url in links.items()}
+        return links
+
+    def fire(self, name: str, page: Page, incident: str, pagers: tuple[str, ...]) -> None:
+        """Tells each pager once, and once more if it gets worse."""
+        known = self._state.alerts.get(name)
+        if not known or known.kept_back:
+            self._state.alert(name, Alert(page, incident, pagers))
+            self._post(page, incident, pagers, _about(page))
+            return
+        old, new = known.page, tuple(each for each in pagers if each not in known.pagers)
+        worse = severity_rank(page.severity) > severity_rank(old.severity)
+        page = replace(page, key=old.key, opened_ms=old.opened_ms)
+        if not worse:
+            page = replace(page, kind=old.kind, severity=old.severity)
+        reason = _about(page)
+        if worse and (known.pagers or not new):
+            escalation = _escalation(page, old.kind, old.severity)
+            self._post(escalation, incident, known.pagers, f"escalated to {reason}")
+        if new:
+            self._post(page, incident, new, reason)
+        if worse or new:
+            self._state.alert(name, Alert(page, incident, (*known.pagers, *new)))
+
+    def keep_back(self, name: str, page: Page, incident: str, why: str, storm: str = "") -> None:
+        known = self._state.alerts.get(name)
+        if not known or (known.kept_back, known.page.severity) != (why, page.severity):
+            self._state.alert(name, Alert(page, incident, kept_back=why, storm=storm))
+            self._state.act(_action(page, incident, "blocked", why))
+
+    def resolve(self, name: str, why: str) -> None:
+        if alert := self._state.alerts.get(name):
+            self._state.alert(name, None)
+            for pager in alert.pagers:
+                self._settle(alert.page.key, pager)
+            if not alert.kept_back:
+                page = replace(alert.page, event="resolve", at_ms=self._state.now_ms)
+                self._post(page, alert.incident, alert.pagers, why)
+
+    def take(self, delivered: Delivered) -> None:
+        delivery = self._state.outbox.get(delivered.action_id)
+        if not delivery or delivered.pager not in delivery.pagers:
+            return
+        if delivered.error:
+            self._owe(delivery.page, delivered.pager)
+        else:
+            self._settle(delivery.page.key, delivered.pager)
+        pagers = tuple(each for each in delivery.pagers if each != delivered.pager)
+        refusal = (f"{delivered.pager}: {delivered.error}",) if delivered.error else ()
+        delivery = replace(delivery, pagers=pagers, refusals=delivery.refusals + refusal)
+        self._state.post(delivered.action_id, delivery if pagers else None)
+        if not pagers:
+            reason = "; ".join((delivery.action.reason, *delivery.refusals))
+            status: ActionStatus = "failed" if delivery.refusals else "done"
+            self._state.act(replace(delivery.action, status=status, reason=reason))
+
+    def drop_undeliverable(self) -> None:
+        for action_id, delivery in list(self._state.outbox.items()):
+            for pager in sorted(set(delivery.pagers) - set(self._view.pagers)):
+                self.take(Delivered(action_id, pager, "it has been removed or switched off"))
+
+    def resend(self) -> None:
+        """Offers each open alert again to the pagers that missed it."""
+        for alert in self._state.alerts.values():
+            owed: dict[str, list[str]] = {}
+            for pager in (each for each in alert.pagers if each in self._view.pagers):
+                if mark := self._settle(alert.page.key, pager):
+                    owed.setdefault(mark.note, []).append(pager)
+            for heard, pagers in owed.items():
+                page = replace(alert.page, at_ms=self._state.now_ms)
+                if heard:
+                    severity, kind = heard.split(" ", 1)
+                    page = _escalation(page, kind, cast(Severity, severity))
+                self._post(page, alert.incident, tuple(pagers), _about(page))
+
+    def _owe(self, page: Page, pager: str) -> None:
+        """The mark's note is what the pager last heard under this key, if anything."""
+        state = self._state
+        is_open = any(alert.page.key == page.key for alert in state.alerts.values())
+        if is_open and page.key not in state.marks[_owed(pager)]:
+            heard = f"{page.was_severity} {page.was_kind}" if page.event == "escalate" else ""
+            state.mark(_owed(pager), page.key, Mark(state.now_ms, LATEST_MS, heard))
+            self.timers.add(state.now_ms + RESEND_MS, "")
+
+    def _settle(self, key: str, pager: str) -> Mark | None:
+        if mark := self._state.marks[_owed(pager)].get(key):
+            self._state.mark(_owed(pager), key, None)
+        return mark
+
+    def _post(self, page: Page, incident: str, pagers: tuple[str, ...], reason: str) -> None:
+        for pager in (each for each in pagers if each not in self._view.pagers):
+            self._owe(page, pager)
+        pagers = tuple(each for each in pagers if each in self._view.pagers)
+        action = _action(page, incident, "pending" if pagers else "planned", reason)
+        if action.id in self._state.outbox:  # The same step is still on its way to other pagers.
+            action = replace(action, id=stable_id(action.id, *pagers))
+        self._state.act(action)
+        if pagers:
+            self._state.post(action.id, Delivery(page, action, pagers))
+
+
+def _owed(pager: str) -> str:
+    """The group of marks, by key, for the pages that it refused or was switched off for."""
+    return f"owed to {pager}"
+
+
+def _escalation(page: Page, was_kind: str, was_severity: Severity) -> Page:
+    return replace(page, event="escalate", was_kind=was_kind, was_severity=was_severity)
+
+
+def _about(page: Page) -> str:
+    return f"{page.severity} {page.kind} on {page.target}" if page.incident else page.summary
+
+
+def _action(page: Page, incident: str, status: ActionStatus, reason: str) -> Action:
+    """A page that was kept back or only planned keeps its action when it is sent."""
+    type_: ActionType = "resolve" if page.event == "resolve" else "page"
+    identity = stable_id(page.key, page.event, page.severity)
+    return Action(identity, page.at_ms, type_, page.target, incident, status, reason)

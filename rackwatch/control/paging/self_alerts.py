@@ -1,0 +1,105 @@
+"""Pages about Rackwatch's own work: a spent budget, a failing scheduler, forgotten holds."""
+
+from rackwatch.control.cluster_view import ClusterView
+from rackwatch.control.drains.guards import BUDGETS
+from rackwatch.control.paging.delivery import PageDelivery
+from rackwatch.control.paging.policy import MAX_MEMBERS, some_of
+from rackwatch.control.state import State
+from rackwatch.control.timers import Timers
+from rackwatch.core.findings import Severity, stable_id
+from rackwatch.core.holds import Hold
+from rackwatch.core.pages import Page
+
+FAILURES_TO_PAGE = 3
+
+_NEEDS = {"healthy": "not yet healthy", "check": "needs its check", "person": "needs a person"}
+
+
+class SelfAlerts:
+    def __init__(self, state: State, view: ClusterView, alerts: PageDelivery) -> None:
+        self.timers = Timers()
+        self._state, self._view, self._delivery = state, view, alerts
+
+    def review(self) -> None:
+        holds = self._state.holds.values()
+        waiting = [hold for hold in holds if hold.state == "waiting"]
+        self._budgets([hold for hold in waiting if hold.guard in BUDGETS])
+        self._scheduler([hold for hold in holds if hold.failures or hold.guard == "refused"])
+        self._remind([hold for hold in holds if hold.is_real])
+
+    def _budgets(self, blocked: list[Hold]) -> None:
+        for budget in BUDGETS:
+            name, holds = f"budget {budget}", [hold for hold in blocked if hold.guard == budget]
+            # A queue that moves from one budget to another is still the same trouble.
+            known = self._state.alerts.get(name)
+            members = set(known.page.members) if known else set()
+            if untold := [hold for hold in holds if not self._is_told(hold, name)]:
+                summary = (
+                    f"Drains are waiting, because {untold[0].detail}; look for a shared cause, "
+                    "then approve or reject them."
+                )
+                real = any(self._view.mode(hold.kind) != "observe" for hold in untold)
+                self._fire(name, "budget", "critical", summary, untold, real)
+            elif not holds and not any(hold.target in members for hold in blocked):
+                self._delivery.resolve(name, "no drain waits for it any more")
+
+    def _is_told(self, hold: Hold, name: str) -> bool:
+        """Whether another page has said that this drain waits."""
+        alerts = self._state.alerts
+        others = (alerts.get(f"budget {each}") for each in BUDGETS if f"budget {each}" != name)
+        if any(each and each.page.opened_ms >= hold.since_ms for each in others):
+            return True
+        own = map(alerts.get, hold.incidents if hold.scope == "rack" else ())
+        return any(a and not a.kept_back and a.page.at_ms >= hold.since_ms for a in own)
+
+    def _scheduler(self, holds: list[Hold]) -> None:
+        stuck = [h for h in holds if h.failures >= FAILURES_TO_PAGE or h.guard == "refused"]
+        if stuck:
+            why = stuck[0].error or stuck[0].detail
+            summary = f"The scheduler is not carrying out drains or releases: {why}"
+            self._fire("scheduler", "scheduler", "critical", summary, stuck)
+        else:
+            self._delivery.resolve("scheduler", "no drain or release is failing")
+
+    def _remind(self, holds: list[Hold]) -> None:
+        """One list, sent again each period while there is anything on it."""
+        now_ms = self._state.now_ms
+        period_ms = int(self._view.settings.release.remind_s * 1000)
+        old = [hold for hold in holds if hold.opened_ms + period_ms <= now_ms]
+        known = self._state.alerts.get("holds")
+        if known and not (old and now_ms < known.page.opened_ms + period_ms):
+            self._delivery.resolve("holds", "a new list follows" if old else "no old hold is left")
+        if old:
+            listed = some_of([f"{hold.target} ({_NEEDS[hold.gate]})" for hold in old])
+            summary = f"Held for over {period_ms / 3_600_000:g} hours: {listed}; clear or release."
+            self._fire("holds", "holds", "warning", summary, old)
+        sent = self._state.alerts.get("holds")
+        starts = [sent.page.opened_ms] if sent else [hold.opened_ms for hold in holds]
+        self.timers.add(min(starts) + period_ms if starts else None, "holds")
+
+    def _fire(
+        self,
+        name: str,
+        target: str,
+        severity: Severity,
+        summary: str,
+        holds: list[Hold],
+        real: bool = True,
+    ) -> None:
+        now_ms = self._state.now_ms
+        page = Page(
+            key=stable_id(name, now_ms, holds[0].id, holds[0].revision),
+            event="trigger",
+            at_ms=now_ms,
+            opened_ms=now_ms,
+            kind=f"rackwatch.{target}",
+            severity=severity,
+            target=target,
+            summary=summary,
+            members=tuple(hold.target for hold in holds[:MAX_MEMBERS]),
+            links=self._delivery.links(),
+        )
+        # Nobody else will say these things, so one that no route takes goes to every pager.
+        routed = self._delivery.routes(page.kind, severity)
+        pagers = self._delivery.pagers(page) if routed else self._view.pagers
+        self._delivery.fire(name, page, next(iter(holds[0].incidents), ""), pagers if real else ())

@@ -1,0 +1,1 @@
+"""What clients of other services share: secrets, TLS and Kafka."""

@@ -1,0 +1,1 @@
+"""What is normal for a device, learned from its own readings and shared between rules."""

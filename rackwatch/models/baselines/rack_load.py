@@ -1,0 +1,57 @@
+"""What a rack's GPUs and its coolant loop know of each other. Grids have a column for each rack."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from rackwatch.core.arrays import Floats
+from rackwatch.models.engine.table import RACKS
+from rackwatch.models.engine.window import Window
+
+FRESH_S = 100  # A reading stands for the present this long: three slow scrapes.
+
+
+def fresh(window: Window, metric: str) -> Floats:
+    """Each device's latest reading, or NaN once that is stale."""
+    value = window.mean(metric)
+    stale = np.isnan(value) & ~(window.gap_s(metric, value) <= FRESH_S)
+    return np.where(stale, np.nan, window.latest(f"{metric} mean", value))
+
+
+def loop_reading(window: Window, metric: str) -> Floats:
+    """The latest reading of each rack's own loop."""
+    loops = window.related["loop"]
+    return loops.by_rack(np.where(np.isnan(loops.racks), np.nan, fresh(loops, metric)))
+
+
+def peer_median(gpus: Window, values: Floats) -> Floats:
+    """The median of a GPU's node, or of its rack if the node has too few to outvote it."""
+    in_node = gpus.nodes.median(values, at_least=3)
+    if (np.isnan(in_node) & ~np.isnan(values)).any():
+        in_node = np.where(np.isnan(in_node), gpus.rack_groups.median(values, at_least=2), in_node)
+    return np.where(np.isnan(values), np.nan, in_node)
+
+
+@dataclass(frozen=True, slots=True)
+class Load:
+    kw: Floats  # What the GPUs draw, lagged as the coolant feels it. NaN if they are not read.
+    reported_kw: Floats  # The same with no lag, in the seconds when any of them reports.
+    swing: Floats  # How far that is from the last few minutes' level, as a share.
+
+
+def _load(racks: Window) -> Load:
+    gpus = racks.related["gpu"]
+    power = fresh(gpus, "power_w")
+    kw = gpus.by_rack(np.nan_to_num(power) / 1000, np.add)
+    # Only a rack's own reports move its averages, so other racks' timing cannot matter.
+    total = np.where(np.isnan(gpus.by_rack(gpus.mean("power_w"))), np.nan, kw)
+    now = racks.average("load", total, 30, readings=2, start=False)
+    before = racks.average("load", total, 120, readings=5, start=False)
+    known = kw > 0
+    swing = np.abs(now - before) / np.fmax(np.fmax(now, before), 1e-9)
+    return Load(np.where(known, now, np.nan), total, np.where(known, swing, np.nan))
+
+
+def load(window: Window) -> Load:
+    """The rule for overload asks in every window, so the averages miss none."""
+    return window.related[RACKS].shared(_load)

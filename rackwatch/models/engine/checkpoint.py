@@ -1,0 +1,76 @@
+"""The runtime's state as bytes: a JSON index and plain arrays, with no pickle."""
+
+import io
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import zstandard
+
+from rackwatch.core.blocks import Schema
+from rackwatch.core.errors import InputError
+from rackwatch.core.findings import Renewal
+from rackwatch.core.records import from_json, to_json
+from rackwatch.models.engine.hysteresis import Episode
+from rackwatch.models.engine.identity import Identities
+from rackwatch.models.engine.intake import Rows
+from rackwatch.models.engine.state import State
+from rackwatch.models.engine.table import Table
+
+VERSION = 1
+
+
+@dataclass(frozen=True)
+class _Index:
+    """The arrays follow in this order: each table's memory, then each waiting batch's three."""
+
+    next_offset: int
+    devices: dict[str, list[str]]
+    memory: dict[str, list[str]]
+    waiting: list[tuple[Schema, int]]
+    swaps: list[Renewal]
+    episodes: dict[str, dict[int, Episode]]
+    identities: Identities
+    ticks: int
+    tick_s: int
+
+
+def dump(state: State, next_offset: int) -> bytes:
+    """`next_offset` is the first record of the log that the state does not reflect."""
+    index = _Index(
+        next_offset,
+        {kind: table.names for kind, table in state.tables.items()},
+        {kind: list(table.memory) for kind, table in state.tables.items()},
+        [(rows.schema, rows.tick) for rows in state.waiting],
+        state.swaps,
+        state.episodes,
+        state.identities,
+        state.ticks,
+        state.tick_s,
+    )
+    arrays: list[Any] = [a for table in state.tables.values() for a in table.memory.values()]
+    arrays += [a for rows in state.waiting for a in (rows.slot, rows.time_ms, rows.values)]
+    body = io.BytesIO()
+    body.write(to_json(index) + b"\n")
+    for array in arrays:
+        np.save(body, array, allow_pickle=False)
+    return bytes([VERSION]) + zstandard.compress(body.getvalue(), 1)
+
+
+def restore(data: bytes) -> tuple[State, int]:
+    if data[0] != VERSION:
+        raise InputError(f"detector checkpoint version {data[0]} needs a newer Rackwatch")
+    body = io.BytesIO(zstandard.decompress(data[1:]))
+    index = from_json(_Index, body.readline())
+    tables = {kind: Table(kind) for kind in index.devices}
+    for kind, table in tables.items():
+        table.slots(index.devices[kind])
+        table.memory = {name: np.load(body) for name in index.memory[kind]}
+    waiting = [
+        Rows(schema, np.load(body), np.load(body), np.load(body), tick)
+        for schema, tick in index.waiting
+    ]
+    state = State(
+        tables, waiting, index.swaps, index.episodes, index.identities, index.ticks, index.tick_s
+    )
+    return state, index.next_offset

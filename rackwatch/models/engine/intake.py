@@ -1,0 +1,150 @@
+"""Samples on their way to the rules: narrowed, held until their second is whole, and gridded."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from rackwatch.core.arrays import Bools, Floats, Ints
+from rackwatch.core.blocks import Block, Schema
+from rackwatch.models.engine.table import Table
+from rackwatch.models.engine.window import EVERY_METRIC, Readings, Window
+
+# A second source may run this far behind a device's first and still be judged.
+MAX_LAG_S = 30
+JUDGED = "judged"  # Starts the name of all that is remembered to recognise repeats.
+_MAX_WINDOW_CELLS = 2**17
+_MAX_CACHED_SCHEMAS = 1024
+
+
+class Narrower:
+    """Keeps only the metrics that some rule watches, and only the rows that say anything."""
+
+    def __init__(self, watches: Iterable[Mapping[str, tuple[str, ...]]]) -> None:
+        self._watched: dict[str, set[str]] = {}
+        for each in watches:
+            for kind, metrics in each.items():
+                self._watched.setdefault(kind, set()).update(metrics)
+        self._plans: dict[Schema, tuple[Schema, list[int]]] = {}
+
+    def __call__(self, block: Block) -> Block:
+        schema, columns = self._plans.get(block.schema) or self._plan(block.schema)
+        narrow = replace(block, schema=schema, values=block.values[:, columns])
+        blank = np.asarray(np.isnan(narrow.values).all(axis=1))
+        if blank.any():
+            blank[blank] = np.isnan(block.values[blank]).all(axis=1)
+            narrow = narrow.take(~blank)
+        return narrow.within_bounds()[0]
+
+    def _plan(self, schema: Schema) -> tuple[Schema, list[int]]:
+        if len(self._plans) >= _MAX_CACHED_SCHEMAS:
+            self._plans.clear()
+        watched = self._watched.get(schema.kind, set())
+        everything = watched.issuperset(EVERY_METRIC)
+        metrics = tuple(sorted(m for m in schema.metrics if everything or m in watched))
+        plan = replace(schema, metrics=metrics), [schema.columns[metric] for metric in metrics]
+        self._plans[schema] = plan
+        return plan
+
+
+@dataclass(frozen=True, slots=True)
+class Rows:
+    """A narrowed block, with slots in place of names."""
+
+    schema: Schema
+    slot: Ints
+    time_ms: Ints
+    values: Floats
+    tick: int  # How many ticks had passed when it came.
+
+    @property
+    def step_s(self) -> Ints:
+        """Rounded up, so that nothing is ever known before it happened."""
+        return -(-self.time_ms // 1000)
+
+    def take(self, rows: Bools) -> "Rows":
+        if rows.all():
+            return self
+        return Rows(self.schema, self.slot[rows], self.time_ms[rows], self.values[rows], self.tick)
+
+
+def timely(table: Table, batch: Sequence[Rows]) -> tuple[list[Rows], int]:
+    """The rows that may be judged, and how many were repeats or too late.
+
+    Time never runs backwards for a device, so a row from a lagging source moves up to the first
+    second that the device has not had judged.
+    """
+    judged_s = table.column(f"{JUDGED} step_s")
+    kept = []
+    for rows in batch:
+        behind_s = judged_s[rows.slot] - rows.step_s
+        late = (behind_s >= MAX_LAG_S) | (rows.time_ms <= _newest_ms(table, rows)[rows.slot])
+        for each in (rows.take(~late), *_late_leaks(table, rows, late)):
+            if len(each.slot):
+                kept.append(each)
+    moved = [
+        replace(r, time_ms=np.fmax(r.time_ms, judged_s[r.slot] * 1000 + 1).astype(np.int64))
+        for r in kept
+    ]
+    for rows, judged in zip(kept, moved, strict=True):
+        np.fmax.at(_newest_ms(table, rows), rows.slot, rows.time_ms.astype(float))
+        np.fmax.at(judged_s, rows.slot, judged.step_s.astype(float))
+        if "leak" in rows.schema.columns:
+            wet = _wet(rows)
+            np.fmax.at(
+                table.column(f"{JUDGED} leak_ms"), rows.slot[wet], rows.time_ms[wet].astype(float)
+            )
+    return moved, sum(len(rows.slot) for rows in batch) - sum(len(rows.slot) for rows in kept)
+
+
+def _newest_ms(table: Table, rows: Rows) -> Floats:
+    return table.column(f"{JUDGED} ms {rows.schema.id}")
+
+
+def _wet(rows: Rows) -> Bools:
+    return np.asarray(rows.values[:, rows.schema.columns["leak"]] > 0)
+
+
+def _late_leaks(table: Table, rows: Rows, late: Bools) -> Iterator[Rows]:
+    """A leak is never too late, unless it has been judged before."""
+    if late.any() and "leak" in rows.schema.columns:
+        leaks = rows.take(
+            late & _wet(rows) & ~(rows.time_ms <= table.column(f"{JUDGED} leak_ms")[rows.slot])
+        )
+        schema = replace(rows.schema, metrics=("leak",))
+        yield replace(leaks, schema=schema, values=np.ones((len(leaks.slot), 1)))
+
+
+def windows(
+    tables: Mapping[Table, tuple[Ints, Sequence[Rows]]], steps_s: Ints
+) -> Iterator[dict[str, Window]]:
+    """Each table's slots and rows on the same seconds, cut in time to bound the grids' size."""
+    sources = {table: _sources(table, *tables[table], steps_s) for table in tables}
+    height = max(1, _MAX_WINDOW_CELLS // max(1, *(len(slots) for slots, _ in tables.values())))
+    for top in range(0, len(steps_s), height):
+        related: dict[str, Window] = {}
+        for table, (slots, _) in tables.items():
+            first, end = top * len(slots), (top + height) * len(slots)
+            readings = [each.between(first, end) for each in sources[table]]
+            readings = [each for each in readings if len(each.cells)]
+            related[table.kind] = Window(
+                table, slots, steps_s[top : top + height], readings, related
+            )
+        yield related
+        related.clear()  # They refer to each other, and are too large to wait for the collector.
+
+
+def _sources(table: Table, slots: Ints, batch: Sequence[Rows], steps_s: Ints) -> list[Readings]:
+    column_of = np.zeros(len(table.names), np.int64)
+    column_of[slots] = np.arange(len(slots))
+    by_schema: dict[Schema, list[Rows]] = {}
+    for rows in batch:
+        by_schema.setdefault(rows.schema, []).append(rows)
+    sources = []
+    for schema, group in sorted(by_schema.items(), key=lambda pair: pair[0].id):
+        row = np.searchsorted(steps_s, np.concatenate([rows.step_s for rows in group]))
+        cells = row * len(slots) + column_of[np.concatenate([rows.slot for rows in group])]
+        values = np.empty((len(schema.metrics), len(cells)))  # Each metric in one run of memory.
+        np.concatenate([rows.values.T for rows in group], axis=1, out=values)
+        sources.append(Readings(schema.columns, cells, values))
+    return sources

@@ -1,0 +1,222 @@
+"""Runs the rules over one stream of telemetry, on event time. It does no I/O and reads no clock.
+
+A live stream is judged at its ticks, and a replay as far as `advance` says that it is complete.
+Either way a rule that watches `OWNERS` sees one column for each node, rack and CDU, with `heard`
+set wherever any of its devices reported. Live, that is by time of arrival and not by the sender's
+clock, so neither a wrong clock nor a backlog looks like silence.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import cast
+
+import numpy as np
+
+from rackwatch.core.arrays import Floats, Ints
+from rackwatch.core.blocks import Block, Schema
+from rackwatch.core.devices import PLANT_KINDS, owner_of
+from rackwatch.core.findings import DetectorOutput, Finding, Renewal
+from rackwatch.core.records import Event, Inventory
+from rackwatch.core.settings.site import Site
+from rackwatch.core.times import LATEST_MS
+from rackwatch.models.engine import events
+from rackwatch.models.engine.hysteresis import REASSERT_S, follow
+from rackwatch.models.engine.intake import Narrower, Rows, timely, windows
+from rackwatch.models.engine.scopes import Scopes
+from rackwatch.models.engine.state import State
+from rackwatch.models.engine.table import OWNERS, RACKS, Table
+from rackwatch.models.engine.window import Window
+from rackwatch.models.registry import all_rules
+from rackwatch.models.rule import HoldSettings, SampleRule
+
+SETTLE_MS = 1500  # How long a second stays open, so that the nodes of a rack line up.
+MAX_WAIT_TICKS = 3  # Samples from a fast clock wait no longer than this.
+MAX_AHEAD_MS = 300_000
+
+_PRESENCE = Schema("", "host", ())
+
+
+class Runtime:
+    def __init__(self, site: Site, state: State | None = None) -> None:
+        self.state = state or State()
+        self.late_rows = 0
+        self._rules = [rule for rule in all_rules().values() if isinstance(rule, SampleRule)]
+        self._kinds = sorted(
+            {kind for rule in self._rules for kind in rule.watches} - {OWNERS, RACKS}
+        )
+        self.narrow = Narrower(rule.watches for rule in self._rules)
+        self._scopes = Scopes(site)
+
+    def reconfigure(self, site: Site) -> None:
+        """Takes new settings and keeps all that has been learned."""
+        self._scopes = Scopes(site)
+        self.state.unlocate()
+        for episodes in self.state.episodes.values():
+            for episode in episodes.values():
+                if episode.asserted_s is not None:  # Say it again, with its new severity or mode.
+                    episode.asserted_s -= REASSERT_S
+
+    def add_samples(self, narrowed: Block) -> None:
+        """Takes a block that has been through `narrow`."""
+        if len(narrowed):
+            slot = self.state.table(narrowed.schema.kind).slots(narrowed.devices)[
+                narrowed.device_index
+            ]
+            rows = Rows(narrowed.schema, slot, narrowed.time_ms, narrowed.values, self.state.ticks)
+            self.state.waiting.append(rows)
+
+    def add_record(self, record: Event | Inventory) -> list[DetectorOutput]:
+        """Events are judged at once, however late they are."""
+        identities = self.state.identities
+        if isinstance(record, Event):
+            device = identities.usual_name(record.device)
+            if record.code == "operator.cleared":
+                self.state.start_afresh(device)
+                return []
+            place = self._scopes.place(device, "gpu", identities)
+            settings = self._scopes.settings[self._scopes.of(place)]
+            outputs = events.judge(record, device, place, settings, identities.cards.get(device))
+            return list(map(self._with_jobs, outputs))
+        moved = record.rack and record.rack != identities.racks.get(record.node)
+        self.state.swaps += [Renewal(record.time_ms, gpu) for gpu in identities.update(record)]
+        if moved and record.node in self.state.table(OWNERS).slot_of:
+            self.state.unlocate()
+        if record.boot_id:  # From an agent, which lists every GPU that it expects to read.
+            self.state.expect(record)
+        return []
+
+    def tick(self, now_ms: int) -> list[DetectorOutput]:
+        state = self.state
+        self._scopes.locate(self.state)
+        arrived = [rows for rows in state.waiting if rows.tick == state.ticks]
+        state.ticks += 1
+        outputs = self._drop_future(now_ms)
+        outputs += self._judge(
+            self.state.take((now_ms - SETTLE_MS) // 1000, MAX_WAIT_TICKS), LATEST_MS
+        )
+        state.tick_s = max(now_ms // 1000, state.tick_s)
+        presence = [self._presence(rows, state.tick_s * 1000) for rows in arrived]
+        outputs += self._judge_owners(np.array([state.tick_s]), presence)
+        return self._finish(outputs, now_ms)
+
+    def advance(self, complete_ms: int) -> list[DetectorOutput]:
+        """Judges what is waiting, given that no more samples will come up to this time."""
+        self._scopes.locate(self.state)
+        batch = self.state.take(complete_ms // 1000)
+        outputs = self._judge(batch, complete_ms)
+        if batch:
+            presence = [self._presence(rows, rows.time_ms) for rows in batch]
+            outputs += self._judge_owners(_steps_s(batch), presence)
+        return self._finish(outputs, complete_ms)
+
+    def judge_backlog(self, until_ms: int) -> list[DetectorOutput]:
+        """For a long stretch of a live stream with no ticks. Only a tick can show silence."""
+        self._scopes.locate(self.state)
+        return self._finish(self._judge(self.state.take(until_ms // 1000), until_ms), until_ms)
+
+    def forget_owner(self, name: str) -> None:
+        """Stops expecting to hear from a node, rack or CDU, until it speaks again."""
+        self.state.forget(OWNERS, [name])
+
+    def _finish(self, outputs: list[DetectorOutput], judged_ms: int) -> list[DetectorOutput]:
+        outputs = list(map(self._with_jobs, outputs))
+        self.state.identities.forget_jobs(judged_ms)
+        return sorted(outputs, key=lambda v: (v.at_ms, v.key if isinstance(v, Finding) else ""))
+
+    def _with_jobs(self, output: DetectorOutput) -> DetectorOutput:
+        if isinstance(output, Renewal) or not output.firing:
+            return output
+        rack = self._scopes.topology.racks.get(output.place.rack)
+        nodes = (output.place.node,) if output.place.node or not rack else rack.nodes
+        jobs = self.state.identities.jobs_on(output.target, nodes, output.at_ms)
+        return replace(output, jobs=jobs)
+
+    def _drop_future(self, now_ms: int) -> list[DetectorOutput]:
+        """Judging these would move a device's time so far on that it would be blind for hours."""
+        owners: set[str] = set()
+        for i, rows in enumerate(self.state.waiting):
+            ahead = rows.time_ms > now_ms + MAX_AHEAD_MS
+            if ahead.any():
+                names = self.state.table(rows.schema.kind).names
+                owners.update(owner_of(names[slot]) for slot in np.unique(rows.slot[ahead]))
+                self.state.waiting[i] = rows.take(~ahead)
+        minute_ms = now_ms - now_ms % 60_000  # So that it is said once a minute.
+        found = (self.add_record(Event(minute_ms, name, "clock.ahead")) for name in sorted(owners))
+        return [output for outputs in found for output in outputs]
+
+    def _judge(self, batch: list[Rows], until_ms: int) -> list[DetectorOutput]:
+        """Judges the rows, stopping at each change of card to forget the old one."""
+        state = self.state
+        outputs: list[DetectorOutput] = []
+        for swap in sorted(state.swaps, key=lambda swap: swap.at_ms):
+            if swap.at_ms > until_ms:
+                break
+            state.swaps.remove(swap)
+            outputs += self._judge_devices([r.take(r.time_ms < swap.at_ms) for r in batch])
+            batch = [rows.take(rows.time_ms >= swap.at_ms) for rows in batch]
+            state.forget("gpu", [swap.target])
+            outputs.append(swap)
+        return [*outputs, *self._judge_devices(batch)]
+
+    def _judge_devices(self, batch: Sequence[Rows]) -> Iterator[Finding]:
+        """A rack with any rows is shown whole, for its silent devices and for comparisons."""
+        kept: dict[Table, list[Rows]] = {}
+        speaking = np.zeros(len(self.state.table(RACKS).names), bool)
+        for kind in self._kinds:
+            table = self.state.table(kind)
+            kept[table], late = timely(table, [rows for rows in batch if rows.schema.kind == kind])
+            self.late_rows += late
+            for rows in kept[table]:
+                speaking[table.group[rows.slot]] = True
+        if speaking.any():
+            tables = {t: (np.flatnonzero(speaking[t.group]), rows) for t, rows in kept.items()}
+            tables[self.state.table(RACKS)] = np.flatnonzero(speaking), []
+            steps_s = _steps_s([rows for each in kept.values() for rows in each])
+            for related in windows(tables, steps_s):
+                for window in related.values():
+                    yield from self._apply_rules(window)
+
+    def _presence(self, rows: Rows, time_ms: Ints | int) -> Rows:
+        """When each owner was heard. A tray's BMC speaks for a dead node too, so it is left out."""
+        table = self.state.table(rows.schema.kind)
+        when = np.broadcast_to(time_ms, rows.slot.shape)
+        heard = Rows(_PRESENCE, table.owner[rows.slot], when, np.zeros((len(when), 0)), 0)
+        if table.kind not in PLANT_KINDS:
+            return heard
+        return heard.take(np.array([not place.node for place in table.places])[rows.slot])
+
+    def _judge_owners(self, steps_s: Ints, presence: Sequence[Rows]) -> Iterator[Finding]:
+        owners = self.state.table(OWNERS)
+        for related in windows({owners: (np.arange(len(owners.names)), presence)}, steps_s):
+            yield from self._apply_rules(related[OWNERS])
+
+    def _apply_rules(self, window: Window) -> Iterator[Finding]:
+        scope = window.table.scope[window.slots]
+
+        def setting(rule: str, name: str) -> Floats:
+            numbers = self._scopes.numbers(rule, name)
+            return np.broadcast_to(numbers, scope.shape) if len(numbers) == 1 else numbers[scope]
+
+        def settings_of(rule: str, slot: int) -> HoldSettings:
+            return cast(HoldSettings, self._scopes.settings[window.table.scope[slot]][rule])
+
+        for rule in self._rules:
+            watched = rule.watches.get(window.kind)
+            if watched is None or not window.has_any(watched):
+                continue
+            window.setting = partial(setting, rule.name)
+            with np.errstate(all="ignore"):  # NaN is how a rule says "unknown".
+                conditions = list(rule.judge(window))
+            for condition in conditions:
+                if window.kind in PLANT_KINDS:
+                    window.faulty |= condition.bad
+                key = f"{rule.name} {window.kind} {condition.signal}"
+                episodes = self.state.episodes.setdefault(key, {})
+                yield from follow(
+                    rule.name, condition, window, episodes, partial(settings_of, rule.name)
+                )
+
+
+def _steps_s(batch: Sequence[Rows]) -> Ints:
+    return np.unique(np.concatenate([rows.step_s for rows in batch]))

@@ -1,5 +1,0 @@
-"""The log of a cluster, in Apache Kafka. docs/kafka.md describes its topics."""
-
-from rackwatch.pipeline.kafka_log.log import KafkaLog
-
-__all__ = ["KafkaLog"]

@@ -1,0 +1,54 @@
+"""Reads the newest records of a partition, outside any group."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Any
+
+from aiokafka import AIOKafkaConsumer, TopicPartition
+
+from rackwatch.core.connections.kafka import Connection
+
+
+class Lookup:
+    def __init__(self, consumer: Any, witness: Any) -> None:
+        self._consumer, self._witness = consumer, witness
+        self._turn = asyncio.Lock()
+
+    @classmethod
+    async def connect(cls, connection: Connection) -> "Lookup":
+        options = {"enable_auto_commit": False, "auto_offset_reset": "earliest"}
+        consumer = await connection.start(
+            AIOKafkaConsumer, isolation_level="read_committed", fetch_max_wait_ms=10, **options
+        )
+        # It sees past an open transaction, behind which a newer record may be hidden.
+        witness = await connection.start(AIOKafkaConsumer, **options)
+        return cls(consumer, witness)
+
+    async def newest(
+        self, topic: str, partition: int, count: int, wanted: Callable[[Any], bool]
+    ) -> list[Any]:
+        """Newest first. Reads backwards in growing steps, since most of a topic is superseded."""
+        where = TopicPartition(topic, partition)
+        async with self._turn:
+            first = (await self._witness.beginning_offsets([where]))[where]
+            end = (await self._witness.end_offsets([where]))[where]
+            self._consumer.assign([where])
+            found: list[Any] = []
+            step = 2 * count
+            while end > first and len(found) < count:
+                start = max(first, end - step)
+                found += reversed(await self._read(where, start, end, count, wanted))
+                end, step = start, 4 * step
+            self._consumer.pause(where)
+        return found[:count]
+
+    async def _read(
+        self, where: Any, start: int, end: int, count: int, wanted: Callable[[Any], bool]
+    ) -> list[Any]:
+        self._consumer.seek(where, start)
+        found: list[Any] = []
+        while await self._consumer.position(where) < end:
+            fetched = (await self._consumer.getmany(timeout_ms=20)).get(where, [])
+            found = [*found, *(each for each in fetched if each.offset < end and wanted(each))]
+            found = found[-count:]
+        return found

@@ -1,0 +1,114 @@
+"""Each GPU's days: summarised once from the rollups, so that no job reads a month of minutes."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+
+from rackwatch.core.arrays import Floats, Ints
+from rackwatch.models.rules.throttling import HW_SLOWDOWN, HW_THERMAL, SW_THERMAL
+from rackwatch.models.trends.cards import Cards
+from rackwatch.models.trends.days import COLUMNS, NEEDS, Days, summarise
+from rackwatch.pipeline.store.database import Database
+
+_ROWS_AT_ONCE = 50_000_000  # Of all metrics' rollups. It keeps each query short.
+_DAYS_AT_ONCE = 30
+
+_THROTTLED = HW_SLOWDOWN | HW_THERMAL | SW_THERMAL
+_AGGREGATES = {
+    "minutes": "count()",
+    "mean": "avg(sum / count)",
+    "lowest": "min(sum / count)",
+    "highest": "max(sum / count)",
+    "first": "argMin(min, time)",
+    "last": "argMax(last, time)",
+    "throttled_minutes": f"""sum(arraySum((mask, n) -> n * (bitAnd(mask, {_THROTTLED}) > 0),
+        mapKeys(masks), mapValues(masks)) / count)""",
+}
+
+
+def catch_up(database: Database, first_day: int) -> Iterator[None]:
+    """Summarises each day whose rollups have changed, and pauses after each read.
+
+    A partition's highest block number rises with every insert and with no merge.
+    """
+    summarised = database.rows("SELECT toUInt32(day), max(revision) FROM gpu_days GROUP BY day")
+    done = {row[0]: row[1] for row in summarised}
+    partitions = database.rows(
+        """SELECT toUInt32(toDate(partition)) AS day, max(max_block_number), sum(rows)
+        FROM system.parts WHERE database = currentDatabase() AND table = 'rollups' AND active
+        GROUP BY day ORDER BY day DESC"""
+    )
+    for day, revision, rows in partitions:
+        if day >= first_day and revision > done.get(day, -1):
+            hours_at_once = max(1, min(24, 24 * _ROWS_AT_ONCE // max(1, rows)))
+            yield from _summarise_day(database, day, revision, hours_at_once)
+
+
+def _summarise_day(database: Database, day: int, revision: int, at_once: int) -> Iterator[None]:
+    devices: dict[str, int] = {}
+    grids = {metrics: np.empty((len(metrics), len(NEEDS[metrics]), 24, 0)) for metrics in NEEDS}
+    for hour in range(0, 24, at_once):
+        start_s, end_s = ((24 * day + each) * 3600 for each in (hour, min(hour + at_once, 24)))
+        for metrics, needs in NEEDS.items():
+            rows = database.arrow(
+                f"""SELECT device::String AS name, metric::String AS measure, toHour(time) AS hour,
+                    {", ".join(_AGGREGATES[need] for need in needs)}
+                FROM rollups FINAL WHERE kind = 'gpu' AND metric IN {{metrics:Array(String)}}
+                    AND time >= toDateTime({start_s}) AND time < toDateTime({end_s})
+                GROUP BY device, metric, hour""",
+                metrics=list(metrics),
+            )
+            if rows.num_rows:
+                gpu = _numbered(rows["name"], devices)
+                metric = _numbered(rows["measure"], {name: i for i, name in enumerate(metrics)})
+                grid = grids[metrics] = _widened(grids[metrics], len(devices))
+                for need, column in enumerate(rows.columns[3:]):
+                    grid[metric, need, rows["hour"].to_numpy(), gpu] = column.to_numpy()
+        yield
+    if devices:
+        hours = {
+            metric: dict(zip(NEEDS[metrics], own, strict=True))
+            for metrics, grid in grids.items()
+            for metric, own in zip(metrics, _widened(grid, len(devices)), strict=True)
+        }
+        keys = {
+            "day": pa.repeat(pa.scalar(day, pa.date32()), len(devices)),
+            "device": list(devices),
+            "revision": pa.repeat(revision, len(devices)),
+        }
+        database.insert("gpu_days", pa.table(keys | summarise(list(devices), hours)))
+
+
+def _widened(grid: Floats, gpus: int) -> Floats:
+    more = gpus - grid.shape[-1]
+    return np.pad(grid, [(0, 0)] * 3 + [(0, more)], constant_values=np.nan) if more else grid
+
+
+def _numbered(names: pa.ChunkedArray, known: dict[str, int]) -> Ints:
+    """Each name's number in `known`, which gains the new ones."""
+    encoded = names.combine_chunks().dictionary_encode()
+    numbers = [known.setdefault(name, len(known)) for name in encoded.dictionary.to_pylist()]
+    return np.asarray(np.array(numbers, np.int64)[encoded.indices.to_numpy()])
+
+
+def read(database: Database, first_day: int, last_day: int, cards: Cards) -> Days:
+    span = "toUInt32(day) BETWEEN {first:Int64} AND {last:Int64}"
+    listed = f"SELECT DISTINCT device FROM gpu_days WHERE {span} ORDER BY device"
+    names = [name for (name,) in database.rows(listed, first=first_day, last=last_day)]
+    devices = {name: number for number, name in enumerate(names)}
+    grids = np.full((len(COLUMNS), last_day + 1 - first_day, len(names)), np.nan, np.float32)
+    for first in range(first_day, last_day + 1, _DAYS_AT_ONCE):
+        rows = database.arrow(
+            f"""SELECT toInt64(toUInt32(day)) AS number, device, {", ".join(COLUMNS)}
+            FROM gpu_days FINAL WHERE {span}""",
+            first=first,
+            last=min(first + _DAYS_AT_ONCE - 1, last_day),
+        )
+        if rows.num_rows:
+            gpu = _numbered(rows["device"], devices)
+            listed_then = gpu < len(names)  # Another writer may have added one since.
+            cells = (rows["number"].to_numpy()[listed_then] - first_day, gpu[listed_then])
+            for grid, column in zip(grids, rows.columns[2:], strict=True):
+                grid[cells] = column.to_numpy()[listed_then]
+    return Days(first_day, names, dict(zip(COLUMNS, grids, strict=True)), cards)

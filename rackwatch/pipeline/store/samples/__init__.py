@@ -1,0 +1,1 @@
+"""How raw samples are laid out, written and read."""

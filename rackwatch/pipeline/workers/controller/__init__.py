@@ -1,0 +1,1 @@
+"""Runs the controller over the control log, and carries out what it decides."""

@@ -1,0 +1,211 @@
+"""The controller's I/O, on other threads, so that a slow call delays nothing else."""
+
+import logging
+import queue
+import threading
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial
+
+from rackwatch.control.adapters.configured import Adapters
+from rackwatch.control.adapters.node_check import run_check
+from rackwatch.control.adapters.protocols import (
+    NodeState,
+    Order,
+    Pager,
+    Refused,
+    Scheduler,
+    TryLater,
+)
+from rackwatch.control.cluster_view import SchedulerReading
+from rackwatch.control.controller import Input
+from rackwatch.control.drains.lifecycle import Outcome
+from rackwatch.control.state import State
+from rackwatch.core.decisions import Decision
+from rackwatch.core.errors import UnavailableError
+from rackwatch.core.holds import Hold
+from rackwatch.core.pages import Delivery
+from rackwatch.core.settings.site import Site
+from rackwatch.pipeline.workers.controller.page_queue import PageQueue
+
+logger = logging.getLogger(__name__)
+
+HEARTBEAT_MS = 60_000
+SOON_MS = 2000  # After a failure, the scheduler is read again this soon, and twice as late next.
+
+_ORDERS_AT_ONCE, _CHECKS_AT_ONCE = 10, 4
+
+
+class Effects:
+    """It lives as long as one controller leads, and is told only of what that has recorded."""
+
+    def __init__(
+        self, site: Site, adapters: Adapters, state: State, clock_ms: Callable[[], int]
+    ) -> None:
+        self._state, self._clock_ms = state, clock_ms
+        self._results: queue.SimpleQueue[Input] = queue.SimpleQueue()
+        self._closed = threading.Event()
+        self._order_slots = threading.Semaphore(_ORDERS_AT_ONCE)
+        self._check_slots = threading.Semaphore(_CHECKS_AT_ONCE)
+        self._begun: dict[str, int] = {}  # Each hold's latest errand.
+        self._checks: dict[str, threading.Event] = {}  # By hold; setting one stops it.
+        self._queues: dict[str, PageQueue] = {}
+        self._posted: set[str] = set()
+        self._reading = False
+        self._heartbeat_due_ms = 0
+        self.reconfigure(site, adapters)
+
+    def reconfigure(self, site: Site, adapters: Adapters) -> None:
+        self._site, self._adapters = site, adapters
+        self._reading_due_ms = 0
+        wanted = adapters.pagers if site.actions.paging.enabled else {}
+        for name in self._queues.keys() - wanted.keys():
+            self._queues.pop(name).close()
+        for name, pager in wanted.items():
+            if name not in self._queues:
+                self._queues[name] = self._new_queue(name, pager)
+            self._queues[name].pager = pager
+        self._posted = set(self._state.outbox)
+
+    def _new_queue(self, name: str, pager: Pager) -> PageQueue:
+        owed = [each for each in self._state.outbox.values() if name in each.pagers]
+        unsent = {each.page.key for each in owed}
+        sent = (alert.page for alert in self._state.alerts.values() if name in alert.pagers)
+        page_queue = PageQueue(
+            name, pager, (p for p in sent if p.key not in unsent), self._results.put
+        )
+        for delivery in owed:
+            page_queue.add(delivery)
+        return page_queue
+
+    def start(self, decision: Decision) -> None:
+        """Carries out the intents of a decision that is in the log."""
+        for hold in decision.holds.values():
+            if hold.errand != "check" and (stop := self._checks.pop(hold.id, None)):
+                stop.set()
+            if not hold.errand:
+                self._begun.pop(hold.id, None)
+            elif self._begun.get(hold.id) != hold.errands:
+                self._begun[hold.id] = hold.errands
+                self._begin(hold)
+        for action_id, delivery in decision.outbox.items():
+            self._post(action_id, delivery)
+
+    def _post(self, action_id: str, delivery: Delivery | None) -> None:
+        if delivery is None:
+            self._posted.discard(action_id)
+        elif action_id not in self._posted:
+            self._posted.add(action_id)
+            for name in delivery.pagers:
+                self._queues[name].add(delivery)
+
+    def _begin(self, hold: Hold) -> None:
+        if hold.errand == "check":
+            stop = self._checks[hold.id] = threading.Event()
+            self._spawn(partial(self._check, hold, stop))
+        else:
+            self._spawn(partial(self._order, hold))
+
+    def tend(self, working: bool) -> None:
+        """Starts what is due by the clock. The heartbeat is sent only while all is `working`."""
+        now_ms, adapters = self._clock_ms(), self._adapters
+        if adapters.scheduler and not self._reading and now_ms >= self._reading_due_ms:
+            self._reading = True
+            self._reading_due_ms = now_ms + int(self._site.actions.read_scheduler_s * 1000)
+            self._spawn(partial(self._read_scheduler, adapters.scheduler, now_ms))
+        if adapters.heartbeat and working and now_ms >= self._heartbeat_due_ms:
+            self._heartbeat_due_ms = now_ms + HEARTBEAT_MS
+            self._spawn(partial(_attempt, "send the heartbeat", adapters.heartbeat))
+
+    def results(self) -> list[Input]:
+        taken = [self._results.get() for _ in range(self._results.qsize())]
+        for result in taken:
+            wait_ms = None
+            if isinstance(result, SchedulerReading):
+                self._reading = False
+                wait_ms = SOON_MS if result.error else None
+            elif isinstance(result, Outcome) and _wants_more(result):
+                wait_ms = SOON_MS << min(result.hold.errands - 1, 8)
+            if wait_ms:
+                self._reading_due_ms = min(self._reading_due_ms, self._clock_ms() + wait_ms)
+        return taken
+
+    def close(self) -> None:
+        self._closed.set()
+        for stop in self._checks.values():
+            stop.set()
+        for page_queue in self._queues.values():
+            page_queue.close()
+
+    def _spawn(self, work: Callable[[], object]) -> None:
+        threading.Thread(target=work, name="errand", daemon=True).start()
+
+    def _read_scheduler(self, scheduler: Scheduler, began_ms: int) -> None:
+        def read() -> None:
+            nodes = scheduler.nodes()
+            self._results.put(SchedulerReading.of(began_ms, nodes and self._by_our_names(nodes)))
+
+        if error := _attempt("read the scheduler", read):
+            self._results.put(SchedulerReading(began_ms, error=_text(error)))
+
+    def _by_our_names(self, nodes: Mapping[str, NodeState]) -> dict[str, NodeState]:
+        renamed = self._site.scheduler_names
+        theirs = set(renamed.values())
+        same = {
+            name: node for name, node in nodes.items() if name not in renamed and name not in theirs
+        }
+        return same | {ours: nodes[name] for ours, name in renamed.items() if name in nodes}
+
+    def _their_names(self, hold: Hold) -> tuple[str, ...]:
+        return tuple(self._site.scheduler_names.get(node, node) for node in hold.errand_nodes)
+
+    def _order(self, hold: Hold) -> None:
+        scheduler, incident = self._adapters.scheduler, next(iter(hold.incidents), "")
+        names = self._their_names(hold)
+        order = Order(hold.id, hold.target, names, hold.cause, hold.kind, incident, hold.rack)
+
+        def call() -> None:
+            if scheduler is None:
+                raise UnavailableError("the site file no longer names a scheduler")
+            if hold.errand == "drain":
+                self._results.put(Outcome(hold, self._by_our_names(scheduler.drain(order))))
+            else:
+                scheduler.release(replace(order, reason=hold.detail))
+                self._results.put(Outcome(hold))
+
+        with self._order_slots:
+            if self._closed.is_set():
+                return
+            if error := _attempt(f"{hold.errand} {hold.target!r}", call):
+                after_s = (isinstance(error, TryLater) and error.after_s) or 0
+                for_good = isinstance(error, Refused)
+                self._results.put(Outcome(hold, {}, _text(error), for_good, after_s))
+
+    def _check(self, hold: Hold, stop: threading.Event) -> None:
+        settings, directory = self._site.actions.release, self._adapters.directory
+        with self._check_slots:
+            error = ""
+            for node in self._their_names(hold):
+                if stop.is_set() or (error := run_check(node, settings, directory, stop)):
+                    break
+            if not stop.is_set():
+                self._results.put(Outcome(hold, error=error))
+
+
+def _wants_more(outcome: Outcome) -> bool:
+    return bool(outcome.error) or any(node.unfinished for node in outcome.nodes.values())
+
+
+def _attempt(what: str, call: Callable[[], object]) -> Exception | None:
+    """Even a bug in an adapter is an outcome, or its hold would wait for ever."""
+    try:
+        call()
+    except Exception as error:
+        expected = isinstance(error, UnavailableError | Refused)
+        logger.warning("cannot %s: %s", what, error, exc_info=not expected)
+        return error
+    return None
+
+
+def _text(error: Exception) -> str:
+    return str(error) or type(error).__name__

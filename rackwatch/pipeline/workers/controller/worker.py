@@ -1,0 +1,189 @@
+"""Runs the controller over the control log: records each decision there, and then acts on it."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import replace
+
+from rackwatch.control.adapters.configured import Adapters
+from rackwatch.control.adapters.protocols import NodeState
+from rackwatch.control.cluster_view import SchedulerReading
+from rackwatch.control.controller import Controller, Input
+from rackwatch.control.state import State
+from rackwatch.core.decisions import Decision, Pulse, decode_control, encode_control
+from rackwatch.core.errors import InputError
+from rackwatch.core.records import to_json
+from rackwatch.core.settings.site import Site
+from rackwatch.core.times import now_ms
+from rackwatch.pipeline.log.protocol import Appender, FencedError, Log, Record
+from rackwatch.pipeline.workers.controller.effects import Effects
+
+logger = logging.getLogger(__name__)
+
+SNAPSHOT_EVERY_MS = 300_000
+SAVED_READING = "scheduler"  # The name under which the nodes that are out of service are saved.
+UNDELIVERED_MS = 300_000  # A critical page that is this late stops the heartbeat.
+
+_SNAPSHOT = "controller"
+_POLL_S = 0.1  # Also the longest that an errand's outcome waits to be noticed.
+
+
+class ControllerWorker:
+    """The state is the last snapshot plus the decisions after it, and nothing else.
+
+    So a worker that is given the log first fences whoever had it, and then reads to its end before
+    it decides anything: an input further on may have been decided already.
+    """
+
+    def __init__(
+        self,
+        log: Log,
+        site: Site,
+        clock_ms: Callable[[], int] = now_ms,
+        connect: Callable[[Site], Adapters] = Adapters.build,
+    ) -> None:
+        self._log, self._clock_ms, self._connect = log, clock_ms, connect
+        self._site = self._wanted_site = site
+        self._adapters = connect(site)
+        self._reader = log.reader("control", "controller")
+        self._appender: Appender | None = None
+        self._effects: Effects | None = None
+        self._deposed = False
+        self._stand_by()
+
+    def _stand_by(self) -> None:
+        if self._effects:
+            self._effects.close()
+        if self._appender:
+            self._appender.close()
+        self._effects = self._appender = None
+        self._state: State | None = None
+        self._controller: Controller | None = None
+        self._polled: list[Record] = []
+        self._undecided: dict[int, Input] = {}  # By offset.
+        self._pulses: dict[int, Pulse] = {}
+        self._unrecorded: Decision | None = None
+        self._saved_out: dict[str, NodeState] | None = None
+        self._next_offset = self._snapshot_offset = 0
+        self._snapshot_due_ms = self._clock_ms() + SNAPSHOT_EVERY_MS
+
+    @property
+    def leading(self) -> bool:
+        return self._controller is not None
+
+    def reconfigure(self, site: Site) -> None:
+        self._wanted_site = site
+
+    def lag(self) -> int:
+        return self._reader.lag()
+
+    def step(self) -> None:
+        if self._deposed:  # Only reading again from the snapshot tells what was recorded.
+            self._reader.close()
+            self._reader = self._log.reader("control", "controller")
+            self._deposed = False
+        try:
+            self._step()
+        except FencedError as error:
+            logger.warning("standing by: %s", error)
+            self._stand_by()
+            self._deposed = True
+
+    def _step(self) -> None:
+        self._record()
+        self._polled = self._polled or self._reader.poll(_POLL_S).get(0, [])
+        if 0 not in self._reader.partitions():
+            self._stand_by()
+            return
+        appender = self._appender = self._appender or self._log.exclusive("control")
+        state = self._state = self._state or self._load()
+        for record in self._polled:
+            if record.offset >= self._next_offset:
+                self._read(record, state)
+                self._next_offset = record.offset + 1
+        self._polled = []
+        if self._controller is None and self._reader.lag() == 0:
+            self._controller = Controller(self._site, state, self._adapters.wiring)
+            self._effects = Effects(self._site, self._adapters, state, self._clock_ms)
+        if self._controller and self._effects:
+            self._decide(self._controller, self._effects)
+            self._effects.tend(self._is_working(self._controller))
+            self._save_reading(appender, self._controller.view.reading)
+            if self._clock_ms() >= self._snapshot_due_ms:
+                self._snapshot(appender, state)
+
+    def close(self) -> None:
+        """An intent that has no outcome yet is left for the next controller."""
+        self._stand_by()
+        self._reader.close()
+
+    def _load(self) -> State:
+        state = State()
+        saved = self._log.load(_SNAPSHOT)
+        if saved and isinstance(snapshot := decode_control(saved), Decision):
+            state.recover(snapshot)
+            self._next_offset = self._snapshot_offset = snapshot.next_offset
+        return state
+
+    def _read(self, record: Record, state: State) -> None:
+        try:
+            entry = decode_control(record.value)
+        except InputError as error:
+            self._log.set_aside(record.value, str(error))
+            return
+        if isinstance(entry, Pulse):
+            self._pulses[entry.partition] = entry
+        elif not isinstance(entry, Decision):
+            self._undecided[record.offset] = entry
+        elif self._controller is None and entry.next_offset >= self._snapshot_offset:
+            state.recover(entry)
+            pending = self._undecided.items()
+            self._undecided = {at: each for at, each in pending if at >= entry.next_offset}
+
+    def _decide(self, controller: Controller, errands: Effects) -> None:
+        if self._site is not (site := self._wanted_site):
+            self._site, self._adapters = site, self._connect(site)
+            controller.reconfigure(site, self._adapters.wiring)
+            errands.reconfigure(site, self._adapters)
+        inputs = [*errands.results(), *self._pulses.values(), *self._undecided.values()]
+        self._pulses, self._undecided = {}, {}
+        controller.apply(inputs, self._clock_ms())
+        if decision := controller.state.take_changes():
+            decision.next_offset = self._next_offset
+            self._unrecorded = decision
+            self._record()
+
+    def _record(self) -> None:
+        """The one place where an intent becomes an act: only once the log has it."""
+        if (decision := self._unrecorded) and self._appender and self._effects:
+            self._appender.append([encode_control(decision)])
+            self._unrecorded = None
+            self._effects.start(decision)
+            for incident in decision.incidents.values():
+                if incident.revision == 1 and not incident.shadow:
+                    logger.info("%s %s: %r", incident.severity, incident.kind, incident.summary)
+            for action in decision.actions.values():
+                logger.info(
+                    "%s %r %s: %r", action.type, action.target, action.status, action.reason
+                )
+
+    def _is_working(self, controller: Controller) -> bool:
+        state = controller.state
+        urgent = (each.page for each in state.outbox.values() if each.page.severity == "critical")
+        stuck = any(state.now_ms - page.at_ms > UNDELIVERED_MS for page in urgent)
+        return controller.view.sight_ms(state.now_ms) is not None and not stuck
+
+    def _save_reading(self, appender: Appender, reading: SchedulerReading) -> None:
+        if not reading.error and reading.out is not self._saved_out:
+            if reading.out != self._saved_out:
+                appender.save(SAVED_READING, to_json(replace(reading, known=None)))
+            self._saved_out = reading.out
+
+    def _snapshot(self, appender: Appender, state: State) -> None:
+        """The log may be trimmed only behind a snapshot."""
+        if self._snapshot_offset < self._next_offset:
+            snapshot = state.snapshot()
+            snapshot.next_offset = self._next_offset
+            appender.save(_SNAPSHOT, encode_control(snapshot))
+            self._reader.commit({0: self._next_offset})
+            self._snapshot_offset = self._next_offset
+        self._snapshot_due_ms = self._clock_ms() + SNAPSHOT_EVERY_MS

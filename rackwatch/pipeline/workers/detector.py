@@ -1,0 +1,216 @@
+"""Feeds the telemetry log to the detectors, and their verdicts to the control log."""
+
+import logging
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from itertools import groupby
+
+import numpy as np
+
+from rackwatch.core import frames
+from rackwatch.core.decisions import Pulse, encode_control
+from rackwatch.core.findings import DetectorOutput, Finding
+from rackwatch.core.records import Tick
+from rackwatch.core.settings.site import Site
+from rackwatch.core.times import now_ms
+from rackwatch.core.topology import Topology
+from rackwatch.models.engine import checkpoint
+from rackwatch.models.engine.runtime import MAX_AHEAD_MS, SETTLE_MS, Runtime
+from rackwatch.models.engine.table import OWNERS
+from rackwatch.pipeline.log.protocol import Log, Record
+
+logger = logging.getLogger(__name__)
+
+CHECKPOINT_EVERY_S = 30.0
+PULSE_EVERY_S = 15
+MAX_UNTIMED_ROWS = 200_000  # Agents go on sending while no detector runs to write ticks.
+
+_CLOCKS_DIFFER_S = 60  # A tick further behind than this is a clock that was set back.
+_MOVE_S = 86_400  # How long agents may take to follow a change of the site file.
+_AT_HOME_S = "at_home_s"  # When the site file last placed an owner in this partition.
+
+
+@dataclass(slots=True)
+class _Partition:
+    number: int
+    runtime: Runtime
+    next_offset: int
+    saved_offset: int = 0  # Saved and committed by this worker.
+    untimed_rows: int = 0
+    pulsed_s: int = 0
+
+
+@dataclass(slots=True)
+class _Work:
+    """What has been polled or found but not yet passed on. It outlives a failed step."""
+
+    polled: dict[int, list[Record]] = field(default_factory=dict)
+    outputs: list[DetectorOutput] = field(default_factory=list)
+
+
+class DetectorWorker:
+    """Keeps one runtime for each partition that it holds."""
+
+    def __init__(
+        self,
+        log: Log,
+        site: Site,
+        clock: Callable[[], float] = time.monotonic,
+        decompress: frames.Decompress = frames.decompress,
+    ) -> None:
+        self._log = log
+        self._reader = log.reader("telemetry", "detector")
+        self._topology = Topology(site)
+        self._wanted_site = site
+        self._clock = clock
+        self._decoder = frames.Decoder(decompress)
+        self._partitions: dict[int, _Partition] = {}
+        self._work = _Work()
+        self._checkpoint_due = clock() + CHECKPOINT_EVERY_S
+        self.late_rows = 0
+
+    def reconfigure(self, site: Site) -> None:
+        self._wanted_site = site
+
+    def lag(self) -> int:
+        return self._reader.lag()
+
+    def step(self) -> None:
+        work = self._work
+        self._publish()
+        work.polled = work.polled or self._reader.poll(0.5)
+        # Another member may move a lost partition on, so its state is loaded again if it returns.
+        held = self._reader.partitions()
+        self._partitions = {n: each for n, each in self._partitions.items() if n in held}
+        work.polled = {n: records for n, records in work.polled.items() if n in held}
+        if (site := self._wanted_site) is not self._topology.site:
+            for partition in self._partitions.values():
+                self._note_residents(partition)
+                partition.runtime.reconfigure(site)
+            self._topology = Topology(site)
+        for number in list(work.polled):
+            self._judge(self._partition(number), work.polled[number])
+            del work.polled[number]
+        self._publish()
+        self._pulse()
+        if self._clock() >= self._checkpoint_due:
+            self._checkpoint()
+
+    def close(self) -> None:
+        try:
+            self._checkpoint()
+        finally:
+            self._reader.close()
+
+    def _partition(self, number: int) -> _Partition:
+        if number not in self._partitions:
+            saved = self._log.load(f"detector-{number}")
+            state, offset = checkpoint.restore(saved) if saved else (None, 0)
+            runtime = Runtime(self._topology.site, state)
+            self._partitions[number] = _Partition(number, runtime, offset)
+        return self._partitions[number]
+
+    def _judge(self, partition: _Partition, records: list[Record]) -> None:
+        """The writer sets unreadable frames aside, so here they are only passed over."""
+        if not records:
+            return
+        if records[0].offset < partition.next_offset:
+            records = self._unseen(partition, records)
+        runtime, outputs = partition.runtime, self._work.outputs
+        for _, run in groupby((record.value for record in records), frames.is_tick):
+            for batch in frames.batches(run):
+                decoded = self._decoder.decode(batch)
+                for record in decoded.records:
+                    if isinstance(record, Tick):
+                        outputs += self._tick(partition, record.time_ms)
+                    else:
+                        outputs += runtime.add_record(record)
+                for block in decoded.blocks:
+                    runtime.add_samples(runtime.narrow(block))
+                    partition.untimed_rows += len(block)
+                if partition.untimed_rows >= MAX_UNTIMED_ROWS:
+                    times_ms = np.concatenate([block.time_ms for block in decoded.blocks])
+                    reached_ms = min(int(np.median(times_ms)), now_ms())
+                    outputs += runtime.judge_backlog(reached_ms - SETTLE_MS)
+                    partition.untimed_rows = 0
+        self.late_rows += runtime.late_rows
+        runtime.late_rows = 0
+        if records:
+            partition.next_offset = records[-1].offset + 1
+
+    def _unseen(self, partition: _Partition, records: list[Record]) -> list[Record]:
+        """Skips what the checkpoint reflects, unless a new tick shows that offsets began again."""
+        seen = [record for record in records if record.offset < partition.next_offset]
+        ticks = self._decoder.decode(each.value for each in seen if frames.is_tick(each.value))
+        newest_s = partition.runtime.state.tick_s
+        if any(t.time_ms // 1000 > newest_s and _is_credible(t.time_ms) for t in ticks.records):
+            logger.warning("partition %d has begun again; its baselines are kept", partition.number)
+            partition.saved_offset = 0
+            return records
+        return records[len(seen) :]
+
+    def _tick(self, partition: _Partition, time_ms: int) -> list[DetectorOutput]:
+        """Every detector process ticks in every partition, and one tick a second counts."""
+        behind_s = partition.runtime.state.tick_s - time_ms // 1000
+        if 0 <= behind_s < _CLOCKS_DIFFER_S or not _is_credible(time_ms):
+            return []
+        partition.untimed_rows = 0
+        return [self._unless_moved(partition, each) for each in partition.runtime.tick(time_ms)]
+
+    def _belongs(self, owner: str, partition: _Partition) -> bool:
+        return self._reader.partition_of(self._topology.log_key(owner)) == partition.number
+
+    def _note_residents(self, partition: _Partition) -> None:
+        state = partition.runtime.state
+        if owners := state.tables.get(OWNERS):
+            at_home = [self._belongs(name, partition) for name in owners.names]
+            owners.column(_AT_HOME_S)[np.array(at_home, bool)] = state.tick_s
+
+    def _unless_moved(self, partition: _Partition, output: DetectorOutput) -> DetectorOutput:
+        """An owner that has moved to another partition is not silent, only elsewhere.
+
+        One that never belonged here has an agent with another site file, and is watched here.
+        """
+        if not isinstance(output, Finding) or output.rule != "node.silent" or not output.firing:
+            return output
+        state = partition.runtime.state
+        owners = state.tables[OWNERS]
+        away_s = state.tick_s - owners.column(_AT_HOME_S)[owners.slot_of[output.target]]
+        if away_s < _MOVE_S and not self._belongs(output.target, partition):
+            partition.runtime.forget_owner(output.target)
+            return replace(output, firing=False, summary="", evidence={})
+        return output
+
+    def _publish(self) -> None:
+        if outputs := self._work.outputs:
+            self._log.append("control", [("", encode_control(output)) for output in outputs])
+            outputs.clear()
+
+    def _pulse(self) -> None:
+        """Tells the controller that ticks are coming through, after the findings before them."""
+        for number, partition in self._partitions.items():
+            state = partition.runtime.state
+            if abs(state.tick_s - partition.pulsed_s) >= PULSE_EVERY_S:
+                nodes = len(np.unique(state.table("gpu").owner))
+                pulse = Pulse(state.tick_s * 1000, number, nodes)
+                self._log.append("control", [("", encode_control(pulse))])
+                partition.pulsed_s = state.tick_s
+
+    def _checkpoint(self) -> None:
+        """Publish, checkpoint, commit. A crash between any two only repeats verdicts."""
+        self._publish()
+        for number, partition in self._partitions.items():
+            unsaved = partition.saved_offset < partition.next_offset
+            if unsaved and number in self._reader.partitions():
+                self._note_residents(partition)
+                state = checkpoint.dump(partition.runtime.state, partition.next_offset)
+                self._log.save(f"detector-{number}", state)
+                self._reader.commit({number: partition.next_offset})
+                partition.saved_offset = partition.next_offset
+        self._checkpoint_due = self._clock() + CHECKPOINT_EVERY_S
+
+
+def _is_credible(tick_ms: int) -> bool:
+    """A partition's time never goes back, so one tick from the future would hide all silence."""
+    return tick_ms <= now_ms() + MAX_AHEAD_MS

@@ -1,0 +1,73 @@
+"""Stores this process's lags and rates, for the pipeline dashboard.
+
+They go straight to the store: in the log they would wait behind the very backlog that they report.
+"""
+
+import logging
+import os
+import socket
+import time
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from rackwatch.core.errors import InputError
+from rackwatch.core.times import now_ms
+from rackwatch.pipeline.store import Store
+
+logger = logging.getLogger(__name__)
+
+EVERY_MS = 15_000
+
+Status = Mapping[str, Any]
+
+
+class SelfMetrics:
+    def __init__(
+        self,
+        status: Callable[[], Status],
+        store: Callable[[], Store],
+        clock: Callable[[], int] = now_ms,
+    ) -> None:
+        self._status, self._store, self._clock = status, store, clock
+        self._process = f"{socket.gethostname()}:{os.getpid()}"
+        self._last_ms = clock()
+        self._counts: Mapping[str, int] = {}
+        self._refused = False
+
+    def step(self) -> None:
+        time_ms = self._clock()
+        if self._refused or time_ms - self._last_ms < EVERY_MS:
+            time.sleep(0.25)
+            return
+        status = self._status()
+        rows = self._rows(status, (time_ms - self._last_ms) / 1000)
+        self._last_ms, self._counts = time_ms, status["counters"]
+        try:
+            self._store().database.command(
+                """INSERT INTO vitals (time, process, worker, metric, value)
+                SELECT toDateTime({time_s:UInt32}), {process:String}, row.1, row.2, row.3
+                FROM (SELECT arrayJoin({rows:Array(Tuple(String, String, Float64))}) AS row)""",
+                time_s=time_ms // 1000,
+                process=self._process,
+                rows=rows,
+            )
+        except InputError as error:  # A detector or controller needs no login to do its work.
+            logger.warning("this process will be missing from the pipeline dashboard: %s", error)
+            self._refused = True
+
+    def _rows(self, status: Status, elapsed_s: float) -> list[tuple[str, str, float]]:
+        rows = [
+            ("", f"{name}_per_s", (count - self._counts.get(name, 0)) / elapsed_s)
+            for name, count in status["counters"].items()
+        ]
+        for name, worker in status["workers"].items():
+            rows.append((name, "up", float(worker["lag"] is not None and not worker["trouble"])))
+            if worker["lag"] is not None:
+                rows.append((name, "lag_records", worker["lag"]))
+        return rows
+
+    def lag(self) -> int:
+        return 0
+
+    def close(self) -> None:
+        """It holds nothing."""

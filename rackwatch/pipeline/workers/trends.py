@@ -1,0 +1,166 @@
+"""Periodic jobs: from stored history to arrays, to a model, to findings and the watch list."""
+
+import time
+from collections.abc import Callable, Generator, Iterator
+from dataclasses import replace
+from typing import Any
+
+from rackwatch.core import times
+from rackwatch.core.decisions import encode_control
+from rackwatch.core.devices import owner_of
+from rackwatch.core.errors import UnavailableError
+from rackwatch.core.findings import Finding, Place
+from rackwatch.core.settings.site import Site
+from rackwatch.models.engine.scopes import Scopes
+from rackwatch.models.trends.days import DAY_MS
+from rackwatch.models.trends.drift import drifting
+from rackwatch.models.trends.faults import Remark, hardware_faults, repeat_offenders
+from rackwatch.models.trends.features import LOOK_BACK_DAYS, Fleet
+from rackwatch.models.trends.rules import COOLING_DRIFT, MAX_WINDOW_DAYS, REPEAT_OFFENDER
+from rackwatch.models.trends.training import Training, train
+from rackwatch.models.trends.watch import RULE_OF_THUMB, WatchList, rank
+from rackwatch.pipeline.log.protocol import Log
+from rackwatch.pipeline.store import Store, gpu_days, watchlist
+
+LASTS_INTERVALS = 2.5  # A finding outlives one missed run.
+
+_POLL_S = 0.5
+_RETRY_MS = 60_000  # The queries are heavy, so a store in trouble is not asked at once again.
+
+
+class TrendRun:
+    """One reading of the store. Whoever reads the same store concludes the same."""
+
+    def __init__(self, store: Store, site: Site, now_ms: int, back_days: int) -> None:
+        self._database, self._now_ms = store.database, now_ms
+        self._settings, self._scopes = site.history, Scopes(site)
+        today = now_ms // DAY_MS
+        first_day = max(0, today + 1 - back_days)
+        self._cards = watchlist.cards(self._database)
+        since_ms = now_ms - max(back_days, MAX_WINDOW_DAYS) * DAY_MS
+        self._faults = hardware_faults(
+            watchlist.node_incidents(self._database, since_ms), self._cards
+        )
+        self._days = gpu_days.read(self._database, first_day, today, self._cards)
+        xids = watchlist.xids(self._database, first_day * DAY_MS)
+        self.fleet = Fleet(self._days, self._faults, xids)
+
+    def findings(self) -> Iterator[Finding]:
+        """They have no time yet."""
+        offenders, drift = REPEAT_OFFENDER.name, COOLING_DRIFT.name
+        settings_of = self._settings_of(offenders)
+        remarks = repeat_offenders(self._faults, self._cards, settings_of, self._now_ms)
+        yield from self._found(offenders, remarks)
+        yield from self._found(drift, drifting(self._days, self._settings_of(drift)))
+
+    def _place(self, device: str) -> Place:
+        hint = self._cards.names.racks.get(owner_of(device), "")
+        return self._scopes.topology.place(device, "gpu", hint)
+
+    def _settings_of(self, rule: str) -> Callable[[str], Any]:
+        return lambda device: self._scopes.settings[self._scopes.of(self._place(device))][rule]
+
+    def _found(self, rule: str, remarks: Iterator[Remark]) -> Iterator[Finding]:
+        for target, kind, summary, evidence in remarks:
+            own = self._settings_of(rule)(target)
+            if own.mode != "off":
+                yield Finding(
+                    at_ms=0,
+                    rule=rule,
+                    signal="history",
+                    target=target,
+                    place=self._place(target),
+                    kind=kind,
+                    severity=own.severity or "warning",
+                    summary=summary,
+                    evidence=evidence,
+                    shadow=own.mode == "shadow",
+                )
+
+    def rank(self) -> WatchList:
+        """Makes the watch list, and stores it."""
+        model = watchlist.model(self._database) or RULE_OF_THUMB
+        size = self._settings.watch_list_size
+        ranked = rank(self.fleet, model, size, self._scopes.topology, self._now_ms)
+        watchlist.save(self._database, ranked)
+        return ranked
+
+
+def running_trends(
+    store: Store, site: Site, now_ms: int, back_days: int = LOOK_BACK_DAYS
+) -> Generator[TrendRun | None]:
+    """Pauses with None while it summarises new rollups, and ends with the survey."""
+    yield from gpu_days.catch_up(store.database, now_ms // DAY_MS + 1 - back_days)
+    yield TrendRun(store, site, now_ms, back_days)
+
+
+def run_trends(store: Store, site: Site, now_ms: int, back_days: int = LOOK_BACK_DAYS) -> TrendRun:
+    return next(filter(None, running_trends(store, site, now_ms, back_days)))
+
+
+def train_watch_list(store: Store, site: Site, now_ms: int) -> Training:
+    """Saves the model if it has earned that, and ranks afresh in any case."""
+    found = run_trends(store, site, now_ms, site.history.training_days)
+    training = train(found.fleet, site.history, now_ms)
+    if training.model:
+        watchlist.save(store.database, training.model)
+    found.rank()
+    return training
+
+
+class TrendsWorker:
+    """Any number may run: a finding bears its interval's start, so repeats have the same id."""
+
+    def __init__(
+        self,
+        log: Log,
+        store: Store,
+        site: Callable[[], Site],
+        clock: Callable[[], int] = times.now_ms,
+    ) -> None:
+        self._log, self._store, self._site, self._clock = log, store, site, clock
+        self._findings: list[Finding] = []
+        self._run: Iterator[TrendRun | None] | None = None
+        self._read_ms = self._published_ms = -1  # The starts of their last intervals.
+        self._outage: tuple[int, str] | None = None
+
+    def step(self) -> None:
+        site, now_ms = self._site(), self._clock()
+        start_ms = now_ms - now_ms % (site.history.interval_s * 1000)
+        if self._published_ms == self._read_ms == start_ms:
+            time.sleep(_POLL_S)
+            return
+        try:
+            if self._read_ms != start_ms:
+                self._read_store(site, now_ms, start_ms)
+        finally:  # An outage of the store mends no GPU, so what was last found is said again.
+            if self._run is None and self._published_ms != start_ms:
+                self._publish(start_ms, site.history.interval_s)
+
+    def _read_store(self, site: Site, now_ms: int, start_ms: int) -> None:
+        if self._outage and 0 <= now_ms - self._outage[0] < _RETRY_MS:
+            raise UnavailableError(self._outage[1])
+        run, self._run = self._run or running_trends(self._store, site, now_ms), None
+        try:
+            if (found := next(run)) is None:
+                self._run = run
+                return
+            self._findings, self._published_ms = list(found.findings()), -1
+            found.rank()
+        except UnavailableError as error:
+            self._outage = now_ms, str(error)
+            raise
+        self._read_ms = start_ms
+
+    def _publish(self, start_ms: int, interval_s: int) -> None:
+        lasts_s = LASTS_INTERVALS * interval_s
+        dated = (replace(each, at_ms=start_ms, lasts_s=lasts_s) for each in self._findings)
+        if messages := [("", encode_control(finding)) for finding in dated]:
+            self._log.append("control", messages)
+        self._published_ms = start_ms
+
+    def lag(self) -> int:
+        return 0
+
+    def close(self) -> None:
+        """It holds nothing that the next start would not find again."""
