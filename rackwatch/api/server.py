@@ -5,7 +5,6 @@ import signal
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
 import uvicorn
 
@@ -31,8 +30,7 @@ def serve(
     """
     stop = stop or threading.Event()
     settings = service.site.server
-    base = service.site_path.parent if service.site_path else Path()
-    tokens = load_tokens(settings, base)
+    tokens = load_tokens(settings)
     allow_many_connections()
     with (
         listen_on(listen or settings.listen, has_token=bool(tokens)) as listener,

@@ -24,15 +24,15 @@ class Token:
     digest: bytes = field(repr=False)  # All of one length, so a comparison gives away no length.
 
 
-def load_tokens(settings: ServerSettings, base: Path) -> list[Token]:
+def load_tokens(settings: ServerSettings) -> list[Token]:
     tokens = []
-    if secret := read_token(settings.token_file and base / settings.token_file):
+    if secret := read_token(settings.token_file):
         tokens.append(Token(_DEFAULT_NAME, frozenset(RIGHTS), _digest(secret.encode())))
     for name, named in settings.tokens.items():
         setting = f"server.tokens.{name}"
         if name == _DEFAULT_NAME:
             raise InputError(f"{setting}: that name is server.token_file's; choose another")
-        given = str(read_token(base / named.file, f"{setting}.file")).encode()
+        given = str(read_token(named.file, f"{setting}.file")).encode()
         if twin := find_token(tokens, given):
             whose = f"{TOKEN_VARIABLE} or server.token_file"
             whose = whose if twin.name == _DEFAULT_NAME else f"server.tokens.{twin.name}"

@@ -77,8 +77,7 @@ def command(
         if files:
             history = [between(recorded(files, hints), *span)]
         elif prometheus:
-            folder = config.parent if config else Path()
-            history = _from_prometheus(prometheus, after, folder, hints, span, show, held)
+            history = _from_prometheus(prometheus, after, hints, span, show, held)
         elif hints != Hints():
             raise InputError("--node and the other helper flags describe files, and none is named")
         else:
@@ -105,13 +104,11 @@ def _span(since: str | None, start: str | None, end: str | None, files: bool) ->
 def _from_prometheus(
     url: str,
     site: Site,
-    folder: Path,
     hints: Hints,
     span: tuple[int, int],
     show: Callable[[str, float], None],
     held: ExitStack,
 ) -> Stretches:
-    from rackwatch.collectors.setup import Setup
     from rackwatch.collectors.sources.web import endpoints
     from rackwatch.core.settings.base import parse
     from rackwatch.core.settings.sources import FederateSettings
@@ -119,8 +116,7 @@ def _from_prometheus(
     from rackwatch.traces.prometheus_server import PrometheusServer
 
     parse(FederateSettings, {"url": url}, ["--prometheus"])
-    setup = Setup(site, "", site_dir=folder)
-    [settings] = endpoints(FederateSettings, site.agent.federate, [url], setup)
+    [settings] = endpoints(FederateSettings, site.agent.federate, [url])
     server = held.enter_context(closing(PrometheusServer(settings, hints)))
     server.survey(*span)
     return in_stretches(server.read, *span, server.stretch_ms, show)

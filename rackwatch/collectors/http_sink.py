@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
+from rackwatch.core.connections.tls import tls_context
 from rackwatch.core.errors import InputError, LimitError, UnavailableError
 
 _TIMEOUT_S = 10
@@ -37,10 +38,7 @@ class HttpSink:
         self._refused, self._report_at = 0, 0.0
         self._connection: http.client.HTTPConnection
         if parts.scheme == "https":
-            try:
-                context = ssl.create_default_context(cafile=ca_file)
-            except OSError as error:
-                raise InputError(f"agent.ca_file: {ca_file}: {error.strerror}") from None
+            context = tls_context(ca_file, lambda cause: InputError(f"agent.ca_file: {cause}"))
             self._connection = http.client.HTTPSConnection(
                 parts.netloc, timeout=_TIMEOUT_S, context=context
             )

@@ -25,7 +25,6 @@ class Setup:
     site: Site
     node: str
     flags: Flags = field(default_factory=Flags)
-    site_dir: Path = Path()  # Where the site file's relative paths start.
     state_dir: Path | None = None  # None for a single reading, which must leave no trace.
     has_had_nvidia_gpus: bool = False
     proc: Path = Path("/proc")

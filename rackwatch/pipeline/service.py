@@ -9,7 +9,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
-from rackwatch.control.adapters.configured import Adapters
 from rackwatch.core.errors import InputError, UnavailableError
 from rackwatch.core.frames import decompress, is_tick
 from rackwatch.core.settings.base import unknown
@@ -125,9 +124,7 @@ class Service:
             yield "detector", lambda: self._following_the_site(detector)
             yield "ticker", lambda: Ticker(self.log)
         if "controller" in self.roles:
-            directory = self.site_path.parent if self.site_path else Path()
-            shape = partial(ControllerWorker, connect=partial(Adapters.build, directory=directory))
-            yield "controller", lambda: self._following_the_site(shape)
+            yield "controller", lambda: self._following_the_site(ControllerWorker)
         if self.site.store.url:  # Grafana reads only a server.
             yield "vitals", lambda: SelfMetrics(self.status, lambda: self.store)
         if watcher := self.watcher:

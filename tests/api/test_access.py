@@ -29,8 +29,8 @@ def change(tmp_path, monkeypatch):
     (tmp_path / "token").write_text("s3cret\n")
 
     def attempt(headers=(), peer="127.0.0.1", **server):
-        settings = parse(ServerSettings, server)
-        app = Access(echo_user, load_tokens(settings, tmp_path), settings.proxy)
+        settings = parse(ServerSettings, server, directory=tmp_path)
+        app = Access(echo_user, load_tokens(settings), settings.proxy)
 
         async def post():
             transport = httpx.ASGITransport(app, client=(peer, 1))

@@ -7,6 +7,7 @@ import subprocess
 import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 from typing import NamedTuple
 
 from rackwatch.collectors import sources
@@ -70,9 +71,9 @@ def certificate(folder):
     return pem, key
 
 
-def make(name, agent, **setup):
+def make(name, agent, directory=Path(), **setup):
     """The sources of one kind that an agent with these settings would poll."""
-    site = parse(Site, {"agent": agent})
+    site = parse(Site, {"agent": agent}, directory=directory)
     return [polled.source for polled in sources.make(name, Setup(site, "n001", **setup))]
 
 

@@ -173,11 +173,11 @@ def test_other_makes_and_a_sites_own_mapping(exporter, tmp_path):
         "version: 1\nlabels: {gpu: [chip]}\n"
         "metrics: {gpu: {power_w: [{name: acme_milliwatts, scale: 0.001}]}}\n"
     )
-    read = exporter.source({"site_dir": tmp_path}, mappings=["acme.yaml"])
+    read = exporter.source({"directory": tmp_path}, mappings=["acme.yaml"])
     page = 'acme_milliwatts{chip="1"} 300000\nacme_gpu_spin{chip="1"} 4\n'
     assert values(read(0, page)) == {"n001/gpu1": {"power_w": 300, "acme_gpu_spin": 4}}
     with pytest.raises(InputError, match=r"gone\.yaml"):
-        exporter.source({"site_dir": tmp_path}, mappings=["gone.yaml"])
+        exporter.source({"directory": tmp_path}, mappings=["gone.yaml"])
 
 
 def test_errors_name_the_cure(exporter, tmp_path):
@@ -191,7 +191,7 @@ def test_errors_name_the_cure(exporter, tmp_path):
         read(0)
     with pytest.raises(UnavailableError, match="cannot reach"):
         exporter.source(url=f"http://127.0.0.1:{free_ports(1)[0]}")(0)
-    with pytest.raises(InputError, match=r"--scrape\.url: 'h:9400' is not an address"):
+    with pytest.raises(InputError, match=r"--scrape\.url: not an HTTP address"):
         make("scrape", {}, flags=Flags(scrape=("h:9400",)))
 
 

@@ -359,7 +359,7 @@ def test_a_private_ca(cdu, tmp_path):
         with pytest.raises(UnavailableError, match="give its CA as `ca_file`"):
             connect(cdu)[1].read(NOW)
         agent = {"redfish": [{"url": cdu.url, "ca_file": "ca.pem"}]}
-        for source in make("redfish", agent, site_dir=tmp_path):
+        for source in make("redfish", agent, directory=tmp_path):
             with closing(source):
                 assert read(source)
         assert read(connect(cdu, verify=False)[1])

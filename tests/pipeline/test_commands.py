@@ -2,21 +2,21 @@
 
 import pytest
 
+from rackwatch.control.adapters import configured
 from rackwatch.core.commands import Command
 from rackwatch.core.errors import InputError
 from rackwatch.core.frames import encode_record
 from rackwatch.core.records import Event
 from rackwatch.core.times import now_ms
 from rackwatch.pipeline.service import Service
-from rackwatch.pipeline.workers.controller import effects
 from tests.control.rig import FakeScheduler, site_of
 from tests.support.serving import eventually
 
 
 def test_a_fault_is_drained_listed_and_cleared(tmp_path, monkeypatch):
     scheduler, beats, start_ms = FakeScheduler(["n1", "n2"]), [], now_ms()
-    monkeypatch.setattr(effects, "build_scheduler", lambda *_: scheduler)
-    monkeypatch.setattr(effects, "build_heartbeat", lambda *_: lambda: beats.append(1))
+    monkeypatch.setattr(configured, "build_scheduler", lambda *_: scheduler)
+    monkeypatch.setattr(configured, "build_heartbeat", lambda *_: lambda: beats.append(1))
     with Service(site_of(1, 2, {"mode": "auto"}), tmp_path) as service:
         desk = service.desk
 

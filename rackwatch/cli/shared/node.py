@@ -94,7 +94,7 @@ def prepare(
     except InputError:
         raise InputError(f"--node: {node!r} cannot be a name; use one such as n001") from None
     flags = Flags(tuple(redfish or ()), tuple(scrape or ()), sysfs, kmsg)
-    return Setup(site, node, flags, config.parent if config else Path())
+    return Setup(site, node, flags)
 
 
 def state_dir(data_dir: Path | None, setup: Setup) -> Path:
@@ -117,11 +117,11 @@ def open_sink(setup: Setup) -> Sink:
 
     def token() -> str | None:
         try:
-            return read_token(agent.token_file and setup.site_dir / agent.token_file)
+            return read_token(agent.token_file)
         except InputError as error:
             raise InputError(str(error).replace("server.token_file", "agent.token_file")) from None
 
-    return HttpSink(agent.to, token, agent.ca_file and setup.site_dir / agent.ca_file)
+    return HttpSink(agent.to, token, agent.ca_file)
 
 
 def print_statuses(statuses: dict[str, Status]) -> None:

@@ -3,7 +3,6 @@
 from urllib.parse import urlencode
 
 from rackwatch.collectors.setup import Polled, Setup
-from rackwatch.collectors.sources import web
 from rackwatch.collectors.sources.scrape import Scrape, polled
 from rackwatch.core.settings.sources import FederateSettings
 
@@ -19,5 +18,4 @@ class Federate(Scrape):
 
 
 def make(setup: Setup) -> list[Polled]:
-    listed = web.endpoints(FederateSettings, setup.site.agent.federate, (), setup)
-    return polled([Federate(each, setup.node) for each in listed])
+    return polled([Federate(each, setup.node) for each in setup.site.agent.federate])

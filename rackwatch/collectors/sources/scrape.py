@@ -176,7 +176,7 @@ def make(setup: Setup) -> list[Polled]:
     # An exporter's name for this host is often a container's, and other sources must agree with it.
     runs_alone = bool(flags.scrape) and not (flags.kmsg or flags.sysfs)
     sources = []
-    for each in web.endpoints(ScrapeSettings, setup.site.agent.scrape, flags.scrape, setup):
+    for each in web.endpoints(ScrapeSettings, setup.site.agent.scrape, flags.scrape):
         host = urlsplit(each.url).hostname or ""
         is_local = host in ("localhost", "::1") or host.startswith("127.")
         node = each.node or (setup.node if is_local else host)

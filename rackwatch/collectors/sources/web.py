@@ -2,15 +2,14 @@
 
 import ssl
 from collections.abc import Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 from urllib.parse import urlsplit
 
-from rackwatch.collectors.setup import Setup
 from rackwatch.core.connections.secrets import read_secret
+from rackwatch.core.connections.tls import tls_context
 from rackwatch.core.errors import UnavailableError
 from rackwatch.core.settings.base import parse
-from rackwatch.core.settings.sources import Endpoint, Exporter
+from rackwatch.core.settings.sources import Endpoint
 
 if TYPE_CHECKING:
     import httpx
@@ -28,19 +27,12 @@ class Reply(NamedTuple):
     body: bytes
 
 
-def endpoints(shape: type[E], listed: Sequence[E], urls: Sequence[str], setup: Setup) -> list[E]:
+def endpoints(shape: type[E], listed: Sequence[E], urls: Sequence[str]) -> list[E]:
     """Those that flags name, or else the site file's. A flag's URL keeps its settings there."""
     by_url = {each.url.rstrip("/"): each for each in listed}
     place = ["--" + shape.__name__.removesuffix("Settings").lower()]
     named = [by_url.get(url.rstrip("/")) or parse(shape, {"url": url}, place) for url in urls]
-    return [_anchored(each, setup.site_dir) for each in named or listed]
-
-
-def _anchored(endpoint: E, folder: Path) -> E:
-    paths: dict[str, Any] = {key: folder / each for key, each in endpoint if isinstance(each, Path)}
-    if isinstance(endpoint, Exporter):
-        paths["mappings"] = tuple(folder / each for each in endpoint.mappings)
-    return endpoint.model_copy(update=paths)
+    return named or list(listed)
 
 
 def address(endpoint: Endpoint) -> str:
@@ -57,12 +49,9 @@ def connect(endpoint: Endpoint) -> "httpx.Client":
     """It uses no proxy and follows no redirect, so that credentials go to one host only."""
     import httpx
 
-    verify: ssl.SSLContext | bool = False  # Loading the system's CAs is dear, and HTTP needs none.
+    verify: ssl.SSLContext | bool = False
     if endpoint.verify and endpoint.url.lower().startswith("https"):
-        try:
-            verify = ssl.create_default_context(cafile=endpoint.ca_file)
-        except OSError as error:
-            raise UnavailableError(f"ca_file: {endpoint.ca_file}: {error.strerror}") from None
+        verify = tls_context(endpoint.ca_file, lambda cause: UnavailableError(f"ca_file: {cause}"))
     return httpx.Client(verify=verify, timeout=endpoint.timeout_s, trust_env=False)
 
 

@@ -7,7 +7,6 @@ The transport also follows no redirect, and takes no proxy or password from the 
 import base64
 import hmac
 import json
-import ssl
 import time
 from collections.abc import Mapping, Sequence
 from email.utils import parsedate_to_datetime
@@ -17,7 +16,9 @@ from urllib.parse import urlsplit
 
 from rackwatch.control.adapters.protocols import Refused, TryLater
 from rackwatch.core.connections import secrets
+from rackwatch.core.connections.tls import tls_context
 from rackwatch.core.settings.outbound import Addressed, Outbound, SignedWebhook
+from rackwatch.core.settings.urls import check_url
 
 if TYPE_CHECKING:
     import httpx
@@ -40,19 +41,16 @@ def encode(message: object) -> bytes:
 
 
 class Sender:
-    def __init__(
-        self, name: str, url: str | Path, settings: Outbound, site_dir: Path, busy_s: float = 0
-    ) -> None:
+    def __init__(self, name: str, url: str | Path, settings: Outbound, busy_s: float = 0) -> None:
         """`url` may be the file that holds it. `busy_s` is the wait after a bare 429."""
         self.name = name
-        self._url = site_dir / url if isinstance(url, Path) else url
+        self._url = url
         self._settings = settings
-        self._ca_file = settings.ca_file and site_dir / settings.ca_file
         self._busy_s = busy_s
 
     @classmethod
-    def to(cls, name: str, settings: Addressed, site_dir: Path) -> "Sender":
-        return cls(name, settings.url_file or str(settings.url), settings, site_dir)
+    def to(cls, name: str, settings: Addressed) -> "Sender":
+        return cls(name, settings.url_file or str(settings.url), settings)
 
     def post(
         self, body: bytes, headers: Mapping[str, str] | None = None, secrets: Sequence[str] = ()
@@ -82,21 +80,9 @@ class Sender:
             return self._url
         url = read_secret(self._url)
         try:
-            parts = urlsplit(url)
-            usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+            return check_url(url)
         except ValueError:
-            usable = False
-        if not usable or "@" in parts.netloc:
-            raise TryLater(f"{self._url} must hold a URL such as https://HOST/PATH")
-        return url
-
-    def _trust(self, url: str) -> ssl.SSLContext | bool:
-        if urlsplit(url).scheme == "http":
-            return False  # Loading the system's CAs is dear, and there is nothing to check.
-        try:
-            return ssl.create_default_context(cafile=self._ca_file)
-        except OSError as error:
-            raise TryLater(f"{self._ca_file}: {error.strerror}") from None
+            raise TryLater(f"{self._url} must hold a URL such as https://HOST/PATH") from None
 
     def _exchange(
         self, url: str, body: bytes, headers: Mapping[str, str]
@@ -106,9 +92,10 @@ class Sender:
         timeout_s = self._settings.timeout_s
         headers = {"Content-Type": "application/json", "User-Agent": "rackwatch", **headers}
         limits = {"timeout": httpx.Timeout(timeout_s).as_dict()}
+        trust = urlsplit(url).scheme == "https" and tls_context(self._settings.ca_file, TryLater)
         try:
             request = httpx.Request("POST", url, content=body, headers=headers, extensions=limits)
-            with httpx.HTTPTransport(self._trust(url), proxy=self._settings.proxy) as transport:
+            with httpx.HTTPTransport(trust, proxy=self._settings.proxy) as transport:
                 response, reply = transport.handle_request(request), bytearray()
                 deadline = time.monotonic() + timeout_s
                 for chunk in response.iter_bytes():
@@ -139,9 +126,9 @@ def _seconds(retry_after: str) -> float:
 class SignedSender:
     """Signs as the Standard Webhooks specification says, so that its libraries can verify."""
 
-    def __init__(self, name: str, settings: SignedWebhook, site_dir: Path) -> None:
-        self._sender = Sender.to(name, settings, site_dir)
-        self._secret_file = site_dir / settings.secret_file
+    def __init__(self, name: str, settings: SignedWebhook) -> None:
+        self._sender = Sender.to(name, settings)
+        self._secret_file = settings.secret_file
 
     def post(self, message_type: str, message_id: str, fields: Mapping[str, Any]) -> bytes:
         """A retry keeps its id, and gets a new timestamp."""

@@ -7,7 +7,6 @@ import tempfile
 import threading
 import time
 from contextlib import suppress
-from pathlib import Path
 
 from rackwatch.core.settings.actions import Release
 
@@ -16,14 +15,16 @@ NODE_VARIABLE = "RACKWATCH_NODE"
 _TAIL_BYTES = 300
 
 
-def run_check(node: str, settings: Release, directory: Path, stop: threading.Event) -> str:
+def run_check(settings: Release, node: str, stop: threading.Event) -> str:
     """Why it failed, or nothing if it passed. No shell runs, and the name is never an argument."""
+    if not settings.check:
+        return "the site file no longer names a check"
     deadline = time.monotonic() + settings.check_timeout_s
     with tempfile.TemporaryFile() as output:
         try:
             process = subprocess.Popen(
                 settings.check,
-                cwd=directory,
+                cwd=settings.check_directory,
                 env={**os.environ, NODE_VARIABLE: node},
                 stdin=subprocess.DEVNULL,
                 stdout=output,

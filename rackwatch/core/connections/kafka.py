@@ -12,6 +12,7 @@ from functools import lru_cache
 from typing import Any, Generic, TypeVar
 
 from rackwatch.core.connections.secrets import read_secret
+from rackwatch.core.connections.tls import tls_context
 from rackwatch.core.errors import InputError, UnavailableError
 from rackwatch.core.settings.kafka import KafkaSettings
 
@@ -25,6 +26,19 @@ C = TypeVar("C")
 Message = tuple[str, bytes]  # A key and a value.
 
 
+def _tls_context(settings: KafkaSettings) -> ssl.SSLContext:
+    context = tls_context(settings.ca_file, lambda cause: InputError(f"kafka.ca_file: {cause}"))
+    if certificate_file := settings.certificate_file:
+        try:
+            context.load_cert_chain(certificate_file, settings.key_file, password="")
+        except OSError as error:
+            cause = error.strerror
+            if isinstance(error, ssl.SSLError):
+                cause = "not PEM, or the key is missing, encrypted or another certificate's"
+            raise InputError(f"kafka.certificate_file: {certificate_file}: {cause}") from None
+    return context
+
+
 def client_options(settings: KafkaSettings) -> dict[str, Any]:
     """Reads the secrets each time, so that a new connection picks up new ones."""
     options: dict[str, Any] = {
@@ -35,18 +49,8 @@ def client_options(settings: KafkaSettings) -> dict[str, Any]:
         "security_protocol": "SASL_" * bool(settings.user)
         + ("SSL" if settings.tls else "PLAINTEXT"),
     }
-    name = "ca_file"
-    try:
-        if settings.tls:
-            context = options["ssl_context"] = ssl.create_default_context(cafile=settings.ca_file)
-            if settings.certificate_file:
-                name = "certificate_file"
-                context.load_cert_chain(settings.certificate_file, settings.key_file, password="")
-    except OSError as error:
-        cause = error.strerror
-        if isinstance(error, ssl.SSLError):
-            cause = "not PEM, or the key is missing, encrypted or another certificate's"
-        raise InputError(f"kafka.{name}: {getattr(settings, name)}: {cause}") from None
+    if settings.tls:
+        options["ssl_context"] = _tls_context(settings)
     if settings.password_file:
         options["sasl_mechanism"] = settings.mechanism
         options["sasl_plain_username"] = settings.user

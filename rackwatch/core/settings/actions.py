@@ -2,6 +2,7 @@
 
 from datetime import datetime
 from fnmatch import fnmatchcase
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import (
@@ -18,6 +19,7 @@ from rackwatch.core.findings import Severity
 from rackwatch.core.holds import Gate
 from rackwatch.core.kinds import check_kind
 from rackwatch.core.settings.base import Section
+from rackwatch.core.settings.urls import Url
 
 Mode = Literal["observe", "approve", "auto"]
 
@@ -33,14 +35,7 @@ def _host_list(text: str) -> str:
     return text
 
 
-def _web_address(text: str) -> str:
-    if not text.startswith(("http://", "https://")) or not all("!" <= c <= "~" for c in text):
-        raise ValueError("give a URL that starts with http:// or https://")
-    return text
-
-
 Kind = Annotated[str, AfterValidator(check_kind)]
-Url = Annotated[str, AfterValidator(_web_address)]
 OneOrMore = Annotated[tuple[T, ...], BeforeValidator(_listed)]
 
 
@@ -92,6 +87,17 @@ class Release(Section):
     check_timeout_s: float = Field(3600, gt=0, description="A check that takes longer has failed")
     needs: dict[Kind, Gate] = Field({}, description="By kind: `healthy`, `check` or `person`")
     remind_s: float = Field(86_400, ge=60, description="Holds this old are listed, this often")
+
+    _directory: Path = Path()
+
+    def model_post_init(self, context: Path | None, /) -> None:
+        if self.check and context:
+            self._directory = context.absolute()
+
+    @property
+    def check_directory(self) -> Path:
+        """The site file's, since any word of `check` may be a relative path."""
+        return self._directory
 
 
 class Route(Section):

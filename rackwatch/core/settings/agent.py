@@ -1,14 +1,13 @@
 """The agent's settings, which are the same on every node. A change needs a restart."""
 
-from pathlib import Path
 from typing import Literal
-from urllib.parse import urlsplit
 
 from pydantic import Field, field_validator
 
 from rackwatch.core.settings import sources
-from rackwatch.core.settings.base import Hosts, Section
+from rackwatch.core.settings.base import Hosts, Section, SitePath
 from rackwatch.core.settings.server import DEFAULT_LISTEN
+from rackwatch.core.settings.urls import check_no_query, check_url
 
 KAFKA = "kafka"
 
@@ -21,10 +20,10 @@ class NvmlSettings(Section):
 
 class AgentSettings(Section):
     to: str = Field(f"http://{DEFAULT_LISTEN}", description="The URL of `serve`, or `kafka`")
-    token_file: Path | None = Field(
-        None, description="Holds the API's bearer token; a relative path starts at the site file"
+    token_file: SitePath | None = Field(None, description="Holds the API's bearer token")
+    ca_file: SitePath | None = Field(
+        None, description="The CA of the service's certificate, in PEM"
     )
-    ca_file: Path | None = Field(None, description="The CA of the service's certificate, in PEM")
     host_name: Literal["short", "full"] = Field(
         "short", description="Whether a node's name keeps its host name's domain"
     )
@@ -45,10 +44,7 @@ class AgentSettings(Section):
     @field_validator("to")
     @classmethod
     def _check_destination(cls, to: str) -> str:
-        parts = urlsplit(to)
-        if "@" in to or parts.query:
-            raise ValueError("keep credentials out of the URL; set `agent.token_file`")
-        is_url = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-        if to != KAFKA and not (is_url and all("!" <= character <= "~" for character in to)):
-            raise ValueError(f"give `kafka`, or the service's URL, such as http://{DEFAULT_LISTEN}")
-        return to
+        try:
+            return to if to == KAFKA else check_no_query(check_url(to))
+        except ValueError as error:
+            raise ValueError(f"give `kafka` or the service's URL: {error}") from None

@@ -1,12 +1,22 @@
 """Strict settings, with errors that say where the mistake is and what was probably meant."""
 
 import difflib
+import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 import yaml
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    ValidationInfo,
+    model_validator,
+)
 
 from rackwatch.core import hostlist
 from rackwatch.core.errors import InputError
@@ -26,6 +36,13 @@ def _expand_hosts(given: Any) -> Any:
     return [host for entry in entries for host in hostlist.expand(str(entry))]
 
 
+def _anchor(path: Path, info: ValidationInfo) -> Path:
+    # Links are not resolved: a mounted secret is replaced by pointing its link elsewhere.
+    return Path(info.context or "", path).absolute()
+
+
+# A path in a settings file. It is absolute once parsed, so its users need to know no directory.
+SitePath = Annotated[Path, AfterValidator(_anchor)]
 OwnerName = Annotated[str, Field(pattern=r"^[^/\x00-\x1f]+$", max_length=200)]
 Hosts = Annotated[tuple[OwnerName, ...], BeforeValidator(_expand_hosts)]
 
@@ -38,6 +55,7 @@ class Section(BaseModel):
         allow_inf_nan=False,
         coerce_numbers_to_str=True,
         defer_build=True,
+        hide_input_in_errors=True,
     )
 
     @model_validator(mode="before")
@@ -47,16 +65,19 @@ class Section(BaseModel):
             return {}
         known = cls.model_fields
         if isinstance(given, dict) and (strays := [key for key in given if key not in known]):
-            raise ValueError("; ".join(unknown("setting", key, known) for key in strays))
+            # A slip such as `{url:https://HOST/SECRET}` makes a key of the URL.
+            names = (re.sub(r"[:/?].*", "...", str(key)) for key in strays)
+            raise ValueError("; ".join(unknown("setting", name, known) for name in names))
         return given
 
 
 S = TypeVar("S", bound=Section)
 
 
-def parse(shape: type[S], given: Any, place: Sequence[str] = ()) -> S:
+def parse(shape: type[S], given: Any, place: Sequence[str] = (), directory: Path = Path()) -> S:
+    """Relative paths start at `directory`, which validators get as their context."""
     try:
-        return shape.model_validate(given)
+        return shape.model_validate(given, context=directory)
     except ValidationError as error:
         lines = []
         for problem in error.errors():
@@ -109,6 +130,6 @@ def read_yaml(path: Path) -> Any:
 def load(shape: type[S], path: Path) -> S:
     given = read_yaml(path)
     try:
-        return parse(shape, given)
+        return parse(shape, given, directory=path.parent)
     except InputError as error:
         raise InputError("\n".join(f"{path}: {line}" for line in str(error).splitlines())) from None

@@ -1,11 +1,10 @@
 """The Kafka cluster, if there is one. A change to any of these needs a restart."""
 
-from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from rackwatch.core.settings.base import Section
+from rackwatch.core.settings.base import Section, SitePath
 
 
 def _split(given: Any) -> Any:
@@ -31,11 +30,13 @@ class KafkaSettings(Section):
         10, ge=1, le=300, description="How long a broker or a worker may be silent"
     )
     tls: bool = Field(False, description="Encrypt, and check the brokers' certificates")
-    ca_file: Path | None = Field(None, description="The CA of those certificates, in PEM")
-    certificate_file: Path | None = Field(None, description="Our own certificate, in PEM")
-    key_file: Path | None = Field(None, description="Its key, unless that file holds it too")
+    ca_file: SitePath | None = Field(None, description="The CA of those certificates, in PEM")
+    certificate_file: SitePath | None = Field(None, description="Our own certificate, in PEM")
+    key_file: SitePath | None = Field(None, description="Its key, unless that file holds it too")
     user: str | None = Field(None, description="Log in by SASL as this user")
-    password_file: Path | None = Field(None, description="A file that holds the user's password")
+    password_file: SitePath | None = Field(
+        None, description="A file that holds the user's password"
+    )
     mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] = Field(
         "SCRAM-SHA-512", description="The SASL mechanism"
     )

@@ -1,12 +1,11 @@
 """A service that the controller posts to."""
 
-from pathlib import Path
 from typing import Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from rackwatch.core.settings.base import Section, unknown
-from rackwatch.core.settings.sources import Url
+from rackwatch.core.settings.base import Section, SitePath, unknown
+from rackwatch.core.settings.urls import Url
 
 
 def typed(*types: str) -> BeforeValidator:
@@ -25,14 +24,16 @@ def typed(*types: str) -> BeforeValidator:
 
 
 class Outbound(Section):
-    ca_file: Path | None = Field(None, description="The CA of the server's certificate, in PEM")
+    ca_file: SitePath | None = Field(None, description="The CA of the server's certificate, in PEM")
     proxy: Url | None = Field(None, description="An HTTP proxy; the environment's is not used")
     timeout_s: float = Field(5, ge=0.05, le=10, description="How long to wait for a reply")
 
 
 class Addressed(Outbound):
     url: Url | None = Field(None, description="Where to post")
-    url_file: Path | None = Field(None, description="A file that holds the URL, if that is secret")
+    url_file: SitePath | None = Field(
+        None, description="A file that holds the URL, if that is secret"
+    )
 
     @model_validator(mode="after")
     def _check_address(self) -> Self:
@@ -43,4 +44,4 @@ class Addressed(Outbound):
 
 class SignedWebhook(Addressed):
     type: Literal["webhook"]
-    secret_file: Path = Field(description="A file that holds the key that signs each request")
+    secret_file: SitePath = Field(description="A file that holds the key that signs each request")

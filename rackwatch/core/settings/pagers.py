@@ -1,18 +1,18 @@
 """The services that pages go to."""
 
-from pathlib import Path
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
 from rackwatch.core.settings.actions import OneOrMore
+from rackwatch.core.settings.base import SitePath
 from rackwatch.core.settings.outbound import Addressed, Outbound, SignedWebhook, typed
-from rackwatch.core.settings.sources import Url
+from rackwatch.core.settings.urls import Url
 
 
 class PagerDutySettings(Outbound):
     type: Literal["pagerduty"]
-    key_file: Path = Field(description="A file that holds the integration key")
+    key_file: SitePath = Field(description="A file that holds the integration key")
     url: Url = Field("https://events.pagerduty.com/v2/enqueue", description="Events API v2")
 
 
@@ -22,9 +22,11 @@ class AlertmanagerSettings(Outbound):
     labels: dict[Annotated[str, Field(pattern=r"^[a-zA-Z_][a-zA-Z0-9_]*$")], str] = Field(
         {}, description="Added to every alert, such as `cluster: east`"
     )
-    token_file: Path | None = Field(None, description="A file that holds a bearer token")
+    token_file: SitePath | None = Field(None, description="A file that holds a bearer token")
     user: str | None = Field(None, description="The user to log in as")
-    password_file: Path | None = Field(None, description="A file that holds the user's password")
+    password_file: SitePath | None = Field(
+        None, description="A file that holds the user's password"
+    )
 
     @model_validator(mode="after")
     def _check_login(self) -> Self:
@@ -35,7 +37,7 @@ class AlertmanagerSettings(Outbound):
 
 class SlackSettings(Outbound):
     type: Literal["slack"]
-    url_file: Path = Field(description="A file that holds the webhook's URL, which is a secret")
+    url_file: SitePath = Field(description="A file that holds the webhook's URL, which is a secret")
 
 
 class HeartbeatSettings(Addressed):

@@ -1,18 +1,17 @@
 """The scheduler that drains go to."""
 
-from pathlib import Path
 from typing import Annotated, Literal
 
 from pydantic import Field
 
-from rackwatch.core.settings.base import Section
+from rackwatch.core.settings.base import Section, SitePath
 from rackwatch.core.settings.outbound import SignedWebhook, typed
 
 
 class SlurmSettings(Section):
     type: Literal["slurm"]
-    bin_dir: Path | None = Field(None, description="Where scontrol is, if not on the PATH")
-    conf_file: Path | None = Field(None, description="slurm.conf, if Slurm would not find it")
+    bin_dir: SitePath | None = Field(None, description="Where scontrol is, if not on the PATH")
+    conf_file: SitePath | None = Field(None, description="slurm.conf, if Slurm would not find it")
     signal: Literal["USR1", "USR2", "URG", "HUP", "INT", "TERM"] | None = Field(
         None, description="Sent to a drained node's jobs, so that they can checkpoint"
     )
@@ -24,7 +23,7 @@ class SlurmSettings(Section):
 
 class KubernetesSettings(Section):
     type: Literal["kubernetes"]
-    kubeconfig: Path | None = Field(None, description="By default, the pod's service account")
+    kubeconfig: SitePath | None = Field(None, description="By default, the pod's service account")
     context: str | None = Field(None, description="The kubeconfig's current one by default")
     evict: bool = Field(False, description="After a cordon, evict pods as their budgets allow")
     gpu_resources: tuple[str, ...] = Field(

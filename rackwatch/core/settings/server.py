@@ -1,11 +1,10 @@
 """The service's own settings. A change to any of them needs a restart."""
 
-from pathlib import Path
 from typing import Annotated, Literal, get_args
 
 from pydantic import Field, IPvAnyNetwork
 
-from rackwatch.core.settings.base import Section
+from rackwatch.core.settings.base import Section, SitePath
 
 DEFAULT_LISTEN = "127.0.0.1:8460"
 
@@ -16,7 +15,7 @@ TokenName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_.@-]{1,64}$")]
 
 
 class TokenSettings(Section):
-    file: Path = Field(description="Holds the token; a relative path starts at the site file")
+    file: SitePath = Field(description="Holds the token")
     rights: tuple[Right, ...] = Field(min_length=1, description="None of them implies another")
 
 
@@ -31,9 +30,7 @@ class ProxySettings(Section):
 
 class ServerSettings(Section):
     listen: str = Field(DEFAULT_LISTEN, description="HOST:PORT, unless --listen gives another")
-    token_file: Path | None = Field(
-        None, description="Holds a token with every right; a relative path starts at the site file"
-    )
+    token_file: SitePath | None = Field(None, description="Holds a token with every right")
     tokens: dict[TokenName, TokenSettings] = Field(
         {}, description="More tokens, by the name that the audit trail records"
     )

@@ -2,23 +2,14 @@
 
 import re
 from collections import Counter
-from pathlib import Path
 from typing import Annotated, Literal, Self, get_args
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, model_validator
 
 from rackwatch.core.catalogue import CATALOGUE
-from rackwatch.core.settings.base import Hosts, Section, unknown
-
-
-def _check_url(url: str) -> str:
-    parts = urlsplit(url)
-    if "@" in parts.netloc:
-        raise ValueError("keep credentials out of the URL; set `user` and `password_file`")
-    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
-        raise ValueError(f"{url!r} is not an address such as http://HOST:PORT or https://HOST")
-    return url
+from rackwatch.core.settings.base import Hosts, Section, SitePath, unknown
+from rackwatch.core.settings.urls import Url
 
 
 def _check_pattern(pattern: str) -> str:
@@ -29,7 +20,6 @@ def _check_pattern(pattern: str) -> str:
     return pattern
 
 
-Url = Annotated[str, AfterValidator(_check_url)]
 Seconds = Annotated[float, Field(ge=0.05, le=86_400)]
 Word = Annotated[str, Field(pattern=r"^[^/\x00-\x1f]+$", max_length=100)]
 # `OWNER`, or `OWNER/PART` where several endpoints belong to one owner.
@@ -39,8 +29,10 @@ DeviceName = Annotated[str, Field(pattern=r"^[^/\x00-\x1f]+(/[^/\x00-\x1f]+)?$",
 class Endpoint(Section):
     url: Url
     user: str | None = Field(None, description="The user to log in as")
-    password_file: Path | None = Field(None, description="A file that holds the user's password")
-    ca_file: Path | None = Field(None, description="The CA of the server's certificate, in PEM")
+    password_file: SitePath | None = Field(
+        None, description="A file that holds the user's password"
+    )
+    ca_file: SitePath | None = Field(None, description="The CA of the server's certificate, in PEM")
     verify: bool = Field(True, description="Whether to check the server's certificate")
     timeout_s: Seconds = Field(10, description="How long to wait for a reply")
 
@@ -55,8 +47,8 @@ class Endpoint(Section):
 
 class Exporter(Endpoint):
     interval_s: Seconds = Field(5, description="Time between readings")
-    token_file: Path | None = Field(None, description="A file that holds a bearer token")
-    mappings: tuple[Path, ...] = Field((), description="Mapping files, which outrank ours")
+    token_file: SitePath | None = Field(None, description="A file that holds a bearer token")
+    mappings: tuple[SitePath, ...] = Field((), description="Mapping files, which outrank ours")
     stale_after_s: Seconds | None = Field(
         120, description="Values that stay the same this long are frozen; null trusts them"
     )

@@ -1,12 +1,12 @@
 """Where telemetry is kept, and for how long."""
 
-from pathlib import Path
 from typing import Annotated, Self
 from urllib.parse import urlsplit
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
-from rackwatch.core.settings.base import Section
+from rackwatch.core.settings.base import Section, SitePath
+from rackwatch.core.settings.urls import Url, check_no_query
 
 _DAY_MS = 86_400_000
 _MAX_AHEAD_MS = 5 * 60_000
@@ -19,24 +19,17 @@ class StoreSettings(Section):
     rollup_retention_months: int = Field(13, ge=1, description="How long minute rollups are kept")
     query_memory_mib: int = Field(768, ge=512, description="The most that queries use at once")
     reserve_mib: int = Field(64, ge=1, description="Disk that the embedded store holds back")
-    url: str | None = Field(None, description="A ClickHouse server, in place of the embedded store")
+    url: Annotated[Url, AfterValidator(check_no_query)] | None = Field(
+        None, description="A ClickHouse server, in place of the embedded store"
+    )
     database: Identifier = Field("rackwatch", description="The database; made if it is missing")
     user: str = Field("default", description="The server's user")
-    password_file: Path | None = Field(None, description="A file that holds the user's password")
+    password_file: SitePath | None = Field(
+        None, description="A file that holds the user's password"
+    )
     password_env: str | None = Field(None, description="Or an environment variable that holds it")
-    ca_file: Path | None = Field(None, description="The CA of the server's certificate, in PEM")
+    ca_file: SitePath | None = Field(None, description="The CA of the server's certificate, in PEM")
     cluster: Identifier | None = Field(None, description="Replicate tables over this cluster")
-
-    @field_validator("url")
-    @classmethod
-    def _check_url(cls, url: str | None) -> str | None:
-        if url is not None:
-            parts = urlsplit(url)
-            if "@" in url or parts.query:
-                raise ValueError("keep credentials out of the URL; set `user` and `password_file`")
-            if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
-                raise ValueError("give the server's HTTP address, such as https://clickhouse:8443")
-        return url
 
     @model_validator(mode="after")
     def _check_server(self) -> Self:

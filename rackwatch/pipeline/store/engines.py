@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import fcntl
 import os
-import ssl
 import threading
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
@@ -13,6 +12,7 @@ from urllib.parse import urlsplit
 import pyarrow as pa
 
 from rackwatch.core.connections.secrets import read_secret
+from rackwatch.core.connections.tls import tls_context
 from rackwatch.core.errors import InputError
 from rackwatch.core.settings.storage import StoreSettings
 
@@ -113,11 +113,8 @@ class Server:
         self.name = f"ClickHouse at {settings.url}"
         self._settings = settings
         self._password = _read_password(settings)
-        if settings.ca_file:
-            try:
-                ssl.create_default_context(cafile=settings.ca_file)
-            except OSError as error:
-                raise InputError(f"store.ca_file: {settings.ca_file}: {error.strerror}") from None
+        if settings.ca_file:  # The client would take a bad file for an outage.
+            tls_context(settings.ca_file, lambda cause: InputError(f"store.ca_file: {cause}"))
 
     def connect(self) -> Client:
         from clickhouse_connect import get_client

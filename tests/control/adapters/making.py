@@ -15,15 +15,14 @@ ODD_NAMES = ("ALL", "all", "n[1-99]", "n1,n2", "n1 n2", "../x", "../nodes/n1", "
 ODD_NAMES += ("-a", "", ".", "n1/status", "n1;n2", "n*", "n1\0")
 
 
-def scheduler(settings, site_dir=Path()):
-    return build_scheduler(parse(Site, {"scheduler": settings}), site_dir)
+def scheduler(settings, directory=Path()):
+    return build_scheduler(parse(Site, {"scheduler": settings}, directory=directory))
 
 
-def pager(settings, site_dir=Path()):
+def pager(settings, directory=Path()):
     assert settings["type"] != "pagerduty" or "127.0.0.1" in settings["url"]
-    return build_pagers(parse(Site, {"pagers": {"it": {"timeout_s": 10} | settings}}), site_dir)[
-        "it"
-    ]
+    site = parse(Site, {"pagers": {"it": {"timeout_s": 10} | settings}}, directory=directory)
+    return build_pagers(site)["it"]
 
 
 def order(*nodes, reason="Xid 79 on gpu0", id="order1"):

@@ -285,7 +285,7 @@ def test_a_broker_with_another_certificate_is_not_trusted(kafka, opened, tmp_pat
         ({"user": "me"}, "`user` needs `password_file`"),
         ({"ca_file": "ca.pem"}, "`ca_file` needs `tls`"),
         ({"user": "me", "password_file": "p", "mechanism": "PLAIN"}, "set `tls`"),
-        ({"user": "me", "password_file": "absent"}, "kafka.password_file: absent: No such file"),
+        ({"user": "me", "password_file": "absent"}, "kafka.password_file: /.*/absent: No such"),
         ({"tls": True, "ca_file": __file__}, "kafka.ca_file: .*: not PEM"),
     ],
 )

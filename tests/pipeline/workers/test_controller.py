@@ -8,7 +8,7 @@ import sys
 import threading
 from collections import Counter
 from contextlib import closing
-from pathlib import Path
+from functools import partial
 
 import pytest
 
@@ -19,6 +19,7 @@ from rackwatch.control.state import State
 from rackwatch.core.commands import Command
 from rackwatch.core.decisions import Decision, Pulse, decode_control, encode_control
 from rackwatch.core.settings.actions import Release
+from rackwatch.core.settings.base import parse
 from rackwatch.core.times import now_ms
 from rackwatch.core.topology import Topology
 from rackwatch.pipeline.log.kafka import KafkaLog
@@ -161,7 +162,7 @@ def test_kill_9_between_any_two_steps_loses_no_drain_and_counts_none_twice(tmp_p
     for directory in remains:
         journal, observer = _settle(directory)
         assert sorted(name for verb, name in journal if verb == "drain") == ["n1", "n2"]
-        assert len(observer.state.marks["made node drains"]) == 2
+        assert len(observer.state.marks.recent_drains("node", planned=False)) == 2
         assert len({key for verb, key in journal if verb == "trigger"}) == 4  # One is the budget's.
 
 
@@ -259,7 +260,8 @@ def test_the_scheduler_and_the_check_get_the_scheduler_s_name_for_a_node(log, tm
     actions = ACTIONS | {"release": {"healthy_s": 0.1, "check": check, "needs": {"*": "check"}}}
     site = site_of(4, 1, actions, scheduler_names={"n1": "gpu-1"})
     scheduler = FakeScheduler(["gpu-1", "n1"])
-    with worker_on(log, scheduler, site, directory=tmp_path) as worker:
+    release = parse(Release, actions["release"], directory=tmp_path)
+    with worker_on(log, scheduler, site, check=partial(run_check, release)) as worker:
         lose(log, "n1")
         until(worker, lambda: scheduler.changes)
         over = finding(Topology(site), now_ms(), "n1/gpu0", "gpu.lost", firing=False)
@@ -267,38 +269,3 @@ def test_the_scheduler_and_the_check_get_the_scheduler_s_name_for_a_node(log, tm
         until(worker, lambda: len(scheduler.changes) == 2)
     assert scheduler.changes == [("drain", "gpu-1"), ("release", "gpu-1")]
     assert (tmp_path / "gpu-1").exists()
-
-
-@pytest.mark.parametrize(
-    ("check", "verdict"),
-    [
-        (["sh", "-c", 'test "$RACKWATCH_NODE" = "n1; false"'], ""),
-        (["sh", "-c", "echo GPU 3 failed; exit 4"], "exit status 4 on n1; false: GPU 3 failed"),
-        (["./absent"], "cannot run ./absent: No such file or directory"),
-    ],
-)
-def test_a_check_passes_only_on_exit_status_0(tmp_path, check, verdict):
-    assert run_check("n1; false", Release(check=check), tmp_path, threading.Event()) == verdict
-
-
-def test_a_check_that_hangs_has_failed(tmp_path):
-    settings = Release(check=["sleep", "60"], check_timeout_s=0.1)
-    assert "did not end" in run_check("n1", settings, tmp_path, threading.Event())
-
-
-@pytest.mark.parametrize(
-    ("ssh", "passes"),
-    [
-        ("echo '| Memory | Pass |'", True),
-        ("echo '| Memory | Pass |'; echo '| Targeted Power | Fail |'", False),
-        ("echo '| Memory | Skip |'", False),
-        ("echo '| Memory | Pass |'; exit 255", False),
-    ],
-)
-def test_the_dcgmi_example_needs_a_pass_and_no_failure(tmp_path, monkeypatch, ssh, passes):
-    (tmp_path / "ssh").write_text(f"#!/bin/sh\n{ssh}\n")
-    (tmp_path / "ssh").chmod(0o755)
-    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
-    script = Path(__file__).parents[3] / "deploy/checks/dcgmi-diag.sh"
-    error = run_check("n1", Release(check=str(script)), tmp_path, threading.Event())
-    assert (not error) == passes

@@ -19,7 +19,7 @@ def _for_each_node(settings: RedfishSettings) -> list[RedfishSettings]:
 
 
 def make(setup: Setup) -> list[Polled]:
-    given = web.endpoints(RedfishSettings, setup.site.agent.redfish, setup.flags.redfish, setup)
+    given = web.endpoints(RedfishSettings, setup.site.agent.redfish, setup.flags.redfish)
     endpoints = [each for settings in given for each in _for_each_node(settings)]
     polled = []
     for settings in endpoints:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from rackwatch.control.adapters.http import Sender
@@ -13,7 +12,7 @@ from rackwatch.control.adapters.pagers.webhook import WebhookPager
 from rackwatch.control.adapters.protocols import Pager
 from rackwatch.core.settings.site import Site
 
-_PAGERS: dict[str, Callable[[Any, Path], Pager]] = {
+_PAGERS: dict[str, Callable[[Any], Pager]] = {
     "alertmanager": Alertmanager,
     "pagerduty": PagerDuty,
     "slack": Slack,
@@ -21,13 +20,12 @@ _PAGERS: dict[str, Callable[[Any, Path], Pager]] = {
 }
 
 
-def build_pagers(site: Site, site_dir: Path = Path()) -> dict[str, Pager]:
-    """`site_dir` is where the site file's relative paths start."""
-    return {name: _PAGERS[each.type](each, site_dir) for name, each in site.pagers.items()}
+def build_pagers(site: Site) -> dict[str, Pager]:
+    return {name: _PAGERS[each.type](each) for name, each in site.pagers.items()}
 
 
-def build_heartbeat(site: Site, site_dir: Path = Path()) -> Callable[[], object] | None:
+def build_heartbeat(site: Site) -> Callable[[], object] | None:
     """A call tells the outside watcher that the controller works, and fails as a pager's does."""
     if site.heartbeat is None:
         return None
-    return partial(Sender.to("the heartbeat's watcher", site.heartbeat, site_dir).post, b"{}")
+    return partial(Sender.to("the heartbeat's watcher", site.heartbeat).post, b"{}")

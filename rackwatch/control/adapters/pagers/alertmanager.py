@@ -7,7 +7,6 @@ import threading
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from rackwatch.control.adapters.http import Sender, encode, read_secret
@@ -27,11 +26,10 @@ def _identity(page: Page) -> tuple[str, str, str]:
 
 
 class Alertmanager:
-    def __init__(self, settings: AlertmanagerSettings, site_dir: Path) -> None:
+    def __init__(self, settings: AlertmanagerSettings) -> None:
         self._settings = settings
-        self._site_dir = site_dir
         self._instances = [
-            Sender(f"Alertmanager {url}", f"{url.rstrip('/')}/api/v2/alerts", settings, site_dir)
+            Sender(f"Alertmanager {url}", f"{url.rstrip('/')}/api/v2/alerts", settings)
             for url in settings.urls
         ]
         # Each end is repeated until the alert would have lapsed, for an instance that missed it.
@@ -78,7 +76,7 @@ class Alertmanager:
         settings = self._settings
         if not (file := settings.token_file or settings.password_file):
             return {}, []
-        secret = read_secret(self._site_dir / file)
+        secret = read_secret(file)
         if settings.token_file:
             return {"Authorization": f"Bearer {secret}"}, [secret]
         pair = base64.b64encode(f"{settings.user}:{secret}".encode()).decode()

@@ -1,7 +1,6 @@
 """PagerDuty's Events API v2."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 from rackwatch.control.adapters.http import Sender, encode, read_secret
 from rackwatch.control.adapters.pagers.text import clip, details, headline
@@ -13,9 +12,9 @@ RATE_WINDOW_S = 60
 
 
 class PagerDuty:
-    def __init__(self, settings: PagerDutySettings, site_dir: Path) -> None:
-        self._sender = Sender("PagerDuty", settings.url, settings, site_dir, busy_s=RATE_WINDOW_S)
-        self._key_file = site_dir / settings.key_file
+    def __init__(self, settings: PagerDutySettings) -> None:
+        self._sender = Sender("PagerDuty", settings.url, settings, busy_s=RATE_WINDOW_S)
+        self._key_file = settings.key_file
 
     def deliver(self, page: Page) -> None:
         # A trigger on an open alert only adds to its log, and wakes nobody. After a resolve, the

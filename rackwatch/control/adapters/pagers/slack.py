@@ -2,7 +2,6 @@
 
 import html
 from collections.abc import Sequence
-from pathlib import Path
 from urllib.parse import quote
 
 from rackwatch.control.adapters.http import Sender, encode
@@ -22,8 +21,8 @@ def _link(label: str, url: str) -> str:
 
 
 class Slack:
-    def __init__(self, settings: SlackSettings, site_dir: Path) -> None:
-        self._sender = Sender("Slack", settings.url_file, settings, site_dir)
+    def __init__(self, settings: SlackSettings) -> None:
+        self._sender = Sender("Slack", settings.url_file, settings)
 
     def deliver(self, page: Page) -> None:
         severity = page.severity.upper()

@@ -1,7 +1,6 @@
 """Whole pages as signed JSON, for a site's own tools."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 from rackwatch.control.adapters.http import SignedSender
 from rackwatch.core.findings import stable_id
@@ -11,8 +10,8 @@ from rackwatch.core.times import to_iso
 
 
 class WebhookPager:
-    def __init__(self, settings: SignedWebhook, site_dir: Path) -> None:
-        self._sender = SignedSender("the webhook", settings, site_dir)
+    def __init__(self, settings: SignedWebhook) -> None:
+        self._sender = SignedSender("the webhook", settings)
 
     def deliver(self, page: Page) -> None:
         # Spelt out, because receivers rely on these names whatever becomes of `Page`.

@@ -13,7 +13,6 @@ from contextlib import contextmanager
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from functools import cached_property
-from pathlib import Path
 from typing import Any, TypeVar
 
 import httpx2
@@ -66,9 +65,8 @@ def _each(work: Callable[[str], T], names: list[str]) -> dict[str, T]:
 
 
 class Kubernetes:
-    def __init__(self, settings: KubernetesSettings, site_dir: Path) -> None:
+    def __init__(self, settings: KubernetesSettings) -> None:
         self._settings = settings
-        self._kubeconfig = settings.kubeconfig and site_dir / settings.kubeconfig
 
     def nodes(self) -> Mapping[str, NodeState]:
         with self._asking():
@@ -187,7 +185,7 @@ class Kubernetes:
     @cached_property
     def _client(self) -> Client:
         """Never from a kubeconfig in a home folder, which could be another cluster's."""
-        path = self._kubeconfig
+        path = self._settings.kubeconfig
         try:
             config = KubeConfig.from_file(path) if path else KubeConfig.from_service_account()
             return Client(

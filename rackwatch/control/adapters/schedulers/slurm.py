@@ -9,7 +9,6 @@ import os
 import re
 import subprocess
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 
 from rackwatch.control.adapters.protocols import NodeState, Order, Refused, Standing, TryLater
 from rackwatch.control.adapters.schedulers.orders import having, plain_names
@@ -75,9 +74,8 @@ def parse_nodes(listing: str) -> dict[str, NodeState]:
 
 
 class Slurm:
-    def __init__(self, settings: SlurmSettings, site_dir: Path) -> None:
+    def __init__(self, settings: SlurmSettings) -> None:
         self._settings = settings
-        self._site_dir = site_dir.absolute()
 
     def nodes(self) -> Mapping[str, NodeState]:
         if states := parse_nodes(self._run("scontrol", "--all", "show", "node")):
@@ -122,12 +120,12 @@ class Slurm:
 
     def _run(self, program: str, *arguments: str) -> str:
         settings = self._settings
-        path = self._site_dir / settings.bin_dir / program if settings.bin_dir else program
+        path = settings.bin_dir / program if settings.bin_dir else program
         # These would change what a command prints, or which jobs or cluster it acts on.
         unwanted = ("SCONTROL_", "SCANCEL_", "SLURM_CLUSTERS", "SLURM_TIME_FORMAT")
         environment = {k: v for k, v in os.environ.items() if not k.startswith(unwanted)}
         if settings.conf_file:
-            environment["SLURM_CONF"] = str(self._site_dir / settings.conf_file)
+            environment["SLURM_CONF"] = str(settings.conf_file)
         try:
             done = subprocess.run(
                 [path, *arguments],

@@ -3,7 +3,6 @@
 import uuid
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
-from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -22,8 +21,8 @@ class _Listing:
 
 
 class WebhookScheduler:
-    def __init__(self, settings: WebhookSchedulerSettings, site_dir: Path) -> None:
-        self._sender = SignedSender(NAME, settings, site_dir)
+    def __init__(self, settings: WebhookSchedulerSettings) -> None:
+        self._sender = SignedSender(NAME, settings)
         self._reads_state = settings.reads_state
         self._listing = TypeAdapter(_Listing)
 
