@@ -66,6 +66,10 @@ def skab_runs(data):
     return sorted(p for p in (data / "coolant/skab").glob("*/*.csv") if p.stem.isdigit())
 
 
+def odd_numbered(runs):
+    return [path for path in runs if int(path.stem) % 2]
+
+
 def tables(data):
     yield "| H100 recording | Incidents as recorded | Bad plates named alone | Slowest |"
     yield "|---|---|---|---|"
@@ -77,7 +81,9 @@ def tables(data):
     yield ""
     yield "| SKAB | Runs | F1 | False alarms | Missed alarms |"
     yield "|---|---|---|---|---|"
-    runs = skab_runs(data)
-    for name, paths in (("All", runs), ("Seen in design", runs[::2]), ("Held out", runs[1::2])):
+    runs, odd = skab_runs(data), odd_numbered(skab_runs(data))
+    unseen = [path for path in runs if path not in odd[::2]]
+    sets = {"All": runs, "Seen in design": odd[::2], "Held out": unseen, "Odd-numbered": odd}
+    for name, paths in sets.items():
         f1, false, missed = skab(paths)
         yield f"| {name} | {len(paths)} | {f1:.3f} | {false:.1%} | {missed:.1%} |"
