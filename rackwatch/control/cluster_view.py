@@ -46,10 +46,15 @@ _UNREAD = SchedulerReading(0, error="it has not been read yet")
 
 
 class ClusterView:
+    """The controller's picture of the site file, the scheduler and the detectors' progress.
+
+    The answer to a drain or release outranks any reading of the scheduler that began before it.
+    """
+
     def __init__(self, site: Site, wiring: Wiring | None) -> None:
         self.reading = _UNREAD
         self.nodes_seen = 0
-        self._answers: dict[str, tuple[int, NodeState]] = {}  # Newer than the survey.
+        self._answers: dict[str, tuple[int, NodeState]] = {}  # Newer than the reading.
         self._pulses: dict[int, Pulse] = {}
         self._judged_ms = self._sight_ms = 0
         self.reconfigure(site, wiring)
@@ -97,7 +102,7 @@ class ClusterView:
         self._answers = {n: each for n, each in self._answers.items() if each[0] >= reading.at_ms}
 
     def take_answers(self, nodes: Mapping[str, NodeState], now_ms: int) -> None:
-        """A survey that began before a drain or release ended must not undo what that said."""
+        """A reading that began before a drain or release ended must not undo what that said."""
         self._answers |= {name: (now_ms, node) for name, node in nodes.items()}
 
     def unreadable(self, now_ms: int) -> str:

@@ -3,14 +3,14 @@
 from dataclasses import replace
 
 from rackwatch.control.cluster_view import ClusterView
+from rackwatch.control.drains import transitions
 from rackwatch.control.drains.lifecycle import HoldLifecycle
 from rackwatch.control.incidents.lifecycle import IncidentLifecycle
-from rackwatch.control.state import APPROVED, PAUSED, State
-from rackwatch.core.commands import Command, Receipt
-from rackwatch.core.decisions import Mark
+from rackwatch.control.state import State
+from rackwatch.core.commands import Command, Receipt, event_of_clear
 from rackwatch.core.devices import owner_of
-from rackwatch.core.holds import Gate, Hold, Silence
-from rackwatch.core.times import LATEST_MS, to_iso
+from rackwatch.core.holds import Hold, Silence
+from rackwatch.core.times import to_iso
 
 # These change what is in service, so one that has lain in the log may no longer be meant.
 _PERISHABLE = ("approve", "drain", "release", "clear", "resume")
@@ -25,13 +25,17 @@ class _NotFound(_Refusal):
 
 
 class CommandHandler:
-    """Each verb has a method, which returns what to tell the person."""
+    """The part of the controller that carries out operators' commands.
+
+    Each verb has a method, which returns what to tell the person. Every command gets exactly one
+    receipt, and one that is refused changes nothing.
+    """
 
     def __init__(
-        self, state: State, view: ClusterView, lifecycle: IncidentLifecycle, holds: HoldLifecycle
+        self, state: State, view: ClusterView, incidents: IncidentLifecycle, holds: HoldLifecycle
     ) -> None:
-        self._state, self._view, self._incidents, self._holds = state, view, lifecycle, holds
-        self._register = holds.register
+        self._state, self._view, self._incidents, self._holds = state, view, incidents, holds
+        self._put = holds.recorder.put
 
     def take(self, command: Command) -> None:
         now_ms = self._state.now_ms
@@ -78,18 +82,18 @@ class CommandHandler:
         if not holds:
             raise _Refusal("nothing is drained in observe mode; set `actions.mode` to approve")
         for hold in holds:
-            self._register.put(replace(hold, approved_by=command.who, retry_ms=0))
+            self._put(transitions.approve(hold, command.who))
             if hold.scope == "rack" and hold.target != command.target:
-                mark = Mark(now_ms, now_ms + int(settings.evidence_s * 1000), command.who)
+                until_ms = now_ms + int(settings.evidence_s * 1000)
                 for incident_id in hold.incidents:
-                    self._state.mark(APPROVED, incident_id, mark)
+                    self._state.marks.approve(incident_id, command.who, now_ms, until_ms)
         return f"approved the drain of {_names(holds)}{self._unless_paused()}"
 
     def _reject(self, command: Command) -> str:
         holds = self._waiting_for(command.target)
         for hold in holds:
-            self._register.overrule(hold.target)
-            self._register.put(self._register.move(hold, "ended", f"rejected by {_by(command)}"))
+            self._state.marks.overrule(hold.target, self._state.now_ms)
+            self._let_go(hold, f"rejected by {_by(command)}")
         return f"rejected the drain of {_names(holds)}"
 
     def _drain(self, command: Command) -> str:
@@ -102,22 +106,18 @@ class CommandHandler:
         hold = self._state.holds.get(target) or self._open(target, cause, command.id)
         if hold.state == "releasing":
             raise _Refusal(f"{target} is being released; ask again when that is done")
-        if hold.state == "planned":
-            hold = self._register.move(hold, "waiting", "")
-        gates: dict[str, Gate] = hold.gates | {target: "person"}
-        self._register.put(
-            replace(hold, drained_by=command.who, approved_by=command.who, gates=gates)
-        )
+        self._put(transitions.demand(hold, command.who, self._state.now_ms))
         return f"{target} stays out until it is released{self._unless_paused()}"
 
     def _open(self, target: str, cause: str, origin: str) -> Hold:
-        view, topology = self._view, self._view.topology
+        view, topology, now_ms = self._view, self._view.topology, self._state.now_ms
         if target in topology.racks:
-            return self._register.open_rack(target, cause, origin)
+            return transitions.open_rack(target, topology, cause, origin, now_ms)
         unknown = view.sees_nodes and not view.node(target)
         if unknown or "/" in target or target in topology.racks_of_cdu:
             raise _NotFound(f"{target!r} is neither a rack nor a node that the scheduler knows")
-        return self._register.open(target, topology.place(target, "host"), cause, origin)
+        place = topology.place(target, "host")
+        return transitions.open_node(target, place, topology, cause, origin, now_ms)
 
     def _release(self, command: Command) -> str:
         target = command.target
@@ -128,33 +128,33 @@ class CommandHandler:
             raise _Refusal(f"{target} is held with its rack; release {rack}")
         if not hold:
             raise _NotFound(f"Rackwatch has no hold on {target!r}")
-        self._register.overrule(target)
+        self._state.marks.overrule(target, self._state.now_ms)
         self._let_go(hold, f"released by {_by(command)}")
         if not hold.is_real:
             return f"{target} had not been drained, and now will not be"
         return f"{target} stays out with {rack}" if rack else f"releasing {target}"
 
     def _let_go(self, hold: Hold, why: str) -> None:
-        register = self._register
-        register.put(
-            register.release(hold, why) if hold.is_real else register.move(hold, "ended", why)
-        )
+        let_go = transitions.start_release if hold.is_real else transitions.end
+        self._put(let_go(hold, why, self._state.now_ms))
 
     def _clear(self, command: Command) -> str:
         target = command.target
         count = self._incidents.findings.clear(target, command.at_ms)
+        self._state.owe_event(command.id, event_of_clear(command))
         self._incidents.settle()
         told = [f"forgot {count} finding{'' if count == 1 else 's'} on {target}"]
         for hold in list(self._state.holds.values()):
             whole = hold.target == target
-            gates = {d: g for d, g in hold.gates.items() if target not in (d, owner_of(d))}
-            if not whole and gates == hold.gates:
+            mended = [device for device in hold.gates if target in (device, owner_of(device))]
+            if not whole and not mended:
                 continue
-            if hold.drained_by or self._holds.claims(hold.target) or (gates and not whole):
-                self._register.put(hold if hold.drained_by else replace(hold, gates=gates))
+            excused = transitions.excuse(hold, mended)
+            if hold.drained_by or self._holds.claims(hold.target) or (excused.gates and not whole):
+                self._put(hold if hold.drained_by else excused)
                 told.append(f"{hold.target} is still held for another reason")
             elif hold.is_out:
-                self._let_go(hold, f"cleared by {_by(command)}")
+                self._let_go(transitions.excuse(hold, hold.gates), f"cleared by {_by(command)}")
                 told.append(f"releasing {hold.target}")
         return "; ".join(told)
 
@@ -176,17 +176,17 @@ class CommandHandler:
         return "the silence has ended"
 
     def _pause(self, command: Command) -> str:
-        self._state.mark(PAUSED, "", Mark(self._state.now_ms, LATEST_MS, _by(command)))
+        self._state.marks.pause(_by(command), self._state.now_ms)
         return "drains and automatic releases are paused"
 
     def _resume(self, command: Command) -> str:
-        if not self._state.marks[PAUSED]:
+        if not self._state.marks.paused_by:
             raise _Refusal("drains are not paused")
-        self._state.mark(PAUSED, "", None)
+        self._state.marks.resume()
         return "drains are resumed"
 
     def _unless_paused(self) -> str:
-        return ", once drains are resumed" if self._state.marks[PAUSED] else ""
+        return ", once drains are resumed" if self._state.marks.paused_by else ""
 
 
 def _by(command: Command) -> str:

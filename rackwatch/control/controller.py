@@ -1,29 +1,42 @@
-"""A pure state machine: findings, commands, outcomes and the time go in, and decisions come out."""
+"""The controller: findings, commands, outcomes and the time go in, and decisions come out."""
 
 from collections.abc import Iterable
-from dataclasses import replace
+from dataclasses import dataclass
 
 from rackwatch.control.cluster_view import ClusterView, SchedulerReading, Wiring
 from rackwatch.control.commands import CommandHandler
-from rackwatch.control.drains.budgets import SPENT
+from rackwatch.control.drains import reconcile, transitions
 from rackwatch.control.drains.guards import BUDGETS
 from rackwatch.control.drains.lifecycle import HoldLifecycle, Outcome
 from rackwatch.control.incidents.lifecycle import IncidentLifecycle
 from rackwatch.control.paging.delivery import Delivered, PageDelivery
 from rackwatch.control.paging.policy import PagingPolicy
 from rackwatch.control.paging.self_alerts import SelfAlerts
-from rackwatch.control.state import BOOTED, State
+from rackwatch.control.state import State
 from rackwatch.core.commands import Command
-from rackwatch.core.decisions import Mark, Pulse
+from rackwatch.core.decisions import Pulse
 from rackwatch.core.findings import Finding, Renewal
 from rackwatch.core.holds import Hold
 from rackwatch.core.settings.site import Site
 
-Input = Finding | Renewal | Pulse | Command | SchedulerReading | Outcome | Delivered
+
+@dataclass(frozen=True, slots=True)
+class Appended:
+    """Word that the event which a command left owing is in the telemetry log."""
+
+    command_id: str
+
+
+Input = Finding | Renewal | Pulse | Command | SchedulerReading | Outcome | Delivered | Appended
 
 
 class Controller:
-    """With no `wiring` it is a replay's: it plans what `auto` would do, and does nothing."""
+    """The decision-maker: it turns findings into incidents, holds and pages.
+
+    It does no I/O and reads no clock. All that it decides is a change to `state`, which a worker
+    records and then carries out. With no `wiring` it is a replay's, and only plans what `auto`
+    would do.
+    """
 
     def __init__(
         self, site: Site, state: State | None = None, wiring: Wiring | None = None
@@ -32,7 +45,7 @@ class Controller:
         self.view = ClusterView(site, wiring)
         for hold in [each for each in state.holds.values() if each.errand]:
             # Whoever was carrying it out is gone, and the scheduler will say how far they got.
-            state.hold(replace(hold, errand="", revision=hold.revision + 1))
+            state.hold(transitions.next_revision(transitions.abandon_effect(hold)))
         self._assemble()
 
     def reconfigure(self, site: Site, wiring: Wiring | None = None) -> None:
@@ -75,7 +88,7 @@ class Controller:
     def _wake_ms(self) -> int | None:
         timers = [self._incidents.findings.timers]
         if not self.view.live:
-            timers += self.state.expiry, self._holds.timers, self._paging.timers
+            timers += self.state.marks.timers, self._holds.timers, self._paging.timers
             timers.append(self._self_alerts.timers)
         return min((each.next_ms for each in timers if each.next_ms is not None), default=None)
 
@@ -101,13 +114,15 @@ class Controller:
                 self._holds.take(given)
             case Delivered():
                 self._delivery.take(given)
+            case Appended():
+                state.owe_event(given.command_id, None)
 
     def _renew(self, renewal: Renewal) -> None:
         self._incidents.findings.renew(renewal)
         settings, at_ms = self.view.settings, min(renewal.at_ms, self.state.now_ms)
         until_ms = at_ms + int(max(settings.boot_grace_s, settings.evidence_s) * 1000)
         if "/" not in renewal.target and until_ms > self.state.now_ms:
-            self.state.mark(BOOTED, renewal.target, Mark(at_ms, until_ms))
+            self.state.marks.note_boot(renewal.target, at_ms, until_ms)
 
     def _review_all_that_waits(self) -> None:
         state = self.state
@@ -119,7 +134,8 @@ class Controller:
     def _act(self) -> None:
         """Holds come first, so that a page can say how its drain stands."""
         state, lifecycle, now_ms = self.state, self._incidents, self.state.now_ms
-        if not state.expire().isdisjoint(SPENT.values()):
+        state.expire_silences()
+        if state.marks.expire(now_ms):
             self._targets |= self._queued()
         self._targets.update(self._holds.timers.take(now_ms), lifecycle.targets)
         for place in lifecycle.findings.stirred:
@@ -147,21 +163,22 @@ class Controller:
 
     def _review_holds(self) -> list[Hold]:
         """Goes on until nothing changes, since one hold's change can free or cover another."""
-        register, changed = self._holds.register, list[Hold]()
-        while self._targets or register.changed or self._has_new_reading:
+        recorder, changed = self._holds.recorder, list[Hold]()
+        while self._targets or recorder.changed or self._has_new_reading:
             targets, self._targets = self._targets, set()
             for target in sorted(targets, key=self._turn):
                 self._holds.review(target)
             if self._has_new_reading:
                 self._has_new_reading = False
-                register.adopt_strays()
-            for hold in register.changed.values():
+                for hold in reconcile.strays(self.state, self.view):
+                    recorder.put(hold)
+            for hold in recorder.changed.values():
                 self._targets.add(hold.target)
                 self._review_if_known(hold.rack, *hold.nodes)
-            if any(hold.state == "ended" for hold in register.changed.values()):
+            if any(hold.state == "ended" for hold in recorder.changed.values()):
                 self._targets |= self._queued()
-            changed += register.changed.values()
-            register.changed.clear()
+            changed += recorder.changed.values()
+            recorder.changed.clear()
         return changed
 
     def _review_if_known(self, *targets: str) -> None:

@@ -1,26 +1,17 @@
 """The controller's state, which changes only in ways that a `Decision` records."""
 
-from collections import defaultdict
 from dataclasses import replace
 from typing import TypeVar
 
-from rackwatch.control.timers import Timers
+from rackwatch.control.marks import Marks
 from rackwatch.core.commands import Receipt
 from rackwatch.core.decisions import Decision, Mark, Tracked
 from rackwatch.core.holds import Hold, Silence
 from rackwatch.core.incidents import Action, Incident
 from rackwatch.core.pages import Alert, Delivery
+from rackwatch.core.records import Event
 
 MAX_SEEN = 50_000
-
-# Groups of marks. Budgets and storms have a group each too.
-BOOTED = "booted"  # By node.
-CLEARED = "cleared"  # By device or owner: earlier evidence is ignored.
-OVERRULED = "overruled"  # By node or rack: earlier evidence drains nothing.
-APPROVED = "approved"  # By incident: for racks that join it after the approval.
-PAUSED = "paused"  # One, with an empty name.
-
-REMEMBER_MS = 30 * 86_400_000  # How long a clear or an overruling counts.
 
 T = TypeVar("T")
 
@@ -33,7 +24,11 @@ def _set(table: dict[str, T], key: str, entry: T | None) -> None:
 
 
 class State:
-    """Read its tables freely, and change them only through its methods."""
+    """Everything that the controller must still know after a restart.
+
+    Read its tables freely, but change them only through its methods: those note each change, so
+    that the next `Decision` holds it.
+    """
 
     def __init__(self) -> None:
         self.now_ms = 0
@@ -42,10 +37,10 @@ class State:
         self.open: dict[str, Incident] = {}
         self.holds: dict[str, Hold] = {}  # By target.
         self.silences: dict[str, Silence] = {}
-        self.marks: defaultdict[str, dict[str, Mark]] = defaultdict(dict)
+        self.marks = Marks(self._note_mark)
         self.alerts: dict[str, Alert] = {}
         self.outbox: dict[str, Delivery] = {}  # Oldest first.
-        self.expiry = Timers()  # Of marks.
+        self.owed_events: dict[str, Event] = {}  # To the telemetry log, by command.
         self._revision = 0
         self._changes = Decision()
 
@@ -75,11 +70,8 @@ class State:
         _set(self.silences, silence.id, None if silence.ended else silence)
         self._changes.silences[silence.id] = silence
 
-    def mark(self, group: str, name: str, mark: Mark | None) -> None:
-        _set(self.marks[group], name, mark)
+    def _note_mark(self, group: str, name: str, mark: Mark | None) -> None:
         self._changes.marks.setdefault(group, {})[name] = mark
-        if mark:
-            self.expiry.add(mark.until_ms, f"{group}\0{name}")
 
     def alert(self, name: str, alert: Alert | None) -> None:
         _set(self.alerts, name, alert)
@@ -89,6 +81,10 @@ class State:
         _set(self.outbox, action_id, delivery)
         self._changes.outbox[action_id] = delivery
 
+    def owe_event(self, command_id: str, event: Event | None) -> None:
+        _set(self.owed_events, command_id, event)
+        self._changes.owed_events[command_id] = event
+
     def act(self, action: Action) -> None:
         self._revision += 1
         self._changes.actions[action.id] = replace(action, revision=self._revision)
@@ -97,17 +93,9 @@ class State:
         self._revision += 1
         self._changes.receipts.append(replace(receipt, revision=self._revision))
 
-    def expire(self) -> set[str]:
-        """Drops the marks and silences that have run out. Returns the groups that lost a mark."""
-        groups = set()
-        for key in self.expiry.take(self.now_ms):
-            group, _, name = key.partition("\0")
-            if (mark := self.marks[group].get(name)) and mark.until_ms <= self.now_ms:
-                self.mark(group, name, None)
-                groups.add(group)
+    def expire_silences(self) -> None:
         for silence in [each for each in self.silences.values() if each.end_ms <= self.now_ms]:
             self.silence(replace(silence, ended=True, revision=silence.revision + 1))
-        return groups
 
     def take_changes(self) -> Decision | None:
         """What has changed since the last call, if anything has."""
@@ -131,13 +119,13 @@ class State:
             self.hold(hold)
         for silence in decision.silences.values():
             self.silence(silence)
-        for group, marks in decision.marks.items():
-            for name, mark in marks.items():
-                self.mark(group, name, mark)
+        self.marks.recover(decision.marks)
         for name, alert in decision.alerts.items():
             self.alert(name, alert)
         for action_id, delivery in decision.outbox.items():
             self.post(action_id, delivery)
+        for command_id, event in decision.owed_events.items():
+            self.owe_event(command_id, event)
         self._changes = Decision()
 
     def snapshot(self) -> Decision:
@@ -150,7 +138,8 @@ class State:
             incidents=dict(self.open),
             holds={hold.id: hold for hold in self.holds.values()},
             silences=dict(self.silences),
-            marks={group: dict(marks) for group, marks in self.marks.items() if marks},
+            marks=self.marks.snapshot(),
             alerts=dict(self.alerts),
             outbox=dict(self.outbox),
+            owed_events=dict(self.owed_events),
         )

@@ -4,6 +4,8 @@ import heapq
 
 
 class Timers:
+    """A queue of keys, each due at a time. It is not recorded: a restart sets it again."""
+
     def __init__(self) -> None:
         self._heap: list[tuple[int, str]] = []
         self._entries: set[tuple[int, str]] = set()

@@ -6,8 +6,9 @@ from typing import Any, Literal
 
 from rackwatch.core import hostlist
 from rackwatch.core.errors import InputError
+from rackwatch.core.findings import stable_id
 from rackwatch.core.kinds import check_kind
-from rackwatch.core.records import MAX_NAME_LENGTH
+from rackwatch.core.records import CLEARED, MAX_NAME_LENGTH, Event
 from rackwatch.core.times import LATEST_MS, now_ms, to_iso
 
 MAX_WHY_LENGTH = 500
@@ -99,3 +100,25 @@ class Receipt:
             "outcome": self.outcome,
             "detail": self.detail,
         }
+
+
+def as_typed(text: str, max_length: int = MAX_NAME_LENGTH) -> str:
+    """Text from outside, in a form that a command takes: only what a person could type."""
+    return (text if text.isprintable() else ascii(text))[:max_length]
+
+
+def event_of_clear(command: Command) -> Event:
+    """How an accepted `clear` reaches the detectors, and stands in the stored telemetry."""
+    return Event(command.at_ms, command.target, CLEARED, command.why, {"who": command.who})
+
+
+def clear_of_event(event: Event) -> Command:
+    """The command behind a recorded event, for a replay's controller."""
+    return Command(
+        "clear",
+        as_typed(event.details.get("who") or "a person"),
+        as_typed(event.device),
+        as_typed(event.text.strip() or "no reason was recorded", MAX_WHY_LENGTH),
+        id=stable_id(CLEARED, event.device, event.time_ms),
+        at_ms=event.time_ms,
+    )

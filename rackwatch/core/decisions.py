@@ -1,4 +1,4 @@
-"""The records of the control log: verdicts and commands in, the controller's decisions out."""
+"""The records of the control log: findings and commands in, the controller's decisions out."""
 
 from dataclasses import dataclass, field
 
@@ -8,7 +8,7 @@ from rackwatch.core.findings import Finding, Renewal
 from rackwatch.core.holds import Hold, Silence
 from rackwatch.core.incidents import Action, Incident
 from rackwatch.core.pages import Alert, Delivery
-from rackwatch.core.records import from_json, to_json
+from rackwatch.core.records import Event, from_json, to_json
 
 VERSION = 1
 
@@ -68,6 +68,8 @@ class Decision:
     marks: dict[str, dict[str, Mark | None]] = field(default_factory=dict)  # By group and name.
     alerts: dict[str, Alert | None] = field(default_factory=dict)
     outbox: dict[str, Delivery | None] = field(default_factory=dict)  # By its action's id.
+    # For the telemetry log, by the id of the command behind each.
+    owed_events: dict[str, Event | None] = field(default_factory=dict)
     actions: dict[str, Action] = field(default_factory=dict)
     receipts: list[Receipt] = field(default_factory=list)
 

@@ -12,6 +12,16 @@ def severity_rank(severity: Severity) -> int:
     return SEVERITIES.index(severity)
 
 
+def split_advice(summary: str) -> tuple[str, str]:
+    """What was seen, and what to do about it. The second is empty if the summary does not say."""
+    seen, separator, advice = summary.rpartition("; ")
+    return (seen, advice) if separator else (summary, "")
+
+
+def with_advice(seen: str, advice: str) -> str:
+    return f"{seen}; {advice}" if advice else seen
+
+
 def stable_id(*parts: object) -> str:
     """The same parts give the same id on any machine, so that a repeat can be recognised."""
     return hashlib.sha256("\0".join(map(str, parts)).encode()).hexdigest()[:16]

@@ -13,7 +13,8 @@ HoldState = Literal[
     "releasing",
     "ended",
 ]
-Effect = Literal["", "drain", "release", "check"]
+HoldScope = Literal["node", "rack"]
+Effect = Literal["drain", "release", "check"]  # What a hold can ask to have done outside.
 # What a release waits for, from the least to the most.
 Gate = Literal["healthy", "check", "person"]
 GATES: tuple[Gate, ...] = get_args(Gate)
@@ -21,11 +22,15 @@ GATES: tuple[Gate, ...] = get_args(Gate)
 
 @dataclass(frozen=True, slots=True)
 class Hold:
-    """One stay out of service. A target has one at a time, however many faults it has."""
+    """One stay of a node or rack out of service.
+
+    A target has one at a time, however many faults it has. Only `control.drains.transitions`
+    makes or changes one.
+    """
 
     id: str
     target: str
-    scope: Literal["node", "rack"]
+    scope: HoldScope
     nodes: tuple[str, ...]
     opened_ms: int
     cause: str  # Why it is wanted.
@@ -46,9 +51,10 @@ class Hold:
     theirs: tuple[str, ...] = ()  # The nodes last seen under someone else's hold.
     unfinished: bool = False  # Evictions go on.
     healthy_ms: int | None = None  # Since when nothing has been wrong.
-    errand: Effect = ""  # An intent that has no outcome yet.
+    # The effect that has no outcome yet, and its nodes. These three names are stored.
+    errand: Effect | Literal[""] = ""
     errand_nodes: tuple[str, ...] = ()
-    errands: int = 0  # How many there have been.
+    errands: int = 0  # How many effects there have been.
     retry_ms: int = 0  # The next follows a reading of the scheduler that began after this.
     failures: int = 0  # In a row.
     error: str = ""  # The last of them.

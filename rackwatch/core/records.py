@@ -11,6 +11,7 @@ from rackwatch.core.errors import InputError
 from rackwatch.core.times import LATEST_MS
 
 MAX_NAME_LENGTH = 255
+CLEARED = "operator.cleared"  # The code of the event that tells of an accepted `clear`.
 
 Name = Annotated[str, Field(min_length=1, max_length=MAX_NAME_LENGTH, pattern=r"^[^\x00-\x1f]+$")]
 TimeMs = Annotated[int, Field(ge=0, le=LATEST_MS)]

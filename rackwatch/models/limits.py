@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from rackwatch.core.arrays import Floats
-from rackwatch.core.findings import Severity
+from rackwatch.core.findings import Severity, split_advice
 from rackwatch.models.rule import Condition
 
 # A noisy reading near its limit crosses back and forth; that is still one excursion.
@@ -27,11 +27,12 @@ def beyond(
 ) -> Condition:
     """A reading past a limit by more than `tolerance`, until it is back inside by `margin`.
 
-    The summary may use `{value}`, `{limit}` and the names in `also`.
+    The summary may use `{value}`, `{limit}` and the names in `also`, and may end in "; advice".
     """
     limit = above if above is not None else below
     assert limit is not None, "give above or below"
     excess = value - limit if above is not None else limit - value
+    seen, advice = split_advice(summary)
     return Condition(
         signal=signal,
         kind=kind,
@@ -40,19 +41,22 @@ def beyond(
         known=~np.isnan(value),
         recovered=~(excess > -margin),
         flicker_s=NOISE_S,
-        summary=summary,
+        summary=seen,
+        advice=advice,
         evidence={"value": value, "limit": limit, **(also or {})},
     )
 
 
 def raised(signal: str, kind: str, severity: Severity, summary: str, flag: Floats) -> Condition:
     """A flag, or a count of failed things, that is not zero."""
+    seen, advice = split_advice(summary)
     return Condition(
         signal=signal,
         kind=kind,
         severity=severity,
         bad=flag > 0,
         known=~np.isnan(flag),
-        summary=summary,
+        summary=seen,
+        advice=advice,
         evidence={"value": flag},
     )

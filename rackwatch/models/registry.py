@@ -25,8 +25,11 @@ from rackwatch.models.rules import (
     throttling,
     worsening,
 )
-from rackwatch.models.trends import rules as history
+from rackwatch.models.trends import drift, offenders
 
+# Rules run in this order, and it matters. One that finds a fault in the plant sets `window.faulty`,
+# which stops the baselines of the rules after it from learning that fault as normal. So the fixed
+# limits in `coolant` come before the rules that learn a loop: `hydraulics` and `anomaly`.
 _BUILT_IN: tuple[Rule, ...] = (
     *throttling.RULES,
     *overheating.RULES,
@@ -42,7 +45,8 @@ _BUILT_IN: tuple[Rule, ...] = (
     *power.RULES,
     *presence.RULES,
     *telemetry.RULES,
-    *history.RULES,
+    *offenders.RULES,
+    *drift.RULES,
 )
 
 

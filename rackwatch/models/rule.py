@@ -1,8 +1,8 @@
-"""What a detector is: a pure function from a window of samples, or an event, to what is wrong."""
+"""What a detector is: a function from a window of samples, an event or history to what is wrong."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from pydantic import Field
 
@@ -11,6 +11,7 @@ from rackwatch.core.findings import Severity
 from rackwatch.core.records import Event
 from rackwatch.core.settings.base import Section
 from rackwatch.models.engine.window import Window
+from rackwatch.models.trends.history import FleetHistory
 from rackwatch.models.xid_catalogue import Diagnosis
 
 
@@ -41,8 +42,8 @@ class Condition:
     severity: Severity
     bad: Bools
     known: Bools  # Where there was a reading to judge.
-    # "What was seen; what to do." `{device}` and the names in `evidence` are filled in.
-    summary: str
+    summary: str  # What was seen. `{device}` and the names in `evidence` are filled in.
+    advice: str = ""  # What to do about it.
     evidence: Mapping[str, Floats | float] = field(default_factory=dict)
     # Evidence that is text: a grid of places in a list.
     words: Mapping[str, tuple[Ints, Sequence[str]]] = field(default_factory=dict)
@@ -54,6 +55,8 @@ class Condition:
 
 @dataclass(frozen=True, slots=True)
 class SampleRule:
+    """A rule over samples. It remembers only through the window's own methods."""
+
     name: str
     settings: type[HoldSettings]
     watches: Mapping[str, tuple[str, ...]]  # Metrics, by kind of device.
@@ -67,17 +70,30 @@ class EventSettings(RuleSettings):
 
 @dataclass(frozen=True, slots=True)
 class EventRule:
+    """A rule over single events. It remembers nothing."""
+
     name: str
     diagnose: Callable[[Event], Diagnosis | None]
     settings: type[EventSettings] = EventSettings
 
 
+class Remark(NamedTuple):
+    """What a history rule has to say of one device."""
+
+    target: str
+    kind: str
+    summary: str
+    evidence: dict[str, float | str]
+
+
 @dataclass(frozen=True, slots=True)
 class HistoryRule:
-    """A periodic job applies it to stored history, so a stream or a replay never does."""
+    """A rule over stored history. The trends worker applies it, and a stream or replay never."""
 
     name: str
     settings: type[RuleSettings]
+    # Its second argument gives the rule's settings for a device.
+    judge: Callable[[FleetHistory, Callable[[str], Any]], Iterable[Remark]]
 
 
 Rule = SampleRule | EventRule | HistoryRule

@@ -8,10 +8,11 @@ from pathlib import Path
 
 from rackwatch.control.controller import Controller
 from rackwatch.core.blocks import Block
+from rackwatch.core.commands import Command, clear_of_event
 from rackwatch.core.devices import owner_of
 from rackwatch.core.findings import DetectorOutput
 from rackwatch.core.incidents import Action, Incident
-from rackwatch.core.records import Event, Inventory, Item
+from rackwatch.core.records import CLEARED, Event, Inventory, Item
 from rackwatch.core.report import Report, Tally
 from rackwatch.core.settings.site import Site
 from rackwatch.models.engine.identity import Identities
@@ -36,7 +37,7 @@ class Replayer:
     def __init__(self, site: Site) -> None:
         self.runtime = Runtime(site)
         self._controller = Controller(site)
-        self._outputs: list[DetectorOutput] = []
+        self._outputs: list[DetectorOutput | Command] = []
         self._incidents: dict[str, Incident] = {}
         self._actions: dict[str, Action] = {}
         self._nodes: set[str] = set()
@@ -55,14 +56,21 @@ class Replayer:
                 gpus = self.runtime.state.tables["gpu"].names
                 self.note_nodes(gpus[self._gpus_noted :])
                 self._gpus_noted = len(gpus)
+        elif isinstance(entry, Inventory):
+            if self.runtime.state.clears:  # An earlier clear must not undo what this one says.
+                self.advance(entry.time_ms - 1)
+            self.note_nodes([entry.node])
+            self._outputs += self.runtime.add_record(entry)
+        elif entry.code == CLEARED:
+            self._outputs += [clear_of_event(entry), *self.runtime.add_record(entry)]
         else:
-            self.note_nodes([entry.device if isinstance(entry, Event) else entry.node])
+            self.note_nodes([entry.device])
             self._outputs += self.runtime.add_record(entry)
 
     def advance(self, complete_ms: int) -> None:
         """Nothing more will be added for this time or earlier."""
         until_ms = complete_ms - complete_ms % 1000
-        outputs = sorted(self._outputs + self.runtime.advance(until_ms), key=_at_ms)
+        outputs = sorted([*self._outputs, *self.runtime.advance(until_ms)], key=_at_ms)
         self._outputs = [output for output in outputs if output.at_ms > until_ms]
         for at_ms, group in groupby(outputs[: len(outputs) - len(self._outputs)], _at_ms):
             self._controller.apply(group, at_ms)
@@ -97,7 +105,7 @@ class Replayer:
             self._actions |= decision.actions
 
 
-def _at_ms(output: DetectorOutput) -> int:
+def _at_ms(output: DetectorOutput | Command) -> int:
     return output.at_ms
 
 
@@ -120,7 +128,7 @@ def replay_under_each(
                     devices.update(item.devices if item.schema.kind == "gpu" else ())
                 elif isinstance(item, Event):
                     tally.add_event(item)
-                    devices.add(item.device)
+                    devices.update([item.device] if item.code != CLEARED else ())
                     pages.add(item)
                 elif isinstance(item, Inventory):
                     for identities in known:

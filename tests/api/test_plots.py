@@ -7,7 +7,7 @@ import tracemalloc
 
 import pytest
 
-from rackwatch.api.console.fleet import FRESH_MS, read_fleet, said_racks
+from rackwatch.api.console.fleet import FRESH_MS, read_fleet
 from rackwatch.api.console.plots import Plotter
 from rackwatch.api.console.report import render_report
 from rackwatch.api.runbooks import runbook_of
@@ -19,6 +19,7 @@ from rackwatch.core.kinds import KINDS
 from rackwatch.core.records import Inventory
 from rackwatch.core.settings.site import Site
 from rackwatch.core.topology import Topology
+from rackwatch.pipeline.store.nodes import reported_racks
 from rackwatch.traces.replay import replay_items
 from rackwatch.traces.simulator import Fault, Scenario, Simulation
 from tests.support.stores import MINUTE, SECOND, T0, block, running_store
@@ -92,7 +93,7 @@ def test_the_fleet_merges_sources_drops_old_readings_and_places_every_node(tmp_p
     with running_store("embedded", tmp_path) as store:
         said = [Inventory(T0, node, rack="r2") for node in "ac"]
         store.write([block(["temperature_c"], heat), power, *said])
-        fleet = read_fleet(store.database, topology, said_racks(store.database), T0)
+        fleet = read_fleet(store.database, topology, reported_racks(store.database), T0)
     groups = {group["name"]: dict(group["nodes"]) for group in fleet["groups"]}
     assert {name: list(nodes) for name, nodes in groups.items()} == {
         "r1": ["a", "b"],
@@ -103,7 +104,7 @@ def test_the_fleet_merges_sources_drops_old_readings_and_places_every_node(tmp_p
 
 
 def test_every_kind_has_a_runbook_in_the_form_that_the_console_shows():
-    for kind in (kind for kind in KINDS if not kind.startswith("rackwatch.")):
+    for kind in KINDS:
         labels = [re.match(r"- \*\*(\w+):\*\* ", line) for line in runbook_of(kind).splitlines()]
         assert labels and all(labels), kind
 

@@ -6,21 +6,13 @@ import zipfile
 
 import pytest
 
+from rackwatch.core.kinds import KINDS
 from rackwatch.core.records import Event, Gpu, Inventory
 from rackwatch.core.times import now_ms
 from rackwatch.traces import export
 from tests.support.serving import Serving, eventually, run_rackwatch
 from tests.support.stores import DAY, HOUR, block, incident
 
-KINDS = {
-    "gpu": "thermal_throttle hw_slowdown power_brake straggler lost memory_failing hardware_error"
-    " application_error overheating cooling_degraded",
-    "link": "errors down flapping degraded",
-    "coolant": "low_flow temperature pressure leak pump quality anomaly",
-    "power": "overload redundancy_lost",
-    "node": "silent repeat_offender",
-    "telemetry": "fault",
-}
 AT_MS = now_ms() - 180_000
 LINE = "NVRM: Xid (PCI:0000:19:00): 48, pid=1, An uncorrectable double bit error (DBE)"
 COUNTERS = ["ecc_uncorrected_total", "row_remaps_uncorrected_total"]
@@ -96,7 +88,7 @@ def test_a_backtest_through_the_service_knows_older_inventory(service, tmp_path)
 def test_every_kind_of_incident_has_a_runbook_where_it_links(service):
     page = service.http.get(f"/{incident().runbook}").text
     runbooks = dict(re.findall(r"^## (\S+)\n\n((?:- .*\n)+)", page, re.MULTILINE))
-    assert runbooks.keys() == {f"{of}.{name}" for of in KINDS for name in KINDS[of].split()}
+    assert runbooks.keys() == KINDS.keys()
     for text in runbooks.values():
         assert re.findall(r"\*\*(\w+):", text) == ["Means", "Check", "Do", "Clears"]
 

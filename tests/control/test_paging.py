@@ -159,7 +159,7 @@ def test_a_refused_page_is_forgotten_when_its_fault_ends():
     rig.delivering = False
     refuse(rig.xid("n1"))
     assert rig.boot("n1").wait(600).sent() == [("resolve", "n1/gpu0")]
-    assert not any(marks for group, marks in rig.state.marks.items() if "owed" in group)
+    assert not any("owed" in group for group in rig.state.marks.snapshot())
 
 
 def test_a_page_that_was_queued_when_paging_went_off_is_sent_when_it_returns():

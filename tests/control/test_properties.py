@@ -57,7 +57,7 @@ class Audited(Rig):
 
     def check_drain(self, hold, beside):
         """Every try is judged, and not only the first. Holds decided `beside` it may come later."""
-        assert not self.state.marks["paused"]
+        assert not self.state.marks.paused_by
         if hold.scope == "node":
             later = {each.id for each in beside if each.approved_by or each.covered} | {hold.id}
             held = [h for h in self.real.values() if h.scope == "node" and h.id not in later]

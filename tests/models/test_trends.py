@@ -11,10 +11,11 @@ from rackwatch.core.settings.site import Site
 from rackwatch.core.topology import Topology
 from rackwatch.models.trends.cards import Cards
 from rackwatch.models.trends.days import DAY_MS
-from rackwatch.models.trends.drift import drifting
-from rackwatch.models.trends.faults import hardware_faults, repeat_offenders
+from rackwatch.models.trends.drift import DriftSettings, drifting
+from rackwatch.models.trends.faults import hardware_faults
 from rackwatch.models.trends.features import FEATURES
-from rackwatch.models.trends.rules import DriftSettings, OffenderSettings
+from rackwatch.models.trends.history import FleetHistory
+from rackwatch.models.trends.offenders import OffenderSettings, repeat_offenders
 from rackwatch.models.trends.training import train
 from rackwatch.models.trends.watch import RULE_OF_THUMB, Model, rank
 from tests.support.histories import History, card, fault
@@ -30,7 +31,9 @@ def ago(days):
 def offenders(incidents, inventories=()):
     cards = Cards(inventories)
     faults = hardware_faults(incidents, cards)
-    found = repeat_offenders(faults, cards, lambda _: OffenderSettings(), NOW_MS)
+    found = repeat_offenders(
+        FleetHistory(NOW_MS, cards, None, faults), lambda _: OffenderSettings()
+    )
     return {remark.target: remark for remark in found}
 
 
@@ -74,7 +77,9 @@ def test_history_follows_a_card_and_leaves_its_old_slot():
 
 
 def drifted(history):
-    return {each.target: each for each in drifting(history.days(), lambda _: DriftSettings())}
+    days = history.days()
+    past = FleetHistory(NOW_MS, days.cards, days, [])
+    return {each.target: each for each in drifting(past, lambda _: DriftSettings())}
 
 
 def test_jobs_coolant_flow_and_repairs_of_neighbours_are_not_drift():

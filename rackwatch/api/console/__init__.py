@@ -1,5 +1,16 @@
-"""The console, and the same incident pages as one file. `static/` is served as it stands."""
+"""The console, and the same incident pages as one file."""
 
+import json
+from functools import cache
 from pathlib import Path
 
-STATIC = Path(__file__).with_name("static")
+from rackwatch.core.kinds import KINDS
+
+
+@cache
+def files() -> dict[str, str]:
+    """The console's files by name: `static/` as it stands, and the kinds' titles as a module."""
+    static = filter(Path.is_file, Path(__file__).with_name("static").iterdir())
+    titles = json.dumps({name: kind.title for name, kind in KINDS.items()})
+    texts = {path.name: path.read_text("utf-8") for path in static}
+    return texts | {"kinds.js": f"export const KIND_TITLES = {titles};\n"}

@@ -2,32 +2,16 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from fnmatch import fnmatchcase
 
 from rackwatch.core.catalogue import CATALOGUE, Metric
 from rackwatch.core.findings import Finding, Place
 from rackwatch.core.incidents import Incident
+from rackwatch.core.kinds import kind_of
 from rackwatch.core.topology import Topology
 from rackwatch.models.registry import resolve
 
 _MOST_PANELS = 8
 
-# The first pattern that fits a finding gives its metrics.
-_STORIES = {
-    "gpu.thermal_throttle": ("temperature_c", "sm_clock_mhz", "power_w"),
-    "gpu.overheating": ("temperature_c", "power_w", "sm_clock_mhz"),
-    "gpu.cooling_degraded": ("temperature_c", "power_w"),
-    "gpu.straggler": ("sm_clock_mhz", "power_w", "power_limit_w", "temperature_c"),
-    "gpu.hw_slowdown": ("sm_clock_mhz", "power_w", "temperature_c"),
-    "gpu.power_brake": ("sm_clock_mhz", "power_w"),
-    "gpu.memory_failing": ("ecc_uncorrected_total", "ecc_corrected_total", "memory_temperature_c"),
-    "link.*": ("rate_gbps", "nvlink_links_up", "up"),
-    "coolant.temperature": ("supply_temperature_c", "return_temperature_c", "flow_lpm"),
-    "coolant.pump": ("speed_pct",),
-    "coolant.*": ("flow_lpm", "return_temperature_c", "pressure_drop_kpa"),
-    "power.*": ("power_kw", "load_pct"),
-    "*": ("power_w", "temperature_c"),
-}
 # Signals that judge one metric against their evidence's `limit`, and are not named after it.
 _SIGNAL_METRICS = {
     "supply_max_c": "supply_temperature_c",
@@ -70,8 +54,9 @@ def choose_panels(incident: Incident, topology: Topology) -> list[Panel]:
                 panels[metric] = _panel(metric, finding, incident, topology)
             if panels[metric].device == finding.target:
                 panels[metric].limits |= _limits(metric, finding)
-    if (rack := incident.place.rack) and incident.kind.startswith("coolant."):
-        panels.setdefault("temperature_c", Panel("temperature_c", "", _nodes(rack, topology), rack))
+    if rack := incident.place.rack:
+        for metric in kind_of(incident.kind).gpu_plots:
+            panels.setdefault(metric, Panel(metric, "", _nodes(rack, topology), rack))
     chosen = list(panels.values())
     if not incident.place.node:  # What a shared cause does to GPUs comes second only to itself.
         chosen[1:] = sorted(chosen[1:], key=lambda panel: panel.metric != "temperature_c")
@@ -90,7 +75,7 @@ def _judged(finding: Finding) -> str | None:
 def _metrics(finding: Finding) -> Iterator[str]:
     if metric := finding.evidence.get("channel") or _judged(finding):
         yield str(metric)
-    yield from next(story for kind, story in _STORIES.items() if fnmatchcase(finding.kind, kind))
+    yield from kind_of(finding.kind).plots
 
 
 def _panel(metric: str, finding: Finding, incident: Incident, topology: Topology) -> Panel:
@@ -98,7 +83,7 @@ def _panel(metric: str, finding: Finding, incident: Incident, topology: Topology
     if not place.node:
         siblings = topology.racks_of_cdu.get(place.cdu, ()) if place.rack else ()
         return Panel(metric, finding.target, {place.rack or place.cdu, *(r.name for r in siblings)})
-    rack_wide = not incident.place.node or finding.kind in ("gpu.straggler", "node.silent")
+    rack_wide = not incident.place.node or kind_of(finding.kind).plot_peers == "rack"
     if rack_wide and place.rack:
         return Panel(
             metric, finding.target, {place.node, *_nodes(place.rack, topology)}, place.rack

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from rackwatch.api.console import STATIC
+from rackwatch.api import console
 from rackwatch.api.console.plots import Plotter
 from rackwatch.api.runbooks import runbook_of
 from rackwatch.core.blocks import Block
@@ -22,7 +22,8 @@ from rackwatch.core.topology import Topology
 
 MOST_PLOTTED = 50
 
-_MODULES = ("dom.js", "words.js", "plot.js", "story.js", "report.js")  # Each after its imports.
+# Each comes after its imports.
+_MODULES = ("dom.js", "kinds.js", "words.js", "plot.js", "story.js", "report.js")
 _PAGE = """<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
@@ -70,8 +71,8 @@ def _feed(plotters: list[Plotter], items: Iterable[Item]) -> None:
 
 
 def _page(data: dict[str, Any]) -> str:
-    style = (STATIC / "console.css").read_text("utf-8")
-    modules = "\n".join((STATIC / name).read_text("utf-8") for name in _MODULES)
+    style = console.files()["console.css"]
+    modules = "\n".join(console.files()[name] for name in _MODULES)
     script = re.sub(r"(?m)^import [^;]+;\n", "", modules)
     lines = (
         f"{i['severity']} {i['kind']} {i['target']}: {i['summary']}" for i in data["incidents"]

@@ -12,8 +12,8 @@ from typing import Any, Generic, TypeVar
 from fastapi import APIRouter, HTTPException, Request, Response
 from fastapi.responses import HTMLResponse
 
-from rackwatch.api.console import STATIC
-from rackwatch.api.console.fleet import read_fleet, said_racks
+from rackwatch.api.console import files
+from rackwatch.api.console.fleet import read_fleet
 from rackwatch.api.console.plots import Plotter
 from rackwatch.api.incidents import find_incident
 from rackwatch.api.runbooks import runbook_of
@@ -21,6 +21,8 @@ from rackwatch.core.incidents import Incident
 from rackwatch.core.times import now_ms
 from rackwatch.pipeline.service import Service
 from rackwatch.pipeline.store import MAX_PAGE
+from rackwatch.pipeline.store.nodes import reported_racks
+from rackwatch.pipeline.store.operations import list_audit, list_holds
 
 T = TypeVar("T")
 
@@ -32,7 +34,7 @@ _HEADERS = {
     "Referrer-Policy": "same-origin",
     "Cache-Control": "no-cache",
 }
-_MEDIA_TYPES = {".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
+_MEDIA_TYPES = {"js": "text/javascript", "css": "text/css", "svg": "image/svg+xml"}
 _AUDITED_TARGETS = 4  # Each costs a query.
 
 
@@ -73,11 +75,10 @@ def routes(service: Service) -> APIRouter:
 
 def _files() -> APIRouter:
     router = APIRouter()
-    assets = {path.name: path for path in STATIC.iterdir() if path.suffix in _MEDIA_TYPES}
 
     def page(root: str) -> Response:
         """Its links are relative, so that a proxy can serve it below any path."""
-        html = (STATIC / "index.html").read_text("utf-8").replace("{root}", root)
+        html = files()["index.html"].replace("{root}", root)
         return HTMLResponse(html, headers=_HEADERS)
 
     @router.get("/", response_class=HTMLResponse)
@@ -93,9 +94,10 @@ def _files() -> APIRouter:
 
     @router.get("/console/{name}", response_class=Response)
     def asset(name: str) -> Response:
-        if not (path := assets.get(name)):
+        media_type = _MEDIA_TYPES.get(name.rpartition(".")[2])
+        if not media_type or name not in files():
             raise HTTPException(404, "the console has no such file")
-        return Response(path.read_bytes(), 200, _HEADERS, _MEDIA_TYPES[path.suffix])
+        return Response(files()[name], 200, _HEADERS, media_type)
 
     return router
 
@@ -105,10 +107,10 @@ def _data(service: Service) -> APIRouter:
     router = APIRouter()
 
     def packed_fleet(_: str) -> bytes:
-        document = read_fleet(service.store.database, service.ingest.topology, said.get(), now_ms())
+        document = read_fleet(service.store.database, service.topology, said.get(), now_ms())
         return gzip.compress(json.dumps(document, separators=(",", ":")).encode(), 1)
 
-    said = _Cache(60, lambda _: said_racks(service.store.database))
+    said = _Cache(60, lambda _: reported_racks(service.store.database))
     fleets = _Cache(3, packed_fleet)
     plotted = _Cache(5, lambda key: _plots(service, find_incident(service, key)))
 
@@ -134,15 +136,15 @@ def _data(service: Service) -> APIRouter:
 
 
 def _story(service: Service, incident: Incident) -> dict[str, Any]:
-    desk = service.desk
+    database = service.store.database
     holds = [
         hold
-        for hold in desk.holds(MAX_PAGE).items
+        for hold in list_holds(database, MAX_PAGE).items
         if incident.id in hold.incidents
         or (hold.target in incident.holds and not incident.resolved_ms)
     ]
     targets = dict.fromkeys((incident.id, incident.target, *incident.holds[:_AUDITED_TARGETS]))
-    receipts = chain.from_iterable(desk.audit(target=target).items for target in targets)
+    receipts = chain.from_iterable(list_audit(database, target=target).items for target in targets)
     return {
         "incident": {**incident.to_dict(), "merged_into": incident.merged_into},
         "shadow": incident.shadow,
@@ -154,9 +156,9 @@ def _story(service: Service, incident: Incident) -> dict[str, Any]:
 
 
 def _plots(service: Service, incident: Incident) -> dict[str, Any]:
-    topology = service.ingest.topology
+    topology = service.topology
     plotter = Plotter(incident, topology, last_ms=now_ms())
-    items = service.store.evidence(incident.id)
+    items = service.store.evidence(incident.id, topology)
     # Kept evidence has no other racks' loops, so those are shown only while raw samples last.
     racks = {peer for panel in plotter.panels for peer in panel.peers if peer in topology.racks}
     if racks := racks - {incident.place.rack}:

@@ -6,16 +6,7 @@ from dataclasses import dataclass
 from rackwatch.control.cluster_view import ClusterView
 from rackwatch.control.drains.guards import Refusal
 from rackwatch.control.state import State
-from rackwatch.core.decisions import Mark
 from rackwatch.core.holds import Hold
-
-# Groups of marks, by scope and by whether the drain was only planned. Each mark is named after
-# its hold, so that no drain can count twice.
-SPENT = {
-    (scope, planned): f"{'planned' if planned else 'made'} {scope} drains"
-    for scope in ("node", "rack")
-    for planned in (False, True)
-}
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,9 +20,10 @@ class _Usage:
 
 
 class Budgets:
-    """A planned drain is weighed against real and planned ones; a real one only against real.
+    """The guards that count: how many nodes and racks are out, and how fast they went.
 
-    A drain counts against a rate for as long as it is tried, and for a window from when it lands.
+    A planned drain is weighed against real and planned ones, and a real one only against real. A
+    drain counts against a rate for as long as it is tried, and for a window from when it lands.
     """
 
     def __init__(self, state: State, view: ClusterView) -> None:
@@ -46,18 +38,18 @@ class Budgets:
         limits, now_ms = self._view.settings.budgets, self._state.now_ms
         window_s = limits.racks_window_s if hold.scope == "rack" else limits.nodes_window_s
         if not hold.covered and self._view.topology.is_active(hold.target):
-            mark = Mark(now_ms, now_ms + int(window_s * 1000))
-            self._state.mark(SPENT[hold.scope, planned], hold.id, mark)
+            self._state.marks.count_drain(hold, planned, now_ms, now_ms + int(window_s * 1000))
 
     def refund(self, hold: Hold) -> None:
         """For a drain that the scheduler shows never landed."""
-        if hold.id in self._state.marks[SPENT[hold.scope, False]]:
-            self._state.mark(SPENT[hold.scope, False], hold.id, None)
+        self._state.marks.uncount_drain(hold)
 
     def refusal(self, hold: Hold, planned: bool) -> Refusal | None:
         limits = self._view.settings.budgets
         marks, usage = self._state.marks, self._used(planned)
-        recent = {name for each in {False, planned} for name in marks[SPENT[hold.scope, each]]}
+        recent = {
+            name for each in {False, planned} for name in marks.recent_drains(hold.scope, each)
+        }
         recent |= usage.landing[hold.scope]
         recent.discard(hold.id)
         if hold.scope == "rack":

@@ -8,22 +8,21 @@ from itertools import chain
 from typing import NamedTuple
 
 from rackwatch.control.cluster_view import ClusterView
-from rackwatch.control.state import BOOTED, PAUSED, State
+from rackwatch.control.state import State
 from rackwatch.core import hostlist
 from rackwatch.core.decisions import Tracked
 from rackwatch.core.holds import Hold
 from rackwatch.core.incidents import Incident
-from rackwatch.core.kinds import LEAK
+from rackwatch.core.kinds import LEAK, kind_of
 from rackwatch.core.settings.actions import Mode
 from rackwatch.core.times import to_iso
 
 BUDGETS = ("rate", "held", "out", "domain", "racks")  # The names of the guards in budgets.py.
 
-# A boot explains links that train and sources that start, but no GPU that is missing or damaged.
-_NEVER_IN_GRACE = ("gpu.lost", "gpu.memory_failing", "coolant.", "power.")
-
 
 class Refusal(NamedTuple):
+    """A guard's answer when it stands in the way of a drain or a page."""
+
     guard: str
     reason: str
     until_ms: int | None = None  # When to ask again, if time alone can change the answer.
@@ -38,6 +37,8 @@ class Claim(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Case:
+    """What a guard may look at."""
+
     state: State
     view: ClusterView
     hold: Hold | None = None  # None for a page.
@@ -71,11 +72,11 @@ def silenced(case: Case, claim: Claim) -> Refusal | None:
 
 def booting(case: Case, claim: Claim) -> Refusal | None:
     finding = claim.tracked.finding
-    boot = case.state.marks[BOOTED].get(finding.place.node)
+    boot_ms = case.state.marks.boot_ms(finding.place.node)
     fatal = finding.until_renewed and finding.severity == "critical"
-    if not boot or fatal or finding.kind.startswith(_NEVER_IN_GRACE):
+    if boot_ms is None or fatal or not kind_of(finding.kind).boot_grace:
         return None
-    until_ms = boot.at_ms + int(case.view.settings.boot_grace_s * 1000)
+    until_ms = boot_ms + int(case.view.settings.boot_grace_s * 1000)
     reason = f"{finding.place.node} has just booted, and has until {to_iso(until_ms)} to settle"
     return Refusal("boot", reason, until_ms) if case.state.now_ms < until_ms else None
 
@@ -83,8 +84,8 @@ def booting(case: Case, claim: Claim) -> Refusal | None:
 def stale(case: Case, claim: Claim) -> Refusal | None:
     tracked, finding, hold = claim.tracked, claim.tracked.finding, case.hold
     settings, now_ms = case.view.settings, case.state.now_ms
-    boot = case.state.marks[BOOTED].get(finding.place.node)
-    if tracked.withdrawn or (boot and finding.until_renewed and finding.at_ms < boot.at_ms):
+    boot_ms = case.state.marks.boot_ms(finding.place.node)
+    if tracked.withdrawn or (boot_ms and finding.until_renewed and finding.at_ms < boot_ms):
         return Refusal("stale", "the evidence is stale: the fault has cleared since")
     limit_s = settings.evidence_s
     if hold and (hold.guard in BUDGETS or hold.state == "draining"):
@@ -135,8 +136,8 @@ def unclaimed(case: Case, hold: Hold) -> Refusal | None:
 
 
 def unpaused(case: Case, hold: Hold) -> Refusal | None:
-    pause = case.state.marks[PAUSED].get("")
-    return Refusal("pause", f"drains are paused by {pause.note}") if pause else None
+    who = case.state.marks.paused_by
+    return Refusal("pause", f"drains are paused by {who}") if who else None
 
 
 def accepted(case: Case, hold: Hold) -> Refusal | None:

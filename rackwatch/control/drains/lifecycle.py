@@ -1,19 +1,20 @@
 """A hold's life: waiting for the guards, draining, held, and released."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
-from typing import get_args
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import assert_never, get_args
 
 from rackwatch.control.adapters.protocols import NodeState
 from rackwatch.control.cluster_view import IN_SERVICE, ClusterView
-from rackwatch.control.drains import guards, release
+from rackwatch.control.drains import guards, overlap, release, transitions
 from rackwatch.control.drains.budgets import Budgets
 from rackwatch.control.drains.guards import Case, Claim, Refusal
-from rackwatch.control.drains.transitions import Register
+from rackwatch.control.drains.reconcile import reconcile
+from rackwatch.control.drains.recorder import HoldRecorder
 from rackwatch.control.incidents.lifecycle import IncidentLifecycle
-from rackwatch.control.state import APPROVED, OVERRULED, State
+from rackwatch.control.state import State
 from rackwatch.control.timers import Timers
-from rackwatch.core.holds import Hold
+from rackwatch.core.holds import Effect, Hold
 from rackwatch.core.settings.actions import Mode
 
 _MODES: tuple[Mode, ...] = get_args(Mode)
@@ -23,7 +24,7 @@ Claims = list[Claim]
 
 @dataclass(frozen=True, slots=True)
 class Outcome:
-    """What came of a hold's errand."""
+    """What came of an effect that a hold asked for."""
 
     hold: Hold  # As it was when the intent was recorded.
     nodes: Mapping[str, NodeState] = field(default_factory=dict)  # After a drain.
@@ -33,104 +34,102 @@ class Outcome:
 
 
 class HoldLifecycle:
-    """Each step takes a hold as it is, and returns it as it should be."""
+    """The state machine for each drained node or rack.
 
-    def __init__(self, state: State, view: ClusterView, lifecycle: IncidentLifecycle) -> None:
+    A target has at most one hold, and a hold at most one effect under way. This class chooses the
+    transition; `transitions` makes it, and the recorder stores it.
+    """
+
+    def __init__(self, state: State, view: ClusterView, incidents: IncidentLifecycle) -> None:
         self.timers = Timers()
         self.budgets = Budgets(state, view)
-        self.register = Register(state, view, self.budgets)
-        self._state, self._view, self._incidents = state, view, lifecycle
-        self._steps: dict[str, Callable[[Hold, Claims], Hold]] = {
-            "waiting": self._waiting,
-            "planned": self._planned,
-            "draining": self._draining,
-            "held": self._held,
-            "releasing": self._releasing,
-        }
+        self.recorder = HoldRecorder(state, self.budgets)
+        self._state, self._view, self._incidents = state, view, incidents
 
     def review(self, target: str) -> None:
+        """Opens the target's hold if a fault calls for one, and takes it as far as it can go."""
         claims = self.claims(target)
         hold = self._state.holds.get(target)
         if claims:
             hold = release.with_claims(hold or self._open(target, claims), claims, self._view)
         before = None
-        while hold and hold.state not in (before, "ended"):
-            before, hold = hold.state, self._steps[hold.state](hold, claims)
+        while hold and hold.state != before:
+            before, hold = hold.state, self._step(hold, claims)
         if hold:
-            self.register.put(hold)
+            self.recorder.put(hold)
 
     def claims(self, target: str) -> Claims:
         """The findings that call for a drain, less those that a person has overruled."""
         state = self._state
-        overruled = state.marks[OVERRULED].get(target)
+        overruled_ms = state.marks.overruled_ms(target)
         return [
             Claim(state.open[incident_id], state.tracked[key])
             for incident_id, keys in sorted(self._incidents.wanted.get(target, {}).items())
             for key in keys
-            if not overruled or state.tracked[key].began_ms > overruled.at_ms
+            if overruled_ms is None or state.tracked[key].began_ms > overruled_ms
         ]
 
     def take(self, outcome: Outcome) -> None:
-        now_ms, asked = self._state.now_ms, outcome.hold
-        hold = self._state.holds.get(asked.target)
-        if asked.errand == "drain":
-            self._view.take_answers(outcome.nodes, now_ms)
+        asked, hold = outcome.hold, self._state.holds.get(outcome.hold.target)
+        self._view.take_answers(outcome.nodes, self._state.now_ms)
         if not hold or not hold.errand or (hold.id, hold.errands) != (asked.id, asked.errands):
             return  # It has been called off.
-        hold = replace(hold, errand="", retry_ms=now_ms + int(outcome.after_s * 1000))
-        if asked.errand == "check":
-            hold = release.checked(hold, outcome.error)
-        elif asked.errand == "drain" and hold.state == "releasing":
-            hold = replace(hold, retry_ms=0)
-        elif outcome.error:
-            hold = self._failed(hold, outcome)
-        elif asked.errand == "drain":
-            hold = self._drained(hold, outcome.nodes)
-        else:
-            freed = self._view.having("ours", asked.errand_nodes)
-            self._view.take_answers(dict.fromkeys(freed, IN_SERVICE), now_ms)
-            hold = self.register.move(hold, "ended", hold.detail)
+        match hold.errand:
+            case "drain":
+                hold = self._after_drain(hold, outcome)
+            case "release":
+                hold = self._after_release(hold, outcome)
+            case "check":
+                hold = transitions.conclude_check(transitions.finish_effect(hold, 0), outcome.error)
+            case _:
+                assert_never(hold.errand)
         self.budgets.recount()
-        self.register.put(hold)
+        self.recorder.put(hold)
 
-    def _failed(self, hold: Hold, outcome: Outcome) -> Hold:
-        hold = replace(hold, failures=hold.failures + 1, error=outcome.error)
+    def _after_call(self, hold: Hold, outcome: Outcome) -> Hold:
+        hold = transitions.finish_effect(hold, self._state.now_ms + int(outcome.after_s * 1000))
+        return transitions.fail(hold, outcome.error) if outcome.error else hold
+
+    def _after_drain(self, hold: Hold, outcome: Outcome) -> Hold:
+        if hold.state == "releasing":
+            return transitions.finish_effect(hold, 0)
+        hold, now_ms = self._after_call(hold, outcome), self._state.now_ms
         if outcome.for_good and hold.state == "draining":
-            return self._refused(hold, f"the drain was refused: {outcome.error}")
-        return hold
-
-    def _drained(self, hold: Hold, nodes: Mapping[str, NodeState]) -> Hold:
+            return transitions.refuse(hold, f"the drain was refused: {outcome.error}", now_ms)
+        if outcome.error:
+            return hold
         # One that is still in service has had this order before, and a person has since resumed it.
         # It counts as taken, so that `reconcile` sees the resume.
-        ours = {name for name, node in nodes.items() if node.standing in ("ours", "in_service")}
-        hold = replace(
-            hold,
-            taken=tuple(name for name in hold.nodes if name in ours or name in hold.taken),
-            unfinished=any(node.unfinished for node in nodes.values()),
-            failures=0,
-            error="",
-        )
+        nodes = outcome.nodes
+        taken = (name for name, node in nodes.items() if node.standing in ("ours", "in_service"))
+        hold = transitions.confirm_drain(hold, taken, any(n.unfinished for n in nodes.values()))
         if hold.state != "draining":
             return hold
         if hold.taken or not hold.nodes:
-            return self.register.move(hold, "held", hold.cause)
+            return transitions.keep_out(hold, hold.cause, now_ms)
         if refusal := guards.unclaimed(self._case(hold), hold):
-            return self._wait(hold, refusal)
-        return self._refused(hold, f"the scheduler cannot drain a node named {hold.target!r}")
+            return self._block(hold, refusal)
+        reason = f"the scheduler cannot drain a node named {hold.target!r}"
+        return transitions.refuse(hold, reason, now_ms)
 
-    def _refused(self, hold: Hold, reason: str) -> Hold:
-        return self._wait(replace(hold, approved_by=""), Refusal("refused", reason))
+    def _after_release(self, hold: Hold, outcome: Outcome) -> Hold:
+        hold, now_ms = self._after_call(hold, outcome), self._state.now_ms
+        if outcome.error:
+            return hold
+        freed = self._view.having("ours", hold.errand_nodes)
+        self._view.take_answers(dict.fromkeys(freed, IN_SERVICE), now_ms)
+        return transitions.end(hold, hold.detail, now_ms)
 
     def _open(self, target: str, claims: Claims) -> Hold:
         incident, place = claims[0].incident, claims[0].tracked.finding.place
+        topology, now_ms = self._view.topology, self._state.now_ms
         cause = f"critical {incident.kind} on {incident.target}"
         if place.node == target:
-            return self.register.open(target, place, cause, incident.id)
+            return transitions.open_node(target, place, topology, cause, incident.id, now_ms)
         # Of a rack that the site file lacks, only the nodes that show symptoms are known.
-        seen = (each.finding.place.node for each in self._incidents.findings.at(target))
-        hold = self.register.open_rack(target, cause, incident.id, filter(None, seen))
-        approval = self._state.marks[APPROVED].get(incident.id)
-        return replace(hold, approved_by=approval.note) if approval else hold
+        seen = filter(None, (t.finding.place.node for t in self._incidents.findings.at(target)))
+        hold = transitions.open_rack(target, topology, cause, incident.id, now_ms, seen)
+        return transitions.approve(hold, self._state.marks.approver(incident.id))
 
     def _case(self, hold: Hold) -> Case:
         mode = "auto" if hold.drained_by else self._view.mode(hold.kind)
@@ -145,17 +144,47 @@ class HoldLifecycle:
         leading = [claim for claim in claims if mode_of[claim.incident.kind] == mode]
         return Case(self._state, self._view, hold, mode), leading
 
-    def _wait(self, hold: Hold, refusal: Refusal) -> Hold:
+    def _block(self, hold: Hold, refusal: Refusal) -> Hold:
         self.timers.add(refusal.until_ms, hold.target)
-        hold = self.register.move(hold, "waiting", refusal.reason)
-        return replace(hold, guard=refusal.guard, covered=False)
+        return transitions.block(hold, refusal.guard, refusal.reason, self._state.now_ms)
+
+    def _request(self, hold: Hold, effect: Effect, nodes: tuple[str, ...]) -> Hold:
+        theirs = self._view.having("theirs", nodes)  # The adapter looks again, later.
+        return transitions.request(hold, effect, tuple(n for n in nodes if n not in theirs))
+
+    def _may_call(self, hold: Hold) -> bool:
+        """The scheduler has been read since the last call, and no other is about these nodes."""
+        view = self._view
+        if not view.has_scheduler or view.unreadable(self._state.now_ms):
+            return False
+        others = overlap.overlapping(hold, self._state)
+        busy = any(other.errand not in ("", "check") for other in others)
+        return view.reading.at_ms > hold.retry_ms and not busy
+
+    def _step(self, hold: Hold, claims: Claims) -> Hold:
+        match hold.state:
+            case "waiting":
+                return self._waiting(hold, claims)
+            case "planned":
+                return self._planned(hold, claims)
+            case "draining":
+                return self._draining(hold, claims)
+            case "held":
+                return self._held(hold, claims)
+            case "releasing":
+                return self._releasing(hold, claims)
+            case "ended":
+                return hold
+            case _:
+                assert_never(hold.state)
 
     def _waiting(self, hold: Hold, claims: Claims) -> Hold:
-        hold = self.register.reconcile(hold)
+        state, view = self._state, self._view
+        hold = reconcile(hold, state, view)
         if hold.state != "waiting":
             return hold
         if not claims and not hold.drained_by:
-            return self.register.move(hold, "ended", "no fault calls for it any more")
+            return transitions.end(hold, "no fault calls for it any more", state.now_ms)
         case, claims = self._leading(hold, claims)
         planned = case.mode == "observe"
         unreadable = guards.readable(case, hold)
@@ -164,13 +193,13 @@ class HoldLifecycle:
         refusal = unreadable or guards.unclaimed(case, hold)
         if not refusal and not hold.approved_by:
             refusal = guards.accepted(case, hold)
-        hold = replace(hold, covered=self.register.is_covered(hold, planned))
+        hold = transitions.cover(hold, overlap.is_covered(hold, state, view, planned))
         if refusal := refusal or self._objection(case, hold, claims):
-            return self._wait(hold, refusal)
-        if planned:
-            self.budgets.spend(hold, planned)
-        hold = replace(hold, failures=0, error="")
-        return self.register.move(hold, "planned" if planned else "draining", hold.cause)
+            return self._block(hold, refusal)
+        if not planned:
+            return transitions.start_drain(hold, state.now_ms)
+        self.budgets.spend(hold, planned)
+        return transitions.plan_drain(hold, state.now_ms)
 
     def _objection(self, case: Case, hold: Hold, claims: Claims) -> Refusal | None:
         """An approval overrides all but a pause. A covered node needs only sound evidence."""
@@ -188,68 +217,68 @@ class HoldLifecycle:
 
     def _planned(self, hold: Hold, claims: Claims) -> Hold:
         if claims and self._leading(hold, claims)[0].mode != "observe":
-            return self.register.move(hold, "waiting", "")
+            return transitions.reconsider(hold, self._state.now_ms)
         hold, ready = self._convalesce(hold, claims)
         if not ready:
             return hold
         # Nobody will check or clear it, and it must not use up the budgets for ever.
         needs = "" if hold.gate == "healthy" else f", but a release would need a {hold.gate}"
-        return self.register.move(hold, "ended", f"it has stayed healthy{needs}")
+        return transitions.end(hold, f"it has stayed healthy{needs}", self._state.now_ms)
 
     def _draining(self, hold: Hold, claims: Claims) -> Hold:
         """An intent that failed, or that a crash left open, is judged again before a retry."""
-        if hold.errand:
+        state, view = self._state, self._view
+        if hold.errand or not self._may_call(hold):
             return hold
+        if overlap.took_effect(hold, state, view):
+            return transitions.retake(hold, view.having("ours", hold.nodes), state.now_ms)
         case, claims = self._leading(hold, claims)
-        if not self.register.may_call(hold):
-            return hold
-        if self.register.took_effect(hold):
-            return self.register.move(self.register.retake(hold), "held", hold.cause)
         if (
             case.mode == "observe"
             or not (claims or hold.drained_by)
-            or (hold.covered and not self.register.is_covered(hold, planned=False))
+            or (hold.covered and not overlap.is_covered(hold, state, view, planned=False))
             or self._objection(case, hold, claims)
         ):
-            if self._view.sees_nodes:
+            if view.sees_nodes:
                 self.budgets.refund(hold)
-            return self.register.move(replace(hold, covered=False), "waiting", "")
+            return transitions.reconsider(transitions.cover(hold, False), state.now_ms)
         if hold.covered and (
-            self._state.holds[hold.rack].state == "draining" or guards.unpaused(case, hold)
+            state.holds[hold.rack].state == "draining" or guards.unpaused(case, hold)
         ):
             return hold
         self.budgets.spend(hold, planned=False)  # A call that seems to fail may have landed.
-        return self.register.send(hold, "drain", hold.nodes)
+        return self._request(hold, "drain", hold.nodes)
 
     def _held(self, hold: Hold, claims: Claims) -> Hold:
         if hold.errand == "drain":
             return hold
-        hold = self.register.reconcile(hold)
+        hold = reconcile(hold, self._state, self._view)
         if hold.state != "held":
             return hold
         hold, ready = self._convalesce(hold, claims)
         case = self._case(hold)
         if hold.errand or case.mode == "observe" or guards.unpaused(case, hold):
             return hold
-        if not self.register.may_call(hold):
+        if not self._may_call(hold):
             return hold
         # Nodes of a rack that were down when it was drained must not come back into service.
         returned = self._view.having("in_service", hold.nodes) if claims or hold.drained_by else ()
         if returned or (hold.unfinished and not ready):
-            return self.register.send(hold, "drain", (*hold.taken, *returned))
+            return self._request(hold, "drain", (*hold.taken, *returned))
         if ready and hold.gate == "healthy":
-            return self.register.release(hold, "it has stayed healthy")
+            return transitions.start_release(hold, "it has stayed healthy", self._state.now_ms)
         if ready and hold.gate == "check" and release.can_check(hold, self._view):
-            return self.register.send(hold, "check", hold.taken)
+            return self._request(hold, "check", hold.taken)
         return hold
 
     def _releasing(self, hold: Hold, claims: Claims) -> Hold:
-        if hold.errand or not self.register.may_call(hold):
+        if hold.errand or not self._may_call(hold):
             return hold
         untouched = self._view.having("ours", hold.taken) == hold.taken
         if claims and hold.taken and untouched:
-            return self.register.move(hold, "held", "the fault came back before the release")
-        return self.register.send(hold, "release", self.register.sole_nodes(hold))
+            why = "the fault came back before the release"
+            return transitions.keep_out(hold, why, self._state.now_ms)
+        return self._request(hold, "release", overlap.sole_nodes(hold, self._state))
 
     def _convalesce(self, hold: Hold, claims: Claims) -> tuple[Hold, bool]:
         """Also says whether it has been healthy for long enough, on fresh data."""

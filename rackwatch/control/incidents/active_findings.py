@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 from operator import attrgetter
 
-from rackwatch.control.incidents.causes import own_cause
-from rackwatch.control.state import CLEARED, REMEMBER_MS, State
+from rackwatch.control.state import State
 from rackwatch.control.timers import Timers
-from rackwatch.core.decisions import Mark, Tracked
+from rackwatch.core.decisions import Tracked
 from rackwatch.core.devices import owner_of
 from rackwatch.core.findings import Finding, Place, Renewal
+from rackwatch.core.kinds import kind_of
 from rackwatch.core.topology import Topology
 
 # A symptom waits this long for a shared cause to show, and one more reading if those are slow.
@@ -26,7 +26,7 @@ _bearing = attrgetter("kind", "severity", "place", "consequence")
 
 
 def _wait_ms(finding: Finding) -> int:
-    family = own_cause(finding).family
+    family = kind_of(finding.kind).family
     if family == "leak" or (finding.rule == "coolant.anomaly" and not finding.place.cdu):
         return 0  # A leak cannot wait, and a loop with no known CDU has nothing to wait for.
     if family == "hardware" or (finding.until_renewed and family == "link"):
@@ -45,6 +45,12 @@ def _keeps_pace(known: Tracked, finding: Finding, now_ms: int) -> bool:
 
 
 class ActiveFindings:
+    """The findings that hold now, by place and by incident.
+
+    It is the only writer of `State.tracked`. Each change notes which other findings it could
+    affect, and `unsettled` gives them.
+    """
+
     def __init__(self, state: State, topology: Topology) -> None:
         self.timers = Timers()
         self.stirred: set[Place] = set()  # Where anything has changed, for the holds there.
@@ -108,7 +114,7 @@ class ActiveFindings:
 
     def clear(self, target: str, at_ms: int) -> int:
         """Forgets the findings on a device or an owner's devices, and says how many there were."""
-        self._state.mark(CLEARED, target, Mark(at_ms, at_ms + REMEMBER_MS))
+        self._state.marks.note_clear(target, at_ms)
         near = (tracked.finding for tracked in self.at(owner_of(target)))
         own = [each for each in near if target in (each.target, owner_of(each.target))]
         for finding in own:
@@ -155,8 +161,8 @@ class ActiveFindings:
         return keys, {name for sort, name in reached if sort == "incident"}
 
     def _was_cleared(self, finding: Finding) -> bool:
-        marks = map(self._state.marks[CLEARED].get, (finding.target, owner_of(finding.target)))
-        return any(mark and finding.at_ms <= mark.at_ms for mark in marks)
+        cleared = map(self._state.marks.cleared_ms, (finding.target, owner_of(finding.target)))
+        return any(at_ms is not None and finding.at_ms <= at_ms for at_ms in cleared)
 
     def _withdraw(self, tracked: Tracked) -> None:
         """One that was still waiting goes on to open, so that a backlog hides no fault."""
@@ -182,7 +188,7 @@ class ActiveFindings:
         finding, place = tracked.finding, tracked.finding.place
         for name in {owner_of(finding.target), place.node, place.rack, place.cdu} - {""}:
             yield "place", name
-        if finding.kind.startswith("link.") and (place.switch or place.rack):
+        if kind_of(finding.kind).family == "link" and (place.switch or place.rack):
             yield "fabric", place.switch or self._topology.domain(place.rack)
         if finding.signal.startswith("silent "):
             yield _SILENT

@@ -6,38 +6,13 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from rackwatch.core.findings import Finding, severity_rank
+from rackwatch.core.kinds import kind_of
 from rackwatch.core.topology import Topology
 
 PIPELINE = "pipeline"
 
-# On one target, kinds of one family are one trouble. The most specific comes first.
-_FAMILIES = {
-    "hardware": ("gpu.lost", "gpu.memory_failing", "gpu.hardware_error", "gpu.application_error"),
-    "slowdown": (
-        "gpu.power_brake",
-        "gpu.thermal_throttle",
-        "gpu.cooling_degraded",
-        "gpu.overheating",
-        "gpu.hw_slowdown",
-        "gpu.straggler",
-    ),
-    "link": ("link.down", "link.flapping", "link.errors", "link.degraded"),
-    "leak": ("coolant.leak",),
-    "cooling": (
-        "coolant.pump",
-        "coolant.low_flow",
-        "coolant.pressure",
-        "coolant.temperature",
-        "coolant.anomaly",
-    ),
-    "power": ("power.redundancy_lost", "power.overload"),
-}
-_FAMILY_OF = {kind: family for family, kinds in _FAMILIES.items() for kind in kinds}
-_SPECIFICITY: dict[str, float] = {
-    kind: -i for kinds in _FAMILIES.values() for i, kind in enumerate(kinds)
-}
-# These two signals say why the flow is low, which is more than that it is.
-_SPECIFICITY |= {"fluid_loss": -0.4, "weak_pump": -0.6}
+# These two signals say why the flow is low, so they come just before `coolant.low_flow`.
+_SIGNAL_PRECEDENCE = {"fluid_loss": 0.4, "weak_pump": 0.6}
 
 THROTTLING = frozenset({"gpu.thermal_throttle", "gpu.hw_slowdown"})
 
@@ -64,6 +39,8 @@ class Scope(IntEnum):
 
 
 class Cause(NamedTuple):
+    """What findings are filed under. One cause has at most one open incident."""
+
     scope: Scope
     family: str
     target: str
@@ -83,9 +60,9 @@ Groups = dict[Cause, list[Finding]]
 
 def own_cause(finding: Finding) -> Cause:
     """Where a finding is filed if nothing else explains it."""
-    family = _FAMILY_OF.get(finding.kind, finding.kind)
-    place = finding.place
-    if not finding.kind.startswith(("coolant.", "power.")):
+    kind, place = kind_of(finding.kind), finding.place
+    family = kind.family
+    if kind.reach == "device":
         return Cause(Scope.DEVICE, family, finding.target)
     if place.node:
         return Cause(Scope.NODE, family, place.node)
@@ -96,10 +73,10 @@ def own_cause(finding: Finding) -> Cause:
 
 def precedence(finding: Finding) -> tuple[bool, int, float, int]:
     """Orders the findings of one family by which should name the incident."""
-    severity = severity_rank(finding.severity)
-    specificity = _SPECIFICITY.get(finding.signal, _SPECIFICITY.get(finding.kind, 0))
+    kind, severity = kind_of(finding.kind), severity_rank(finding.severity)
+    specificity = -_SIGNAL_PRECEDENCE.get(finding.signal, kind.precedence)
     # A pump or a brake explains a symptom that is graver than it is; elsewhere the worst leads.
-    by_specificity = _FAMILY_OF.get(finding.kind) in ("slowdown", "cooling")
+    by_specificity = kind.family in ("slowdown", "cooling")
     return not finding.consequence, 0 if by_specificity else severity, specificity, severity
 
 

@@ -11,19 +11,24 @@ from rackwatch.control.state import State
 from rackwatch.core.decisions import Tracked
 from rackwatch.core.findings import Finding
 from rackwatch.core.incidents import Incident
+from rackwatch.core.kinds import kind_of
 from rackwatch.core.topology import Topology
 
 # When a cause clears, its symptoms get this long to follow: hot metal takes time to cool.
 LINGER_MS = 180_000
 
-# Whatever their severity, these never show that a node is unfit to run jobs.
-_NEVER_DRAIN = frozenset({"gpu.application_error", "gpu.straggler", "telemetry.fault"})
 _PLANT_FAMILIES = ("cooling", "leak", "power", "slowdown")
 
 Grounds = dict[str, list[str]]  # The keys of findings, by what they are grounds for.
 
 
 class IncidentLifecycle:
+    """The part of the controller that opens, updates, merges and resolves incidents.
+
+    After `settle`, each cause that has done its waiting has exactly one open incident, and
+    `wanted` has every drain that the open incidents call for.
+    """
+
     def __init__(self, state: State, topology: Topology) -> None:
         self.findings = ActiveFindings(state, topology)
         self.wanted: dict[str, Grounds] = {}  # By node or rack, and then by incident.
@@ -122,7 +127,7 @@ def _drains(cause: Cause, findings: Sequence[Finding], topology: Topology) -> Gr
     by_rack = cause.scope >= Scope.RACK_CROWD and cause.family in _PLANT_FAMILIES
     for finding in findings:
         place = finding.place
-        if cause.scope == Scope.SITE or finding.kind in _NEVER_DRAIN:
+        if cause.scope == Scope.SITE or not kind_of(finding.kind).drains:
             continue
         if not is_grave(finding, cause) or not topology.is_active(place.node):
             continue

@@ -4,7 +4,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from rackwatch.control.incidents.causes import THROTTLING, Cause, Scope, own_cause, precedence
-from rackwatch.core.findings import Finding, Place, Severity, severity_rank, stable_id
+from rackwatch.core.findings import (
+    Finding,
+    Place,
+    Severity,
+    severity_rank,
+    split_advice,
+    stable_id,
+    with_advice,
+)
 from rackwatch.core.hostlist import natural_order
 from rackwatch.core.incidents import Incident
 
@@ -81,7 +89,7 @@ def _summary(cause: Cause, lead: Finding, others: int) -> str:
         )
     if own_cause(lead) != cause:
         return f"{others + 1} devices under {cause.target} share one trouble: {lead.summary}"
-    seen, _, advice = lead.summary.rpartition("; ")
-    if others and seen:
-        return f"{seen}, which explains symptoms on {others} more; {advice}"
+    seen, advice = split_advice(lead.summary)
+    if others and advice:
+        return with_advice(f"{seen}, which explains symptoms on {others} more", advice)
     return lead.summary

@@ -2,25 +2,23 @@
 
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
-from typing import cast
 from urllib.parse import quote
 
 from rackwatch.control.cluster_view import ClusterView
+from rackwatch.control.marks import Missed
 from rackwatch.control.state import State
 from rackwatch.control.timers import Timers
-from rackwatch.core.decisions import Mark
 from rackwatch.core.findings import Severity, severity_rank, stable_id
 from rackwatch.core.incidents import Action, ActionStatus, ActionType
 from rackwatch.core.pages import Alert, Delivery, Page
 from rackwatch.core.settings.actions import Route
-from rackwatch.core.times import LATEST_MS
 
 RESEND_MS = 300_000  # A refused page is offered again this often: a key can be mended at any time.
 
 
 @dataclass(frozen=True, slots=True)
 class Delivered:
-    """A pager has taken a page, or has refused it for good."""
+    """Word that a pager has taken a page, or has refused it for good."""
 
     action_id: str
     pager: str
@@ -28,6 +26,12 @@ class Delivered:
 
 
 class PageDelivery:
+    """The record of which pager has been told what.
+
+    A pager hears each page once, and again only if it gets worse or ends. A page stays in the
+    state's outbox until every one of its pagers has answered.
+    """
+
     def __init__(self, state: State, view: ClusterView) -> None:
         self.timers = Timers()
         self._state, self._view = state, view
@@ -81,7 +85,7 @@ class PageDelivery:
         if alert := self._state.alerts.get(name):
             self._state.alert(name, None)
             for pager in alert.pagers:
-                self._settle(alert.page.key, pager)
+                self._state.marks.forget_missed(pager, alert.page.key)
             if not alert.kept_back:
                 page = replace(alert.page, event="resolve", at_ms=self._state.now_ms)
                 self._post(page, alert.incident, alert.pagers, why)
@@ -93,7 +97,7 @@ class PageDelivery:
         if delivered.error:
             self._owe(delivery.page, delivered.pager)
         else:
-            self._settle(delivery.page.key, delivered.pager)
+            self._state.marks.forget_missed(delivered.pager, delivery.page.key)
         pagers = tuple(each for each in delivery.pagers if each != delivered.pager)
         refusal = (f"{delivered.pager}: {delivered.error}",) if delivered.error else ()
         delivery = replace(delivery, pagers=pagers, refusals=delivery.refusals + refusal)
@@ -111,30 +115,23 @@ class PageDelivery:
     def resend(self) -> None:
         """Offers each open alert again to the pagers that missed it."""
         for alert in self._state.alerts.values():
-            owed: dict[str, list[str]] = {}
+            owed: dict[Missed, list[str]] = {}
             for pager in (each for each in alert.pagers if each in self._view.pagers):
-                if mark := self._settle(alert.page.key, pager):
-                    owed.setdefault(mark.note, []).append(pager)
-            for heard, pagers in owed.items():
+                if missed := self._state.marks.missed(pager, alert.page.key):
+                    self._state.marks.forget_missed(pager, alert.page.key)
+                    owed.setdefault(missed, []).append(pager)
+            for missed, pagers in owed.items():
                 page = replace(alert.page, at_ms=self._state.now_ms)
-                if heard:
-                    severity, kind = heard.split(" ", 1)
-                    page = _escalation(page, kind, cast(Severity, severity))
+                if missed.was_severity:
+                    page = _escalation(page, missed.was_kind, missed.was_severity)
                 self._post(page, alert.incident, tuple(pagers), _about(page))
 
     def _owe(self, page: Page, pager: str) -> None:
-        """The mark's note is what the pager last heard under this key, if anything."""
         state = self._state
         is_open = any(alert.page.key == page.key for alert in state.alerts.values())
-        if is_open and page.key not in state.marks[_owed(pager)]:
-            heard = f"{page.was_severity} {page.was_kind}" if page.event == "escalate" else ""
-            state.mark(_owed(pager), page.key, Mark(state.now_ms, LATEST_MS, heard))
+        if is_open and not state.marks.missed(pager, page.key):
+            state.marks.note_missed(pager, page, state.now_ms)
             self.timers.add(state.now_ms + RESEND_MS, "")
-
-    def _settle(self, key: str, pager: str) -> Mark | None:
-        if mark := self._state.marks[_owed(pager)].get(key):
-            self._state.mark(_owed(pager), key, None)
-        return mark
 
     def _post(self, page: Page, incident: str, pagers: tuple[str, ...], reason: str) -> None:
         for pager in (each for each in pagers if each not in self._view.pagers):
@@ -146,11 +143,6 @@ class PageDelivery:
         self._state.act(action)
         if pagers:
             self._state.post(action.id, Delivery(page, action, pagers))
-
-
-def _owed(pager: str) -> str:
-    """The group of marks, by key, for the pages that it refused or was switched off for."""
-    return f"owed to {pager}"
 
 
 def _escalation(page: Page, was_kind: str, was_severity: Severity) -> Page:

@@ -9,13 +9,12 @@ from rackwatch.control.incidents.active_findings import ActiveFindings
 from rackwatch.control.incidents.causes import Cause, Scope
 from rackwatch.control.incidents.summary import is_grave
 from rackwatch.control.paging.delivery import PageDelivery
-from rackwatch.control.state import OVERRULED, State
+from rackwatch.control.state import State
 from rackwatch.control.timers import Timers
-from rackwatch.core.decisions import Mark
 from rackwatch.core.findings import Severity, stable_id
 from rackwatch.core.holds import Hold
 from rackwatch.core.incidents import Incident
-from rackwatch.core.kinds import LEAK
+from rackwatch.core.kinds import LEAK, kind_of
 from rackwatch.core.pages import Page
 
 DRAIN_WAIT_MS = 30_000  # How long a page waits to learn whether it can be a ticket.
@@ -41,11 +40,17 @@ def some_of(names: list[str]) -> str:
 
 
 class PagingPolicy:
+    """The part of the controller that decides whether an incident pages, and with what words.
+
+    An incident has one page at a time. Many of one kind in a short time fold into a storm's page,
+    but a leak never does.
+    """
+
     def __init__(
-        self, state: State, view: ClusterView, findings: ActiveFindings, alerts: PageDelivery
+        self, state: State, view: ClusterView, findings: ActiveFindings, delivery: PageDelivery
     ) -> None:
         self.timers = Timers()
-        self._state, self._view, self._findings, self._delivery = state, view, findings, alerts
+        self._state, self._view, self._findings, self._delivery = state, view, findings, delivery
 
     def review(self, incident: Incident, explains_a_page: bool) -> None:
         """One that takes the place of a page must be heard, and so never folds."""
@@ -80,9 +85,9 @@ class PagingPolicy:
 
     def _has_recurred(self, page: Page, hold: Hold) -> bool:
         """Whether a person has overruled a drain since the page, and it is now wanted again."""
-        mark = self._state.marks[OVERRULED].get(hold.target)
-        again = mark and page.opened_ms <= mark.at_ms < hold.since_ms
-        return bool(again) and page.incident in hold.incidents
+        overruled_ms = self._state.marks.overruled_ms(hold.target)
+        again = overruled_ms is not None and page.opened_ms <= overruled_ms < hold.since_ms
+        return again and page.incident in hold.incidents
 
     def _claims(self, incident: Incident) -> list[guards.Claim]:
         """The findings that make it as bad as it is, on nodes that are in use."""
@@ -95,7 +100,8 @@ class PagingPolicy:
 
     def _severity(self, incident: Incident, holds: list[Hold]) -> Severity | None:
         """None while a drain's outcome, which decides it, is awaited."""
-        wanted = self._view.settings.paging.ticket_when_drained and incident.kind[:4] == "gpu."
+        wanted = self._view.settings.paging.ticket_when_drained
+        wanted &= kind_of(incident.kind).ticket_when_drained
         if not (wanted and incident.place.node and self._delivery.routes(incident.kind, "warning")):
             return incident.severity
         known = self._state.alerts.get(incident.id)
@@ -135,16 +141,17 @@ class PagingPolicy:
             return False
         # A CDU is not one more of its racks, nor a rack one more of its nodes.
         reach = max(Cause.parse(incident.cause).scope, Scope.NODE).name.lower()
-        group = f"paged {reach} {page.severity} {page.kind}"
-        recent = [mark for name, mark in state.marks[group].items() if name != page.key]
+        recent = [
+            each for key, each in state.marks.recent_pages(reach, page).items() if key != page.key
+        ]
         storm = ""
         if len(recent) >= settings.storm_pages:
             # A storm from last week may still be open, and must not swallow this one.
-            raging = (mark.note for mark in reversed(recent) if mark.note in state.alerts)
+            raging = (each for each in reversed(recent) if each in state.alerts)
             storm = next(raging, "") or self._open_storm(page)
             self._delivery.keep_back(incident.id, page, incident.id, "folded into a storm", storm)
         until_ms = state.now_ms + int(settings.storm_window_s * 1000)
-        state.mark(group, page.key, Mark(state.now_ms, until_ms, storm))
+        state.marks.count_page(reach, page, storm, state.now_ms, until_ms)
         return bool(storm)
 
     def _open_storm(self, first: Page) -> str:

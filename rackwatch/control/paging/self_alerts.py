@@ -16,9 +16,14 @@ _NEEDS = {"healthy": "not yet healthy", "check": "needs its check", "person": "n
 
 
 class SelfAlerts:
-    def __init__(self, state: State, view: ClusterView, alerts: PageDelivery) -> None:
+    """The pages that Rackwatch raises about its own work.
+
+    Each trouble has one page however many holds share it, and the page resolves when none does.
+    """
+
+    def __init__(self, state: State, view: ClusterView, delivery: PageDelivery) -> None:
         self.timers = Timers()
-        self._state, self._view, self._delivery = state, view, alerts
+        self._state, self._view, self._delivery = state, view, delivery
 
     def review(self) -> None:
         holds = self._state.holds.values()

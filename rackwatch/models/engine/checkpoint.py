@@ -1,7 +1,7 @@
 """The runtime's state as bytes: a JSON index and plain arrays, with no pickle."""
 
 import io
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ import zstandard
 from rackwatch.core.blocks import Schema
 from rackwatch.core.errors import InputError
 from rackwatch.core.findings import Renewal
-from rackwatch.core.records import from_json, to_json
+from rackwatch.core.records import Event, from_json, to_json
 from rackwatch.models.engine.hysteresis import Episode
 from rackwatch.models.engine.identity import Identities
 from rackwatch.models.engine.intake import Rows
@@ -33,6 +33,8 @@ class _Index:
     identities: Identities
     ticks: int
     tick_s: int
+    clears: list[Event] = field(default_factory=list)
+    cleared_ms: dict[str, int] = field(default_factory=dict)
 
 
 def dump(state: State, next_offset: int) -> bytes:
@@ -47,6 +49,8 @@ def dump(state: State, next_offset: int) -> bytes:
         state.identities,
         state.ticks,
         state.tick_s,
+        state.clears,
+        state.cleared_ms,
     )
     arrays: list[Any] = [a for table in state.tables.values() for a in table.memory.values()]
     arrays += [a for rows in state.waiting for a in (rows.slot, rows.time_ms, rows.values)]
@@ -71,6 +75,14 @@ def restore(data: bytes) -> tuple[State, int]:
         for schema, tick in index.waiting
     ]
     state = State(
-        tables, waiting, index.swaps, index.episodes, index.identities, index.ticks, index.tick_s
+        tables,
+        waiting,
+        index.swaps,
+        index.episodes,
+        index.identities,
+        index.ticks,
+        index.tick_s,
+        index.clears,
+        index.cleared_ms,
     )
     return state, index.next_offset

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rackwatch.core.findings import Finding
+from rackwatch.core.findings import Finding, with_advice
 from rackwatch.core.times import to_iso
 from rackwatch.models.engine.window import Window
 from rackwatch.models.rule import Condition, HoldSettings
@@ -125,10 +125,8 @@ def _finding(
             if set(re.findall(r"{(\w+)", remark)) <= known.keys()
         )
         words = {name: texts[grid[cell]] for name, (grid, texts) in condition.words.items()}
-        seen, advice = condition.summary.rsplit("; ", 1)
-        summary = (
-            ", ".join([seen.format(device=device, **numbers, **words), *remarks]) + f"; {advice}"
-        )
+        seen = condition.summary.format(device=device, **numbers, **words)
+        summary = with_advice(", ".join([seen, *remarks]), condition.advice)
         evidence.update(known, **words)
         evidence["since"] = to_iso(episode.since_s * 1000)
     return Finding(

@@ -68,6 +68,13 @@ class Rows:
         return Rows(self.schema, self.slot[rows], self.time_ms[rows], self.values[rows], self.tick)
 
 
+def split(batch: Sequence[Rows], at_ms: int) -> tuple[list[Rows], list[Rows]]:
+    """The rows before a time, and the rest."""
+    before = (rows.take(rows.time_ms < at_ms) for rows in batch)
+    after = (rows.take(rows.time_ms >= at_ms) for rows in batch)
+    return [rows for rows in before if len(rows.slot)], [rows for rows in after if len(rows.slot)]
+
+
 def timely(table: Table, batch: Sequence[Rows]) -> tuple[list[Rows], int]:
     """The rows that may be judged, and how many were repeats or too late.
 

@@ -8,7 +8,6 @@ clock, so neither a wrong clock nor a backlog looks like silence.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import cast
 
 import numpy as np
@@ -17,18 +16,19 @@ from rackwatch.core.arrays import Floats, Ints
 from rackwatch.core.blocks import Block, Schema
 from rackwatch.core.devices import PLANT_KINDS, owner_of
 from rackwatch.core.findings import DetectorOutput, Finding, Renewal
-from rackwatch.core.records import Event, Inventory
+from rackwatch.core.records import CLEARED, Event, Inventory
 from rackwatch.core.settings.site import Site
 from rackwatch.core.times import LATEST_MS
 from rackwatch.models.engine import events
 from rackwatch.models.engine.hysteresis import REASSERT_S, follow
-from rackwatch.models.engine.intake import Narrower, Rows, timely, windows
+from rackwatch.models.engine.intake import Narrower, Rows, split, timely, windows
 from rackwatch.models.engine.scopes import Scopes
 from rackwatch.models.engine.state import State
 from rackwatch.models.engine.table import OWNERS, RACKS, Table
 from rackwatch.models.engine.window import Window
 from rackwatch.models.registry import all_rules
 from rackwatch.models.rule import HoldSettings, SampleRule
+from rackwatch.models.rule_failures import RuleFailures
 
 SETTLE_MS = 1500  # How long a second stays open, so that the nodes of a rack line up.
 MAX_WAIT_TICKS = 3  # Samples from a fast clock wait no longer than this.
@@ -38,6 +38,11 @@ _PRESENCE = Schema("", "host", ())
 
 
 class Runtime:
+    """The detectors of one stream: a partition of the log, or a replay.
+
+    Its findings depend on the samples and their times, and not on how they were batched.
+    """
+
     def __init__(self, site: Site, state: State | None = None) -> None:
         self.state = state or State()
         self.late_rows = 0
@@ -47,6 +52,7 @@ class Runtime:
         )
         self.narrow = Narrower(rule.watches for rule in self._rules)
         self._scopes = Scopes(site)
+        self._failures = RuleFailures()
 
     def reconfigure(self, site: Site) -> None:
         """Takes new settings and keeps all that has been learned."""
@@ -70,13 +76,14 @@ class Runtime:
         """Events are judged at once, however late they are."""
         identities = self.state.identities
         if isinstance(record, Event):
-            device = identities.usual_name(record.device)
-            if record.code == "operator.cleared":
-                self.state.start_afresh(device)
+            if record.code == CLEARED:
+                self.state.note_clear(record)
                 return []
+            device = identities.usual_name(record.device)
             place = self._scopes.place(device, "gpu", identities)
             settings = self._scopes.settings[self._scopes.of(place)]
-            outputs = events.judge(record, device, place, settings, identities.cards.get(device))
+            card = identities.cards.get(device)
+            outputs = events.judge(record, device, place, settings, card, self._failures)
             return list(map(self._with_jobs, outputs))
         moved = record.rack and record.rack != identities.racks.get(record.node)
         self.state.swaps += [Renewal(record.time_ms, gpu) for gpu in identities.update(record)]
@@ -92,9 +99,9 @@ class Runtime:
         arrived = [rows for rows in state.waiting if rows.tick == state.ticks]
         state.ticks += 1
         outputs = self._drop_future(now_ms)
-        outputs += self._judge(
-            self.state.take((now_ms - SETTLE_MS) // 1000, MAX_WAIT_TICKS), LATEST_MS
-        )
+        complete_s = (now_ms - SETTLE_MS) // 1000
+        for stretch, _ in self._between_clears(state.take(complete_s, MAX_WAIT_TICKS), complete_s):
+            outputs += self._judge(stretch, LATEST_MS)
         state.tick_s = max(now_ms // 1000, state.tick_s)
         presence = [self._presence(rows, state.tick_s * 1000) for rows in arrived]
         outputs += self._judge_owners(np.array([state.tick_s]), presence)
@@ -103,17 +110,23 @@ class Runtime:
     def advance(self, complete_ms: int) -> list[DetectorOutput]:
         """Judges what is waiting, given that no more samples will come up to this time."""
         self._scopes.locate(self.state)
-        batch = self.state.take(complete_ms // 1000)
-        outputs = self._judge(batch, complete_ms)
-        if batch:
-            presence = [self._presence(rows, rows.time_ms) for rows in batch]
-            outputs += self._judge_owners(_steps_s(batch), presence)
+        outputs: list[DetectorOutput] = []
+        complete_s = complete_ms // 1000
+        for stretch, until_s in self._between_clears(self.state.take(complete_s), complete_s):
+            outputs += self._judge(stretch, until_s * 1000)
+            if stretch:
+                presence = [self._presence(rows, rows.time_ms) for rows in stretch]
+                outputs += self._judge_owners(_steps_s(stretch), presence)
         return self._finish(outputs, complete_ms)
 
     def judge_backlog(self, until_ms: int) -> list[DetectorOutput]:
         """For a long stretch of a live stream with no ticks. Only a tick can show silence."""
         self._scopes.locate(self.state)
-        return self._finish(self._judge(self.state.take(until_ms // 1000), until_ms), until_ms)
+        stretches = self._between_clears(self.state.take(until_ms // 1000), until_ms // 1000)
+        outputs = [
+            each for rows, until_s in stretches for each in self._judge(rows, until_s * 1000)
+        ]
+        return self._finish(outputs, until_ms)
 
     def forget_owner(self, name: str) -> None:
         """Stops expecting to hear from a node, rack or CDU, until it speaks again."""
@@ -145,6 +158,21 @@ class Runtime:
         found = (self.add_record(Event(minute_ms, name, "clock.ahead")) for name in sorted(owners))
         return [output for outputs in found for output in outputs]
 
+    def _between_clears(self, batch: list[Rows], until_s: int) -> Iterator[tuple[list[Rows], int]]:
+        """The rows in stretches, each with its last second. It starts afresh between them.
+
+        A clear takes effect at the end of its second, so that no second is judged in two parts.
+        """
+        state = self.state
+        for clear in sorted(state.clears, key=lambda clear: clear.time_ms):
+            if (clear_s := -(-clear.time_ms // 1000)) > until_s:
+                break
+            before, batch = split(batch, clear_s * 1000 + 1)
+            yield before, clear_s
+            state.clears.remove(clear)
+            state.start_afresh(clear)
+        yield batch, until_s
+
     def _judge(self, batch: list[Rows], until_ms: int) -> list[DetectorOutput]:
         """Judges the rows, stopping at each change of card to forget the old one."""
         state = self.state
@@ -153,8 +181,8 @@ class Runtime:
             if swap.at_ms > until_ms:
                 break
             state.swaps.remove(swap)
-            outputs += self._judge_devices([r.take(r.time_ms < swap.at_ms) for r in batch])
-            batch = [rows.take(rows.time_ms >= swap.at_ms) for rows in batch]
+            before, batch = split(batch, swap.at_ms)
+            outputs += self._judge_devices(before)
             state.forget("gpu", [swap.target])
             outputs.append(swap)
         return [*outputs, *self._judge_devices(batch)]
@@ -192,30 +220,31 @@ class Runtime:
             yield from self._apply_rules(related[OWNERS])
 
     def _apply_rules(self, window: Window) -> Iterator[Finding]:
-        scope = window.table.scope[window.slots]
-
-        def setting(rule: str, name: str) -> Floats:
-            numbers = self._scopes.numbers(rule, name)
-            return np.broadcast_to(numbers, scope.shape) if len(numbers) == 1 else numbers[scope]
-
-        def settings_of(rule: str, slot: int) -> HoldSettings:
-            return cast(HoldSettings, self._scopes.settings[window.table.scope[slot]][rule])
-
         for rule in self._rules:
             watched = rule.watches.get(window.kind)
-            if watched is None or not window.has_any(watched):
-                continue
-            window.setting = partial(setting, rule.name)
-            with np.errstate(all="ignore"):  # NaN is how a rule says "unknown".
-                conditions = list(rule.judge(window))
-            for condition in conditions:
-                if window.kind in PLANT_KINDS:
-                    window.faulty |= condition.bad
-                key = f"{rule.name} {window.kind} {condition.signal}"
-                episodes = self.state.episodes.setdefault(key, {})
-                yield from follow(
-                    rule.name, condition, window, episodes, partial(settings_of, rule.name)
-                )
+            if watched is not None and window.has_any(watched):
+                findings = self._apply_rule(rule, window)
+                yield from self._failures.guard(rule.name, findings, window.steps_s)
+
+    def _apply_rule(self, rule: SampleRule, window: Window) -> Iterator[Finding]:
+        def setting(name: str) -> Floats:
+            numbers = self._scopes.numbers(rule.name, name)
+            if len(numbers) == 1:
+                return np.broadcast_to(numbers, window.slots.shape)
+            return numbers[window.table.scope[window.slots]]
+
+        def settings_of(slot: int) -> HoldSettings:
+            return cast(HoldSettings, self._scopes.settings[window.table.scope[slot]][rule.name])
+
+        window.setting = setting
+        with np.errstate(all="ignore"):  # NaN is how a rule says "unknown".
+            conditions = list(rule.judge(window))
+        for condition in conditions:
+            if window.kind in PLANT_KINDS:
+                window.faulty |= condition.bad
+            key = f"{rule.name} {window.kind} {condition.signal}"
+            episodes = self.state.episodes.setdefault(key, {})
+            yield from follow(rule.name, condition, window, episodes, settings_of)
 
 
 def _steps_s(batch: Sequence[Rows]) -> Ints:

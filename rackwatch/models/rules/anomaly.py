@@ -172,8 +172,8 @@ def _judge(window: Window) -> Iterator[Condition]:
         known=~np.isnan(distance),
         recovered=distance < limit * 2 / 3,
         flicker_s=2 * _BEAT_S,
-        summary="{channel} at {device} has moved abruptly to {value} from its usual {usual}; "
-        "watch the loop, and check its pumps and valves.",
+        summary="{channel} at {device} has moved abruptly to {value} from its usual {usual}",
+        advice="watch the loop, and check its pumps and valves.",
         evidence={"value": reading, "usual": level, "distance": distance},
         words={"channel": (worst, channels)},
     )

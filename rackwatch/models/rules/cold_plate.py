@@ -16,7 +16,7 @@ from rackwatch.models.rule import Condition, HoldSettings, SampleRule, hold
 _KIND = "gpu.cooling_degraded"
 _LEAST_C = 2.5  # Sensors read whole degrees.
 _TREND_S = 600  # Anything quicker may be a step, which has no trend to follow.
-_ADVICE = "; watch it, and reseat or replace its cold plate or heat sink."
+_ADVICE = "watch it, and reseat or replace its cold plate or heat sink."
 
 
 class Settings(HoldSettings):
@@ -44,7 +44,8 @@ def _too_hot(
         recovered=excess_c < allowed_c / 2,
         flicker_s=25,
         summary="{device} is at {temperature_c:.0f} °C and {power_w:.0f} W, where "
-        f"{against} would put it at {{expected_c:.0f}} °C{_ADVICE}",
+        f"{against} would put it at {{expected_c:.0f}} °C",
+        advice=_ADVICE,
         remarks=("and at this rate will throttle in about {hours_left:.1f} hours",),
         evidence={
             "temperature_c": model.temperature_c,
@@ -162,7 +163,8 @@ def _rack(racks: Window) -> Iterator[Condition]:
         recovered=typical < limit / 2,
         flicker_s=25,
         summary="Most GPUs in {device} are at least {warming_c:.0f} °C hotter than their load "
-        "explains; check the rack's coolant flow and supply temperature, or its air.",
+        "explains",
+        advice="check the rack's coolant flow and supply temperature, or its air.",
         evidence={"warming_c": value, "limit": limit},
     )
 

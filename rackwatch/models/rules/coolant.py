@@ -66,7 +66,8 @@ def _flow(window: Window) -> Iterator[Condition]:
             recovered=~(flow < full * (ratio + 0.05)),
             flicker_s=NOISE_S,
             summary="Coolant flow at {device} is {value:.0f} L/min, against a nominal "
-            "{nominal:.0f} L/min; check pumps, valves and filters.",
+            "{nominal:.0f} L/min",
+            advice="check pumps, valves and filters.",
             evidence={"value": flow, "limit": nominal * ratio, "nominal": full},
         )
     summary = (

@@ -79,7 +79,8 @@ def _weak_pump(window: Window, same_resistance: Bools) -> Condition:
         known=~np.isnan(limit),
         recovered=flow > expected.at_full_load_lpm * (1 - window.setting("change_ratio") / 2),
         summary="Coolant flow at {device} has fallen to {flow_lpm:.0f} L/min from "
-        "{usual_lpm:.0f} L/min, and its pressure with it; check the pumps.",
+        "{usual_lpm:.0f} L/min, and its pressure with it",
+        advice="check the pumps.",
         evidence={"flow_lpm": flow, "usual_lpm": expected.at_full_load_lpm},
     )
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 from pydantic import Field
 
+from rackwatch.core.findings import split_advice
 from rackwatch.models.engine.window import Window
 from rackwatch.models.rule import Condition, HoldSettings, SampleRule, hold, seconds
 
@@ -57,8 +58,8 @@ def _errors(window: Window) -> Iterator[Condition]:
             known=~np.isnan(rate),
             recovered=~(rate > limit / 2),
             flicker_s=_FLICKER_S,
-            summary="{device} has {per_min:.0f} " + noun + " a minute, against a limit of {limit}; "
-            "reseat or replace the link.",
+            summary="{device} has {per_min:.0f} " + noun + " a minute, against a limit of {limit}",
+            advice="reseat or replace the link.",
             evidence={"per_min": rate, "limit": limit, "total": window.peak(metric)},
         )
 
@@ -76,6 +77,7 @@ class DownSettings(HoldSettings):
 def _down(window: Window) -> Iterator[Condition]:
     """Only links that have been up count: many ports are never cabled."""
     metric, summary = _DOWN[window.kind]
+    seen, advice = split_advice(summary)
     up = window.peak(metric)
     most = window.highest(f"{metric} most", up)
     yield Condition(
@@ -84,7 +86,8 @@ def _down(window: Window) -> Iterator[Condition]:
         severity="warning",
         bad=up < most,
         known=~np.isnan(up),
-        summary=summary,
+        summary=seen,
+        advice=advice,
         evidence={"up": up, "expected": most},
     )
 

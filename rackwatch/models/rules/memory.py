@@ -38,8 +38,8 @@ def _ecc(window: Window) -> Iterator[Condition]:
             known=~np.isnan(rise),
             recovered=total == 0,  # Only a reset of the GPU takes the count back.
             until_renewed=True,
-            summary="Uncorrected ECC errors on {device} rose by {increase} to {total}; "
-            "reset the GPU, and replace it if they return.",
+            summary="Uncorrected ECC errors on {device} rose by {increase} to {total}",
+            advice="reset the GPU, and replace it if they return.",
             evidence={"increase": rise, "total": total},
         )
 

@@ -22,8 +22,8 @@ def _vanished(window: Window) -> Iterator[Condition]:
         severity="critical",
         bad=missing,
         known=missing | window.heard,
-        summary="{device} has sent nothing for {quiet_s} s while the node's other GPUs report; "
-        "reboot the node, and replace the GPU if it stays away.",
+        summary="{device} has sent nothing for {quiet_s} s while the node's other GPUs report",
+        advice="reboot the node, and replace the GPU if it stays away.",
         evidence={"quiet_s": window.quiet_s},
     )
 
@@ -44,7 +44,8 @@ def _silent(window: Window) -> Iterator[Condition]:
             severity="warning",
             bad=window.overdue & which,
             known=window.overdue | window.heard,
-            summary="{device} has sent nothing for {quiet_s} s; " + advice + ".",
+            summary="{device} has sent nothing for {quiet_s} s",
+            advice=f"{advice}.",
             evidence={"quiet_s": window.quiet_s},
         )
 

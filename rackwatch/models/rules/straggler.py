@@ -62,7 +62,8 @@ def _judge(window: Window) -> Iterator[Condition]:
             recovered=value < limit / 2,
             flicker_s=25,
             summary="{device} runs at {sm_clock_mhz:.0f} MHz while its busy peers run at "
-            "{peers_mhz:.0f} MHz; watch it, check its power limit, and reset it between jobs.",
+            "{peers_mhz:.0f} MHz",
+            advice="watch it, check its power limit, and reset it between jobs.",
             evidence={
                 "sm_clock_mhz": means[0],
                 "peers_mhz": window.spread(rows, peers[0]),

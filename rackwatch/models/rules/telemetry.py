@@ -79,8 +79,8 @@ def _stuck(window: Window) -> Iterator[Condition]:
             severity="warning",
             bad=bad,
             known=bad | changed,
-            summary=f"The {witness.metric} sensor of {{device}} is stuck at {witness.summary}; "
-            "restart its source, and do not trust the reading.",
+            summary=f"The {witness.metric} sensor of {{device}} is stuck at {witness.summary}",
+            advice="restart its source, and do not trust the reading.",
             evidence={"value": value, "moved": moved},
         )
     for metric in window.metrics.intersection(_RESTLESS[window.kind]):
@@ -112,7 +112,8 @@ def _frozen(window: Window, metric: str) -> Condition:
         bad=bad & ~(window.peak("flow_lpm") == 0),
         known=bad | changed,
         summary=f"The {metric} reading of {{device}} has been frozen at {{value}} "
-        "for {still_s} s; restart its source, and do not trust the reading.",
+        "for {still_s} s",
+        advice="restart its source, and do not trust the reading.",
         evidence={"value": value, "still_s": still_s},
     )
 
@@ -128,8 +129,8 @@ def _contradiction(window: Window) -> Iterator[Condition]:
             bad=(active == 0) & (busy >= _BUSY_PCT) & (power >= _BUSY_W),
             known=~np.isnan(active + busy + power),
             recovered=active > 0,
-            summary="{device} shows no SM activity while {utilization_pct}% busy at {power_w} W; "
-            "restart DCGM, and do not trust its profiling fields.",
+            summary="{device} shows no SM activity while {utilization_pct}% busy at {power_w} W",
+            advice="restart DCGM, and do not trust its profiling fields.",
             evidence={"utilization_pct": busy, "power_w": power},
         )
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from rackwatch.core.findings import Severity
+from rackwatch.core.findings import Severity, split_advice
 from rackwatch.models.engine.window import Window
 from rackwatch.models.rule import Condition, HoldSettings, SampleRule, hold
 
@@ -44,6 +44,7 @@ def _lasting(
     # Hardware slowdown blips at a change of P-state, so it must fill most of a second to count.
     bad = share > 0 if thermal else share >= 0.5
     context = (_REASONS, *_CONTEXT) if bad.any() else ()
+    seen, advice = split_advice(summary)
     return Condition(
         signal=signal,
         kind=kind,
@@ -51,7 +52,8 @@ def _lasting(
         bad=bad,
         known=~np.isnan(share),
         flicker_s=_THERMAL_FLICKER_S if thermal else _HARDWARE_FLICKER_S,
-        summary=summary,
+        summary=seen,
+        advice=advice,
         evidence={metric: window.peak(metric) for metric in context},
     )
 

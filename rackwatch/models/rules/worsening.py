@@ -37,7 +37,8 @@ def _accelerating(window: Window, metric: str, kind: str, noun: str, advice: str
         recovered=now < np.maximum(least / 2, usual / 2),
         flicker_s=45,
         summary=f"{{device}} has {{per_min:.0f}} {noun} a minute, "
-        f"against its usual {{usual_per_min:.1f}}; {advice}.",
+        f"against its usual {{usual_per_min:.1f}}",
+        advice=f"{advice}.",
         evidence={"per_min": now, "usual_per_min": usual, "total": value},
     )
 

@@ -9,12 +9,13 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
+from pydantic import Field
 
 from rackwatch.core.arrays import Floats, Ints
 from rackwatch.models.baselines.gpu_thermal import INLET_DOUBT_C
+from rackwatch.models.rule import HistoryRule, Remark, RuleSettings
 from rackwatch.models.trends.days import LOADED_W, Days
-from rackwatch.models.trends.faults import Remark
-from rackwatch.models.trends.rules import DriftSettings
+from rackwatch.models.trends.history import FleetHistory
 
 WINDOW_DAYS = 60
 
@@ -24,6 +25,11 @@ _INLET_C = 27  # An error here cancels out, but for the doubt below.
 _LEAST_RISE_C, _LEAST_EXCESS_C = 8, 2
 _STALE_DAYS = 7  # Idleness mends nothing, but an old reading proves little.
 _TREND_DAYS, _LEAST_TREND_DAYS = 14, 5
+
+
+class DriftSettings(RuleSettings):
+    loss_ratio: float = Field(0.08, gt=0, description="Extra rise against its own earlier days")
+    throttle_c: float = Field(87, description="Where it throttles, if it reports no margin")
 
 
 class Loss(NamedTuple):
@@ -61,8 +67,11 @@ def loss(days: Days, last: int, count: int = WINDOW_DAYS) -> Loss:
     return Loss(rise_c - expected_c, expected_c, INLET_DOUBT_C * np.abs(load - peer_load))
 
 
-def drifting(days: Days, settings_of: Callable[[str], DriftSettings]) -> Iterator[Remark]:
+def drifting(
+    history: FleetHistory, settings_of: Callable[[str], DriftSettings]
+) -> Iterator[Remark]:
     """It takes two judged days over the limit, and holds until a day under half of it."""
+    days = history.days
     found = loss(days, len(days) - 1)
     limits = np.array([settings_of(device).loss_ratio for device in days.devices])
     allowed_c = np.maximum(limits * found.expected_c, _LEAST_EXCESS_C)
@@ -120,3 +129,6 @@ def _pace(day: Ints, share: Floats) -> float | None:
     as_step = min(sum(side.var() * len(side) for side in sides) for sides in steps)
     as_line = np.sum((share - np.polyval(line, day)) ** 2)
     return float(line[0]) if line[0] > 0 and as_line < as_step else None
+
+
+RULES = (HistoryRule("gpu.cooling_drift", DriftSettings, drifting),)

@@ -11,6 +11,7 @@ import pyarrow as pa
 from rackwatch.core.blocks import Block
 from rackwatch.core.devices import owner_of
 from rackwatch.core.incidents import Incident
+from rackwatch.core.kinds import kind_of
 from rackwatch.core.records import Item, from_json
 from rackwatch.core.times import LATEST_MS
 from rackwatch.core.topology import Topology
@@ -28,8 +29,6 @@ MAX_OWNERS = 80  # A CDU, four racks and their nodes.
 MAX_NEIGHBOUR_METRICS = 256  # From a wider source, only the target keeps its packed metrics.
 
 _KEPT = "evidence_samples"
-# These are judged against a rack's other nodes, or by their load, so a replay needs them all.
-_RACK_WIDE = ("gpu.cooling_degraded", "gpu.straggler", "coolant.", "node.silent")
 
 
 def read(tables: Tables, incident_id: str, topology: Topology) -> Iterator[Item]:
@@ -81,7 +80,7 @@ def _oldest_uncopied(database: Database) -> Incident | None:
 def _around(database: Database, incident: Incident, topology: Topology) -> Selection:
     place = incident.place
     devices = [incident.target, place.rack, place.cdu, *incident.members]
-    if incident.kind.startswith(_RACK_WIDE):
+    if kind_of(incident.kind).evidence == "rack":
         cooled = [rack.name for rack in topology.racks_of_cdu.get(place.cdu, ())]
         for rack in [place.rack] if place.rack else cooled:
             devices += [rack, *_nodes(database, rack, topology)]

@@ -1,4 +1,4 @@
-"""Feeds the telemetry log to the detectors, and their verdicts to the control log."""
+"""Feeds the telemetry log to the detectors, and their findings to the control log."""
 
 import logging
 import time
@@ -50,7 +50,10 @@ class _Work:
 
 
 class DetectorWorker:
-    """Keeps one runtime for each partition that it holds."""
+    """The worker that runs the detectors: one runtime for each partition that it holds.
+
+    Findings reach the control log before the checkpoint that reflects them is saved.
+    """
 
     def __init__(
         self,
@@ -198,7 +201,7 @@ class DetectorWorker:
                 partition.pulsed_s = state.tick_s
 
     def _checkpoint(self) -> None:
-        """Publish, checkpoint, commit. A crash between any two only repeats verdicts."""
+        """Publish, checkpoint, commit. A crash between any two only repeats findings."""
         self._publish()
         for number, partition in self._partitions.items():
             unsaved = partition.saved_offset < partition.next_offset

@@ -3,7 +3,6 @@
 import time
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import replace
-from typing import Any
 
 from rackwatch.core import times
 from rackwatch.core.decisions import encode_control
@@ -12,11 +11,14 @@ from rackwatch.core.errors import UnavailableError
 from rackwatch.core.findings import Finding, Place
 from rackwatch.core.settings.site import Site
 from rackwatch.models.engine.scopes import Scopes
+from rackwatch.models.registry import all_rules
+from rackwatch.models.rule import HistoryRule, RuleSettings
+from rackwatch.models.rule_failures import RuleFailures
 from rackwatch.models.trends.days import DAY_MS
-from rackwatch.models.trends.drift import drifting
-from rackwatch.models.trends.faults import Remark, hardware_faults, repeat_offenders
+from rackwatch.models.trends.faults import hardware_faults
 from rackwatch.models.trends.features import LOOK_BACK_DAYS, Fleet
-from rackwatch.models.trends.rules import COOLING_DRIFT, MAX_WINDOW_DAYS, REPEAT_OFFENDER
+from rackwatch.models.trends.history import FleetHistory
+from rackwatch.models.trends.offenders import MAX_WINDOW_DAYS
 from rackwatch.models.trends.training import Training, train
 from rackwatch.models.trends.watch import RULE_OF_THUMB, WatchList, rank
 from rackwatch.pipeline.log.protocol import Log
@@ -29,44 +31,42 @@ _RETRY_MS = 60_000  # The queries are heavy, so a store in trouble is not asked 
 
 
 class TrendRun:
-    """One reading of the store. Whoever reads the same store concludes the same."""
+    """One pass over stored history. Whoever reads the same store concludes the same."""
 
     def __init__(self, store: Store, site: Site, now_ms: int, back_days: int) -> None:
-        self._database, self._now_ms = store.database, now_ms
+        self._database = store.database
         self._settings, self._scopes = site.history, Scopes(site)
         today = now_ms // DAY_MS
         first_day = max(0, today + 1 - back_days)
         self._cards = watchlist.cards(self._database)
         since_ms = now_ms - max(back_days, MAX_WINDOW_DAYS) * DAY_MS
-        self._faults = hardware_faults(
-            watchlist.node_incidents(self._database, since_ms), self._cards
-        )
-        self._days = gpu_days.read(self._database, first_day, today, self._cards)
+        faults = hardware_faults(watchlist.node_incidents(self._database, since_ms), self._cards)
+        days = gpu_days.read(self._database, first_day, today, self._cards)
         xids = watchlist.xids(self._database, first_day * DAY_MS)
-        self.fleet = Fleet(self._days, self._faults, xids)
+        self._history = FleetHistory(now_ms, self._cards, days, faults)
+        self.fleet = Fleet(days, faults, xids)
 
     def findings(self) -> Iterator[Finding]:
         """They have no time yet."""
-        offenders, drift = REPEAT_OFFENDER.name, COOLING_DRIFT.name
-        settings_of = self._settings_of(offenders)
-        remarks = repeat_offenders(self._faults, self._cards, settings_of, self._now_ms)
-        yield from self._found(offenders, remarks)
-        yield from self._found(drift, drifting(self._days, self._settings_of(drift)))
+        failures, now_s = RuleFailures(), self._history.now_ms // 1000
+        for rule in all_rules().values():
+            if isinstance(rule, HistoryRule):
+                yield from failures.guard(rule.name, self._found(rule), [now_s])
 
     def _place(self, device: str) -> Place:
         hint = self._cards.names.racks.get(owner_of(device), "")
         return self._scopes.topology.place(device, "gpu", hint)
 
-    def _settings_of(self, rule: str) -> Callable[[str], Any]:
-        return lambda device: self._scopes.settings[self._scopes.of(self._place(device))][rule]
+    def _found(self, rule: HistoryRule) -> Iterator[Finding]:
+        def settings_of(device: str) -> RuleSettings:
+            return self._scopes.settings[self._scopes.of(self._place(device))][rule.name]
 
-    def _found(self, rule: str, remarks: Iterator[Remark]) -> Iterator[Finding]:
-        for target, kind, summary, evidence in remarks:
-            own = self._settings_of(rule)(target)
+        for target, kind, summary, evidence in rule.judge(self._history, settings_of):
+            own = settings_of(target)
             if own.mode != "off":
                 yield Finding(
                     at_ms=0,
-                    rule=rule,
+                    rule=rule.name,
                     signal="history",
                     target=target,
                     place=self._place(target),
@@ -81,7 +81,7 @@ class TrendRun:
         """Makes the watch list, and stores it."""
         model = watchlist.model(self._database) or RULE_OF_THUMB
         size = self._settings.watch_list_size
-        ranked = rank(self.fleet, model, size, self._scopes.topology, self._now_ms)
+        ranked = rank(self.fleet, model, size, self._scopes.topology, self._history.now_ms)
         watchlist.save(self._database, ranked)
         return ranked
 
@@ -89,7 +89,7 @@ class TrendRun:
 def running_trends(
     store: Store, site: Site, now_ms: int, back_days: int = LOOK_BACK_DAYS
 ) -> Generator[TrendRun | None]:
-    """Pauses with None while it summarises new rollups, and ends with the survey."""
+    """Pauses with None while it summarises new rollups, and ends with the run."""
     yield from gpu_days.catch_up(store.database, now_ms // DAY_MS + 1 - back_days)
     yield TrendRun(store, site, now_ms, back_days)
 
@@ -109,7 +109,10 @@ def train_watch_list(store: Store, site: Site, now_ms: int) -> Training:
 
 
 class TrendsWorker:
-    """Any number may run: a finding bears its interval's start, so repeats have the same id."""
+    """The worker that applies the history rules and ranks the watch list, once in each interval.
+
+    Any number may run: a finding bears its interval's start, so repeats have the same id.
+    """
 
     def __init__(
         self,

@@ -6,6 +6,7 @@ from statistics import mean, median
 from typing import Any
 
 from rackwatch.core.incidents import Incident
+from rackwatch.core.kinds import kind_of
 from rackwatch.core.times import to_iso
 from rackwatch.pipeline.store.database import HOUR_MS
 from rackwatch.pipeline.store.reliability import Period
@@ -67,7 +68,7 @@ def _faults(period: Period) -> list[Incident]:
         for each in period.incidents
         if not each.shadow
         and each.severity != "info"
-        and not each.kind.startswith(("rackwatch.", "telemetry."))
+        and kind_of(each.kind).in_report
         and period.outputs.get(each.id, True)
     ]
 

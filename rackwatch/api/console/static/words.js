@@ -1,21 +1,7 @@
 // How kinds, severities, times and numbers are put to people.
 
 import { h } from "./dom.js";
-
-const KIND_TITLES = {
-  "gpu.thermal_throttle": "Thermal throttling",
-  "gpu.hw_slowdown": "Hardware slowdown",
-  "gpu.power_brake": "Power brake",
-  "gpu.straggler": "Straggler",
-  "gpu.lost": "GPU lost",
-  "gpu.memory_failing": "GPU memory failing",
-  "gpu.hardware_error": "GPU hardware error",
-  "gpu.application_error": "Application error",
-  "gpu.overheating": "GPU overheating",
-  "gpu.cooling_degraded": "Cooling degraded",
-  "coolant.low_flow": "Low coolant flow",
-  "coolant.pump": "Pump fault",
-};
+import { KIND_TITLES } from "./kinds.js";
 
 export const capitalised = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 

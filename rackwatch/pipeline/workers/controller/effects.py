@@ -6,9 +6,9 @@ import threading
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
+from typing import assert_never
 
 from rackwatch.control.adapters.configured import Adapters
-from rackwatch.control.adapters.node_check import run_check
 from rackwatch.control.adapters.protocols import (
     NodeState,
     Order,
@@ -18,14 +18,19 @@ from rackwatch.control.adapters.protocols import (
     TryLater,
 )
 from rackwatch.control.cluster_view import SchedulerReading
-from rackwatch.control.controller import Input
+from rackwatch.control.controller import Appended, Input
 from rackwatch.control.drains.lifecycle import Outcome
 from rackwatch.control.state import State
 from rackwatch.core.decisions import Decision
+from rackwatch.core.devices import owner_of
 from rackwatch.core.errors import UnavailableError
-from rackwatch.core.holds import Hold
+from rackwatch.core.frames import encode_record
+from rackwatch.core.holds import Effect, Hold
 from rackwatch.core.pages import Delivery
+from rackwatch.core.records import Event
 from rackwatch.core.settings.site import Site
+from rackwatch.core.topology import Topology
+from rackwatch.pipeline.log.protocol import Log
 from rackwatch.pipeline.workers.controller.page_queue import PageQueue
 
 logger = logging.getLogger(__name__)
@@ -37,23 +42,28 @@ _ORDERS_AT_ONCE, _CHECKS_AT_ONCE = 10, 4
 
 
 class Effects:
-    """It lives as long as one controller leads, and is told only of what that has recorded."""
+    """The hands of one leading controller: drains, releases, checks, pages and readings.
+
+    It is told only of what that controller has recorded, starts each intent once, and reports back
+    through `results`.
+    """
 
     def __init__(
-        self, site: Site, adapters: Adapters, state: State, clock_ms: Callable[[], int]
+        self, site: Site, adapters: Adapters, log: Log, state: State, clock_ms: Callable[[], int]
     ) -> None:
-        self._state, self._clock_ms = state, clock_ms
+        self._log, self._state, self._clock_ms = log, state, clock_ms
         self._results: queue.SimpleQueue[Input] = queue.SimpleQueue()
         self._closed = threading.Event()
         self._order_slots = threading.Semaphore(_ORDERS_AT_ONCE)
         self._check_slots = threading.Semaphore(_CHECKS_AT_ONCE)
-        self._begun: dict[str, int] = {}  # Each hold's latest errand.
+        self._begun: dict[str, int] = {}  # Each hold's latest effect.
         self._checks: dict[str, threading.Event] = {}  # By hold; setting one stops it.
         self._queues: dict[str, PageQueue] = {}
         self._posted: set[str] = set()
         self._reading = False
         self._heartbeat_due_ms = 0
         self.reconfigure(site, adapters)
+        self._append_events(state.owed_events)
 
     def reconfigure(self, site: Site, adapters: Adapters) -> None:
         self._site, self._adapters = site, adapters
@@ -87,9 +97,24 @@ class Effects:
                 self._begun.pop(hold.id, None)
             elif self._begun.get(hold.id) != hold.errands:
                 self._begun[hold.id] = hold.errands
-                self._begin(hold)
+                self._begin(hold, hold.errand)
         for action_id, delivery in decision.outbox.items():
             self._post(action_id, delivery)
+        self._append_events(decision.owed_events)
+
+    def _append_events(self, events: Mapping[str, Event | None]) -> None:
+        for command_id, event in events.items():
+            if event:
+                self._spawn(partial(self._append_event, command_id, event))
+
+    def _append_event(self, command_id: str, event: Event) -> None:
+        """A full telemetry log must not hold up the controller, so this waits on its own thread."""
+        message = Topology(self._site).log_key(owner_of(event.device)), encode_record(event)
+        append = partial(self._log.append, "telemetry", [message])
+        while _attempt("tell the detectors of a clear", append):
+            if self._closed.wait(SOON_MS / 1000):
+                return
+        self._results.put(Appended(command_id))
 
     def _post(self, action_id: str, delivery: Delivery | None) -> None:
         if delivery is None:
@@ -99,12 +124,17 @@ class Effects:
             for name in delivery.pagers:
                 self._queues[name].add(delivery)
 
-    def _begin(self, hold: Hold) -> None:
-        if hold.errand == "check":
-            stop = self._checks[hold.id] = threading.Event()
-            self._spawn(partial(self._check, hold, stop))
-        else:
-            self._spawn(partial(self._order, hold))
+    def _begin(self, hold: Hold, effect: Effect) -> None:
+        match effect:
+            case "drain":
+                self._spawn(partial(self._order, hold, self._drain))
+            case "release":
+                self._spawn(partial(self._order, hold, self._release))
+            case "check":
+                stop = self._checks[hold.id] = threading.Event()
+                self._spawn(partial(self._check, hold, stop))
+            case _:
+                assert_never(effect)
 
     def tend(self, working: bool) -> None:
         """Starts what is due by the clock. The heartbeat is sent only while all is `working`."""
@@ -138,7 +168,7 @@ class Effects:
             page_queue.close()
 
     def _spawn(self, work: Callable[[], object]) -> None:
-        threading.Thread(target=work, name="errand", daemon=True).start()
+        threading.Thread(target=work, name="effect", daemon=True).start()
 
     def _read_scheduler(self, scheduler: Scheduler, began_ms: int) -> None:
         def read() -> None:
@@ -159,7 +189,14 @@ class Effects:
     def _their_names(self, hold: Hold) -> tuple[str, ...]:
         return tuple(self._site.scheduler_names.get(node, node) for node in hold.errand_nodes)
 
-    def _order(self, hold: Hold) -> None:
+    def _drain(self, scheduler: Scheduler, order: Order, hold: Hold) -> Outcome:
+        return Outcome(hold, self._by_our_names(scheduler.drain(order)))
+
+    def _release(self, scheduler: Scheduler, order: Order, hold: Hold) -> Outcome:
+        scheduler.release(replace(order, reason=hold.detail))
+        return Outcome(hold)
+
+    def _order(self, hold: Hold, give: Callable[[Scheduler, Order, Hold], Outcome]) -> None:
         scheduler, incident = self._adapters.scheduler, next(iter(hold.incidents), "")
         names = self._their_names(hold)
         order = Order(hold.id, hold.target, names, hold.cause, hold.kind, incident, hold.rack)
@@ -167,11 +204,7 @@ class Effects:
         def call() -> None:
             if scheduler is None:
                 raise UnavailableError("the site file no longer names a scheduler")
-            if hold.errand == "drain":
-                self._results.put(Outcome(hold, self._by_our_names(scheduler.drain(order))))
-            else:
-                scheduler.release(replace(order, reason=hold.detail))
-                self._results.put(Outcome(hold))
+            self._results.put(give(scheduler, order, hold))
 
         with self._order_slots:
             if self._closed.is_set():
@@ -182,11 +215,11 @@ class Effects:
                 self._results.put(Outcome(hold, {}, _text(error), for_good, after_s))
 
     def _check(self, hold: Hold, stop: threading.Event) -> None:
-        settings, directory = self._site.actions.release, self._adapters.directory
+        check = self._adapters.check
         with self._check_slots:
             error = ""
             for node in self._their_names(hold):
-                if stop.is_set() or (error := run_check(node, settings, directory, stop)):
+                if stop.is_set() or (error := check(node, stop)):
                     break
             if not stop.is_set():
                 self._results.put(Outcome(hold, error=error))

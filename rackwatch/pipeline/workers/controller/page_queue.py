@@ -17,7 +17,10 @@ FIRST_RETRY_S, LONGEST_RETRY_S = 1.0, 60.0
 
 
 class PageQueue:
-    """Pages of one key keep their order. Otherwise the critical go first, and a failed one last."""
+    """The pages that are on their way to one pager.
+
+    Pages of one key keep their order. Otherwise the critical go first, and a failed one last.
+    """
 
     def __init__(
         self, name: str, pager: Pager, firing: Iterable[Page], report: Callable[[Delivered], None]

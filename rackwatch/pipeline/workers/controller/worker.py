@@ -24,14 +24,15 @@ SAVED_READING = "scheduler"  # The name under which the nodes that are out of se
 UNDELIVERED_MS = 300_000  # A critical page that is this late stops the heartbeat.
 
 _SNAPSHOT = "controller"
-_POLL_S = 0.1  # Also the longest that an errand's outcome waits to be noticed.
+_POLL_S = 0.1  # Also the longest that an effect's outcome waits to be noticed.
 
 
 class ControllerWorker:
-    """The state is the last snapshot plus the decisions after it, and nothing else.
+    """The worker that feeds the control log to the controller, or stands by to do so.
 
-    So a worker that is given the log first fences whoever had it, and then reads to its end before
-    it decides anything: an input further on may have been decided already.
+    The state is the last snapshot plus the decisions after it, and nothing else. So a worker that
+    is given the log first fences whoever had it, and then reads to its end before it decides
+    anything: an input further on may have been decided already.
     """
 
     def __init__(
@@ -103,7 +104,7 @@ class ControllerWorker:
         self._polled = []
         if self._controller is None and self._reader.lag() == 0:
             self._controller = Controller(self._site, state, self._adapters.wiring)
-            self._effects = Effects(self._site, self._adapters, state, self._clock_ms)
+            self._effects = Effects(self._site, self._adapters, self._log, state, self._clock_ms)
         if self._controller and self._effects:
             self._decide(self._controller, self._effects)
             self._effects.tend(self._is_working(self._controller))
@@ -139,12 +140,12 @@ class ControllerWorker:
             pending = self._undecided.items()
             self._undecided = {at: each for at, each in pending if at >= entry.next_offset}
 
-    def _decide(self, controller: Controller, errands: Effects) -> None:
+    def _decide(self, controller: Controller, effects: Effects) -> None:
         if self._site is not (site := self._wanted_site):
             self._site, self._adapters = site, self._connect(site)
             controller.reconfigure(site, self._adapters.wiring)
-            errands.reconfigure(site, self._adapters)
-        inputs = [*errands.results(), *self._pulses.values(), *self._undecided.values()]
+            effects.reconfigure(site, self._adapters)
+        inputs = [*effects.results(), *self._pulses.values(), *self._undecided.values()]
         self._pulses, self._undecided = {}, {}
         controller.apply(inputs, self._clock_ms())
         if decision := controller.state.take_changes():

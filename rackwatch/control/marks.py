@@ -1,0 +1,153 @@
+"""What the controller bears in mind for a time. The names of the groups here are stored."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from typing import NamedTuple, cast
+
+from rackwatch.control.timers import Timers
+from rackwatch.core.decisions import Mark
+from rackwatch.core.findings import Severity
+from rackwatch.core.holds import Hold, HoldScope
+from rackwatch.core.pages import Page
+from rackwatch.core.times import LATEST_MS
+
+REMEMBER_MS = 30 * 86_400_000  # How long a clear or an overruling counts.
+
+_BOOTED, _CLEARED, _OVERRULED = "booted", "cleared", "overruled"
+_APPROVED, _PAUSED = "approved", "paused"
+_SPENT = {
+    (scope, planned): f"{'planned' if planned else 'made'} {scope} drains"
+    for scope in ("node", "rack")
+    for planned in (False, True)
+}
+
+
+class Missed(NamedTuple):
+    """A page that a pager lacks, and what it last heard under that key, if anything."""
+
+    was_severity: Severity | None = None
+    was_kind: str = ""
+
+
+class Marks:
+    """Named facts that run out by themselves, with an accessor for each use.
+
+    Every change goes to `record`, so that a decision holds it.
+    """
+
+    def __init__(self, record: Callable[[str, str, Mark | None], None]) -> None:
+        self.timers = Timers()
+        self._groups: defaultdict[str, dict[str, Mark]] = defaultdict(dict)
+        self._record = record
+
+    def boot_ms(self, node: str) -> int | None:
+        """When it booted, if that was lately."""
+        return self._at_ms(_BOOTED, node)
+
+    def note_boot(self, node: str, at_ms: int, until_ms: int) -> None:
+        self._put(_BOOTED, node, Mark(at_ms, until_ms))
+
+    def cleared_ms(self, target: str) -> int | None:
+        """Evidence on this device or owner up to this time is ignored."""
+        return self._at_ms(_CLEARED, target)
+
+    def note_clear(self, target: str, at_ms: int) -> None:
+        self._put(_CLEARED, target, Mark(at_ms, at_ms + REMEMBER_MS))
+
+    def overruled_ms(self, target: str) -> int | None:
+        """Evidence on this node or rack up to this time drains nothing."""
+        return self._at_ms(_OVERRULED, target)
+
+    def overrule(self, target: str, now_ms: int) -> None:
+        self._put(_OVERRULED, target, Mark(now_ms, now_ms + REMEMBER_MS))
+
+    def approver(self, incident_id: str) -> str:
+        """Who has approved the drain of any rack that joins this incident, if anyone has."""
+        return self._note(_APPROVED, incident_id)
+
+    def approve(self, incident_id: str, who: str, now_ms: int, until_ms: int) -> None:
+        self._put(_APPROVED, incident_id, Mark(now_ms, until_ms, who))
+
+    @property
+    def paused_by(self) -> str:
+        """Who paused drains and why, or nothing if they are not paused."""
+        return self._note(_PAUSED, "")
+
+    def pause(self, by: str, now_ms: int) -> None:
+        self._put(_PAUSED, "", Mark(now_ms, LATEST_MS, by))
+
+    def resume(self) -> None:
+        self._put(_PAUSED, "", None)
+
+    def recent_drains(self, scope: HoldScope, planned: bool) -> Iterable[str]:
+        """The ids of the holds that count against a rate. No drain can count twice."""
+        return self._groups[_SPENT[scope, planned]].keys()
+
+    def count_drain(self, hold: Hold, planned: bool, now_ms: int, until_ms: int) -> None:
+        self._put(_SPENT[hold.scope, planned], hold.id, Mark(now_ms, until_ms))
+
+    def uncount_drain(self, hold: Hold) -> None:
+        self._put(_SPENT[hold.scope, False], hold.id, None)
+
+    def recent_pages(self, reach: str, like: Page) -> dict[str, str]:
+        """By key and oldest first, the storm that each page of this sort went into, if any."""
+        return {key: mark.note for key, mark in self._groups[_paged(reach, like)].items()}
+
+    def count_page(self, reach: str, page: Page, storm: str, now_ms: int, until_ms: int) -> None:
+        self._put(_paged(reach, page), page.key, Mark(now_ms, until_ms, storm))
+
+    def missed(self, pager: str, key: str) -> Missed | None:
+        """Set if the pager refused this page, or was switched off for it."""
+        if not (mark := self._groups[_owed(pager)].get(key)):
+            return None
+        severity, _, kind = mark.note.partition(" ")
+        return Missed(cast(Severity, severity) if severity else None, kind)
+
+    def note_missed(self, pager: str, page: Page, now_ms: int) -> None:
+        heard = f"{page.was_severity} {page.was_kind}" if page.event == "escalate" else ""
+        self._put(_owed(pager), page.key, Mark(now_ms, LATEST_MS, heard))
+
+    def forget_missed(self, pager: str, key: str) -> None:
+        self._put(_owed(pager), key, None)
+
+    def expire(self, now_ms: int) -> bool:
+        """Drops what has run out, and says whether that has made room in a budget."""
+        freed = False
+        for key in self.timers.take(now_ms):
+            group, _, name = key.partition("\0")
+            if (mark := self._groups[group].get(name)) and mark.until_ms <= now_ms:
+                self._put(group, name, None)
+                freed |= group in _SPENT.values()
+        return freed
+
+    def recover(self, groups: Mapping[str, Mapping[str, Mark | None]]) -> None:
+        for group, marks in groups.items():
+            for name, mark in marks.items():
+                self._put(group, name, mark)
+
+    def snapshot(self) -> dict[str, dict[str, Mark | None]]:
+        return {group: dict(marks) for group, marks in self._groups.items() if marks}
+
+    def _at_ms(self, group: str, name: str) -> int | None:
+        mark = self._groups[group].get(name)
+        return mark.at_ms if mark else None
+
+    def _note(self, group: str, name: str) -> str:
+        mark = self._groups[group].get(name)
+        return mark.note if mark else ""
+
+    def _put(self, group: str, name: str, mark: Mark | None) -> None:
+        if mark:
+            self._groups[group][name] = mark
+            self.timers.add(mark.until_ms, f"{group}\0{name}")
+        elif not self._groups[group].pop(name, None):
+            return
+        self._record(group, name, mark)
+
+
+def _paged(reach: str, page: Page) -> str:
+    return f"paged {reach} {page.severity} {page.kind}"
+
+
+def _owed(pager: str) -> str:
+    return f"owed to {pager}"

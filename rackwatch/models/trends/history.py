@@ -1,0 +1,18 @@
+"""What a rule over stored history is given."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from rackwatch.models.trends.cards import Cards
+from rackwatch.models.trends.days import Days
+from rackwatch.models.trends.faults import Fault
+
+
+@dataclass(frozen=True, slots=True)
+class FleetHistory:
+    """The fleet's past, as the store had it at one moment."""
+
+    now_ms: int
+    cards: Cards
+    days: Days
+    faults: Sequence[Fault]  # Oldest first.
