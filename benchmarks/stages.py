@@ -77,7 +77,8 @@ def _run(workload: Workload, seconds: int, directory: Path, ledger: Ledger) -> R
         closing(open_store(site.store, store_directory(directory))) as store,
     ):
         store.write([])  # Loads libraries, which is no part of the measurement.
-        ingest = Ingest(log, Topology(site), Backpressure(lambda: 0))
+        topology = Topology(site)
+        ingest = Ingest(log, lambda: topology, Backpressure(lambda: 0))
         writer = TelemetryWriter(log, store, site.store, lambda: time_ms)
         detector = DetectorWorker(log, site, lambda: time_ms / 1000)
         stream, meter = workload.seconds(time_ms), _Meter()

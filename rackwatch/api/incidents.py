@@ -40,7 +40,8 @@ def routes(service: Service) -> APIRouter:
     @router.get("/incidents/{incident_id}/evidence", response_class=Frames)
     def evidence(incident_id: str) -> Response:
         """Frames of the samples and events around the incident's opening."""
-        return stream_frames(service.store.evidence(find_incident(service, incident_id).id))
+        found = find_incident(service, incident_id)
+        return stream_frames(service.store.evidence(found.id, service.topology))
 
     @router.get("/actions")
     def actions(

@@ -14,6 +14,7 @@ from rackwatch.core.commands import Command, Receipt, Verb
 from rackwatch.core.errors import InputError
 from rackwatch.core.times import LATEST_MS, now_ms
 from rackwatch.pipeline.service import Service
+from rackwatch.pipeline.store import operations
 
 _STATUSES = {"refused": 409, "not_found": 404}
 _ANSWERS: dict[int | str, dict[str, Any]] = {
@@ -64,7 +65,6 @@ class Order(BaseModel):
 
 def routes(service: Service) -> APIRouter:
     router = APIRouter(prefix="/api/v1")
-    desk = service.desk
 
     @router.post("/commands", responses=_ANSWERS)
     def command(order: Order, request: Request) -> Response:
@@ -72,7 +72,7 @@ def routes(service: Service) -> APIRouter:
         command = order.to_command(request.user)
         if command.verb == "verdict":  # The controller has forgotten resolved incidents.
             find_incident(service, command.target)
-        return _answer(command, desk.submit(command))
+        return _answer(command, service.commands.submit(command))
 
     @router.get("/audit")
     def audit(
@@ -82,12 +82,12 @@ def routes(service: Service) -> APIRouter:
         verb: Verb | None = None,
     ) -> Listed:
         """Every command, who gave it and what came of it. Newest first."""
-        return listed(desk.audit(limit, cursor, target, verb))
+        return listed(operations.list_audit(service.store.database, limit, cursor, target, verb))
 
     @router.get("/audit/{command_id}")
     def audit_entry(command_id: str) -> dict[str, Any]:
         """The outcome of one command."""
-        if receipt := desk.receipt(command_id):
+        if receipt := operations.find_receipt(service.store.database, command_id):
             return receipt.to_dict()
         raise HTTPException(404, f"no command {command_id!r} has been answered")
 
@@ -99,12 +99,14 @@ def routes(service: Service) -> APIRouter:
         target: str | None = None,
     ) -> Listed:
         """Nodes and racks that are out of service, or would be, or wait to be. Newest first."""
-        return listed(desk.holds(limit, cursor, open_only, target))
+        return listed(
+            operations.list_holds(service.store.database, limit, cursor, open_only, target)
+        )
 
     @router.get("/mode")
     def mode() -> dict[str, Any]:
         """What the controller may do: its mode, the exceptions by kind, and any pause."""
-        settings, pause = service.site.actions, desk.pause()
+        settings, pause = service.site.actions, operations.find_pause(service.store.database)
         return {"mode": settings.mode, "modes": settings.modes, "pause": pause and pause.to_dict()}
 
     @router.get("/silences")
@@ -112,14 +114,15 @@ def routes(service: Service) -> APIRouter:
         limit: Limit = 100, cursor: str | None = None, open_only: _OpenOnly = False
     ) -> Listed:
         """Those made by command, newest first. Maintenance windows are in the site file."""
-        return listed(desk.silences(limit, cursor, open_only))
+        after_ms = now_ms() if open_only else 0
+        return listed(operations.list_silences(service.store.database, limit, cursor, after_ms))
 
     @router.get("/capacity")
     def capacity(
         limit: Limit = 100, cursor: str | None = None, by: Literal["rack", "domain"] = "rack"
     ) -> Listed:
         """Healthy nodes in each rack or NVLink domain of the site file, and why others are not."""
-        return listed(paged(desk.capacity(by), limit, cursor))
+        return listed(paged(service.capacity(by), limit, cursor))
 
     return router
 

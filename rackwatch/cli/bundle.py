@@ -31,6 +31,7 @@ def command(
     from rackwatch.api.client import Client, incident_path
     from rackwatch.cli.shared.sources import own_store, recorded
     from rackwatch.cli.shared.transfer import download, warn
+    from rackwatch.core.topology import Topology
     from rackwatch.models.registry import load_site
     from rackwatch.traces import bundle
     from rackwatch.traces.replay import replay_files
@@ -55,7 +56,7 @@ def command(
                 path = incident_path(incident_id)
                 incident, evidence = client.get(path), download(client, f"{path}/evidence")
             elif stored := store.incident(incident_id):
-                incident, evidence = stored.to_dict(), store.evidence(incident_id)
+                incident, evidence = stored.to_dict(), store.evidence(incident_id, Topology(site))
             else:
                 raise InputError(f"the store has no incident {incident_id!r}")
             document = bundle.write(incident, evidence, output)

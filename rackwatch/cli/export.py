@@ -78,11 +78,13 @@ def _from_service(url: str, start_ms: int, end_ms: int, incident: str | None) ->
 def _from_store(data_dir: Path, start_ms: int, end_ms: int, incident: str | None) -> Iterator[Item]:
     from rackwatch.cli.shared.sources import opened_store
     from rackwatch.core.settings.site import Site
+    from rackwatch.core.topology import Topology
 
-    with opened_store(Site(), data_dir) as store:
+    site = Site()
+    with opened_store(site, data_dir) as store:
         if not incident:
             yield from store.history(start_ms, end_ms)
         elif store.incident(incident):
-            yield from store.evidence(incident)
+            yield from store.evidence(incident, Topology(site))
         else:
             raise InputError(f"{data_dir}: there is no incident {incident!r}")

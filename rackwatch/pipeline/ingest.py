@@ -3,7 +3,7 @@
 import threading
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -53,15 +53,14 @@ class Ingest:
     def __init__(
         self,
         log: Log,
-        topology: Topology,
+        topology: Callable[[], Topology],
         backpressure: Backpressure,
         decompress: frames.Decompress = frames.decompress,
     ) -> None:
-        self.topology = topology
         self.counts = Counter(
             samples=0, rejected_values=0, frames=0, refused_frames=0, failed_appends=0
         )
-        self._log, self._backpressure = log, backpressure
+        self._log, self._topology, self._backpressure = log, topology, backpressure
         self._decoders = _Decoders(decompress)
         self._lock = threading.Lock()
         self._dead_letters = (0, 0)  # A second, and how many were set aside in it.
@@ -110,13 +109,14 @@ class Ingest:
         return results
 
     def _decode(self, batch: list[bytes], max_bytes: int | None = None) -> frames.Decoded:
-        store, time_ms = self.topology.site.store, now_ms()
+        store, time_ms = self._topology().site.store, now_ms()
         earliest_ms, latest_ms = store.earliest_ms(time_ms), store.latest_ms(time_ms)
         return self._decoders.decode(
             batch, earliest_ms=earliest_ms, latest_ms=latest_ms, max_bytes=max_bytes
         )
 
     def _sort(self, own: list[bytes], decoded: frames.Decoded, start: int, into: Checked) -> None:
+        log_key = self._topology().log_key
         for index, frame in enumerate(own, start):
             error = decoded.refused.get(index)
             if not error and frames.is_tick(frame):
@@ -126,7 +126,7 @@ class Ingest:
                 refusal = frame, type(error)(str(error))
                 into.refused[len(into.messages) + len(into.refused)] = refusal
             else:
-                into.messages.append((self.topology.log_key(decoded.owners[index]), frame))
+                into.messages.append((log_key(decoded.owners[index]), frame))
 
     def keep(self, senders: Sequence[Checked]) -> None:
         """Returns once the good frames would survive a crash."""

@@ -7,23 +7,26 @@ from collections.abc import Callable, Iterable
 from contextlib import closing
 from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
+from rackwatch.control.cluster_view import SchedulerReading
+from rackwatch.control.drains.capacity import capacity
 from rackwatch.core.errors import InputError, UnavailableError
 from rackwatch.core.frames import decompress, is_tick
+from rackwatch.core.holds import Capacity
+from rackwatch.core.records import from_json
 from rackwatch.core.settings.base import unknown
 from rackwatch.core.settings.site import Site
 from rackwatch.core.times import now_ms, to_iso
 from rackwatch.core.topology import Topology
-from rackwatch.models.registry import load_site
 from rackwatch.pipeline.backpressure import Backpressure
-from rackwatch.pipeline.commands import Desk
+from rackwatch.pipeline.commands import CommandSubmitter
 from rackwatch.pipeline.frame_cache import FrameCache
 from rackwatch.pipeline.ingest import Ingest
 from rackwatch.pipeline.log.protocol import Log
 from rackwatch.pipeline.log.sqlite import SqliteLog
-from rackwatch.pipeline.store import Store, open_store
-from rackwatch.pipeline.workers.controller.worker import ControllerWorker
+from rackwatch.pipeline.store import Store, open_store, operations
+from rackwatch.pipeline.workers.controller.worker import SAVED_READING, ControllerWorker
 from rackwatch.pipeline.workers.decision_writer import DecisionWriter
 from rackwatch.pipeline.workers.detector import DetectorWorker
 from rackwatch.pipeline.workers.runner import Runner, Worker
@@ -60,7 +63,7 @@ class Service:
 
     log: Log
     ingest: Ingest
-    desk: Desk
+    commands: CommandSubmitter
 
     def __init__(
         self, site: Path | Site | None, data_dir: Path, roles: Iterable[str] = ROLES
@@ -73,9 +76,8 @@ class Service:
         self.site_path = site if isinstance(site, Path) else None
         self.watcher = SiteWatcher(site, self.reconfigure) if isinstance(site, Path) else None
         if self.watcher:
-            self.site = self.watcher.first
-        else:
-            self.site = site if isinstance(site, Site) else load_site(None)
+            site = self.watcher.first
+        self.topology = Topology(site if isinstance(site, Site) else Site())
         self.failure: BaseException | None = None
         self.runners: dict[str, Runner] = {}
         self._started_ms = now_ms()
@@ -96,8 +98,8 @@ class Service:
     def start(self) -> None:
         self.log = self._open_kafka() if self.site.kafka.brokers else self._open_embedded_log()
         backpressure = Backpressure(self._telemetry_lag)
-        self.ingest = Ingest(self.log, Topology(self.site), backpressure, self._decompress)
-        self.desk = Desk(self.log, lambda: self.store, lambda: self.ingest.topology)
+        self.ingest = Ingest(self.log, lambda: self.topology, backpressure, self._decompress)
+        self.commands = CommandSubmitter(self.log, lambda: self.store)
         self.runners = {name: Runner(name, make, self._fail) for name, make in self._workers()}
         for runner in self.runners.values():
             runner.start()
@@ -154,10 +156,13 @@ class Service:
 
     def reconfigure(self, site: Site) -> None:
         with self._site_lock:
-            self.site = site
-            self.ingest.topology = Topology(site)
+            self.topology = Topology(site)
             for worker in self._followers:
                 worker.reconfigure(site)
+
+    @property
+    def site(self) -> Site:
+        return self.topology.site
 
     @property
     def store(self) -> Store:
@@ -165,8 +170,15 @@ class Service:
         with self._store_lock:
             if self._store is None:
                 self._store = open_store(self.site.store, store_directory(self.data_dir))
-                self._store.topology = lambda: self.ingest.topology
             return self._store
+
+    def capacity(self, by: Literal["rack", "domain"] = "rack") -> list[Capacity]:
+        """For the racks of the site file, in its order."""
+        saved = self.log.load(SAVED_READING)
+        reading = from_json(SchedulerReading, saved) if saved else None
+        database = self.store.database
+        holds, incidents = operations.open_holds(database), operations.silent_incidents(database)
+        return capacity(self.topology, holds, incidents, reading, by)
 
     def _telemetry_lag(self) -> int:
         if self.site.kafka.brokers:  # Agents write there directly, so pacing ours would not help.

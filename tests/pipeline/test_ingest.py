@@ -28,9 +28,8 @@ def log(tmp_path):
 
 @pytest.fixture
 def ingest(log):
-    return Ingest(
-        log, Topology(Site(racks=[{"name": "r01", "nodes": "n1"}])), Backpressure(lambda: 0)
-    )
+    topology = Topology(Site(racks=[{"name": "r01", "nodes": "n1"}]))
+    return Ingest(log, lambda: topology, Backpressure(lambda: 0))
 
 
 def reasons(checked):

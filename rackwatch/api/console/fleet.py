@@ -1,13 +1,13 @@
 """Every GPU's latest readings, by rack and node."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
 from rackwatch.core.hostlist import natural_order
 from rackwatch.core.times import to_iso
 from rackwatch.core.topology import Topology
-from rackwatch.pipeline.store.database import IN_RANGE, Database
+from rackwatch.pipeline.store.database import Database
+from rackwatch.pipeline.store.nodes import latest_gpu_readings
 
 METRICS = ("temperature_c", "utilization_pct", "power_w", "sm_clock_mhz")
 FRESH_MS = 90_000  # Three of the slowest usual scrapes.
@@ -15,27 +15,10 @@ FRESH_MS = 90_000  # Three of the slowest usual scrapes.
 _UNPLACED_GROUP = 16
 
 
-def said_racks(database: Database) -> dict[str, str]:
-    """The rack that each node's own telemetry names."""
-    sql = "SELECT device, argMax(rack, time) FROM inventory WHERE rack != '' GROUP BY device"
-    return {node: rack for node, rack in database.rows(sql)}  # noqa: C416
-
-
 def read_fleet(
     database: Database, topology: Topology, said: dict[str, str], now_ms: int
 ) -> dict[str, Any]:
-    # argMax passes over NULL, which merges sources, and a repeated row cannot change it.
-    latest = ", ".join(f"toInt32(round(argMax({metric}, time)))" for metric in METRICS)
-    table = database.arrow(
-        f"""SELECT device, {latest} FROM gpu_samples WHERE {IN_RANGE} GROUP BY device
-        SETTINGS max_threads = 1, max_block_size = 65536""",  # These save a third of its CPU time.
-        start_ms=now_ms - FRESH_MS,
-        end_ms=now_ms + FRESH_MS,
-    )
-    gpus: dict[str, dict[str, list[int | None]]] = defaultdict(dict)
-    for device, *readings in zip(*(column.to_pylist() for column in table.columns), strict=True):
-        node, _, part = device.partition("/")
-        gpus[node][part] = readings
+    gpus = latest_gpu_readings(database, METRICS, now_ms - FRESH_MS, now_ms + FRESH_MS)
     return {
         "at": to_iso(now_ms),
         "metrics": METRICS,

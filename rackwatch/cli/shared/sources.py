@@ -9,7 +9,6 @@ from rackwatch.core.blocks import Block
 from rackwatch.core.errors import InputError
 from rackwatch.core.records import Inventory, Item
 from rackwatch.core.settings.site import Site
-from rackwatch.core.topology import Topology
 from rackwatch.pipeline.service import has_unstored_telemetry, store_directory
 from rackwatch.pipeline.store import Store, open_store
 from rackwatch.traces.readers.base import Hints
@@ -41,7 +40,6 @@ def opened_store(site: Site, data_dir: Path) -> Iterator[Store]:
     if embedded and not store_directory(data_dir).is_dir():
         raise InputError(f"{data_dir} has no store; give the --data-dir of `rackwatch serve`")
     with closing(open_store(site.store, store_directory(data_dir))) as store:
-        store.topology = lambda: Topology(site)
         if embedded and has_unstored_telemetry(data_dir):
             warn("the newest telemetry may be only in the log; run `rackwatch serve` to store it")
         yield store

@@ -1,8 +1,9 @@
-"""Which nodes have reported."""
+"""Which nodes have reported, and what they said last."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from rackwatch.pipeline.store.database import HOUR_MS, MINUTE_MS, Database, instant
+from rackwatch.pipeline.store.database import HOUR_MS, IN_RANGE, MINUTE_MS, Database, instant
 
 
 class Seen(NamedTuple):
@@ -30,3 +31,28 @@ def nodes_seen(database: Database, now_ms: int) -> dict[str, Seen]:
         minutes_ms=now_ms - 5 * MINUTE_MS,
     )
     return {node: Seen(bool(lately), rack) for node, lately, rack in rows}
+
+
+def reported_racks(database: Database) -> dict[str, str]:
+    """The rack that each node's own telemetry names."""
+    sql = "SELECT device, argMax(rack, time) FROM inventory WHERE rack != '' GROUP BY device"
+    return {node: rack for node, rack in database.rows(sql)}  # noqa: C416
+
+
+def latest_gpu_readings(
+    database: Database, metrics: Sequence[str], start_ms: int, end_ms: int
+) -> dict[str, dict[str, list[int | None]]]:
+    """Whole numbers, by node and then GPU. `metrics` become SQL, so they must be our own names."""
+    # argMax passes over NULL, which merges sources, and a repeated row cannot change it.
+    latest = ", ".join(f"toInt32(round(argMax({metric}, time)))" for metric in metrics)
+    table = database.arrow(
+        f"""SELECT device, {latest} FROM gpu_samples WHERE {IN_RANGE} GROUP BY device
+        SETTINGS max_threads = 1, max_block_size = 65536""",  # These save a third of its CPU time.
+        start_ms=start_ms,
+        end_ms=end_ms,
+    )
+    gpus: dict[str, dict[str, list[int | None]]] = {}
+    for device, *readings in zip(*(column.to_pylist() for column in table.columns), strict=True):
+        node, _, part = device.partition("/")
+        gpus.setdefault(node, {})[part] = readings
+    return gpus

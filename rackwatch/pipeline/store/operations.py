@@ -31,6 +31,7 @@ def find_receipt(database: Database, command_id: str) -> Receipt | None:
 
 
 def find_pause(database: Database) -> Receipt | None:
+    """The pause that is in force, if one is."""
     found = database.rows(
         """SELECT record FROM audit WHERE verb IN ('pause', 'resume') AND outcome = 'done'
         ORDER BY revision DESC LIMIT 1"""
@@ -40,15 +41,25 @@ def find_pause(database: Database) -> Receipt | None:
 
 
 def list_audit(
-    database: Database, limit: int, cursor: str | None, target: str | None, verb: str | None
+    database: Database,
+    limit: int = 100,
+    cursor: str | None = None,
+    target: str | None = None,
+    verb: str | None = None,
 ) -> ResultPage[Receipt]:
+    """Newest first. Verdicts on an incident are here, with its id as their target."""
     equal = {"target": target, "verb": verb}
     return read_page(database, Receipt, "audit FINAL WHERE 1", "at", equal, limit, cursor)
 
 
 def list_holds(
-    database: Database, limit: int, cursor: str | None, open_only: bool, target: str | None
+    database: Database,
+    limit: int = 100,
+    cursor: str | None = None,
+    open_only: bool = True,
+    target: str | None = None,
 ) -> ResultPage[Hold]:
+    """Newest first."""
     rows = "holds FINAL WHERE " + ("state != 'ended'" if open_only else "1")
     return read_page(database, Hold, rows, "opened_at", {"target": target}, limit, cursor)
 
@@ -56,6 +67,7 @@ def list_holds(
 def list_silences(
     database: Database, limit: int, cursor: str | None, after_ms: int
 ) -> ResultPage[Silence]:
+    """Those made by command that end after `after_ms`, newest first."""
     rows = f"silences FINAL WHERE toUnixTimestamp64Milli(end_at) > {int(after_ms)}"
     return read_page(database, Silence, rows, "start_at", {}, limit, cursor)
 

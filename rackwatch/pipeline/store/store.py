@@ -2,14 +2,13 @@
 
 import logging
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from rackwatch.core.blocks import Block
 from rackwatch.core.errors import UnavailableError
 from rackwatch.core.incidents import Action, Incident
 from rackwatch.core.records import Event, Inventory, Item
-from rackwatch.core.settings.site import Site
 from rackwatch.core.settings.storage import StoreSettings
 from rackwatch.core.topology import Topology
 from rackwatch.pipeline.store import evidence, incidents, places, rollups
@@ -34,7 +33,6 @@ class Store:
     """
 
     def __init__(self, database: Database) -> None:
-        self.topology: Callable[[], Topology] = lambda: Topology(Site())  # Evidence spans racks.
         self._database = database
         self._migrated: Tables | None = None
         self._migration_lock = threading.Lock()
@@ -84,9 +82,9 @@ class Store:
     def write_decisions(self, changed: Sequence[Incident], actions: Sequence[Action]) -> None:
         incidents.write(self.database, changed, actions)
 
-    def keep_evidence(self, opened_before_ms: int) -> bool:
+    def keep_evidence(self, opened_before_ms: int, topology: Topology) -> bool:
         """Copies the evidence of one incident that lacks it. False if there was none."""
-        return evidence.keep_next(self._tables, opened_before_ms, self.topology())
+        return evidence.keep_next(self._tables, opened_before_ms, topology)
 
     def expire(self, raw_before_ms: int, rollups_before_ms: int) -> None:
         """Drops old samples and rollups, but no samples that are still to be kept as evidence."""
@@ -105,9 +103,9 @@ class Store:
         yield from scan.standing_inventory(self._tables, selection)
         yield from scan.read(self._tables, selection)
 
-    def evidence(self, incident_id: str) -> Iterator[Item]:
+    def evidence(self, incident_id: str, topology: Topology) -> Iterator[Item]:
         """The samples and events around an incident's opening; nothing for an unknown id."""
-        return evidence.read(self._tables, incident_id, self.topology())
+        return evidence.read(self._tables, incident_id, topology)
 
     def incidents(
         self,

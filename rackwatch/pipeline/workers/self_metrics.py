@@ -12,7 +12,7 @@ from typing import Any
 
 from rackwatch.core.errors import InputError
 from rackwatch.core.times import now_ms
-from rackwatch.pipeline.store import Store
+from rackwatch.pipeline.store import Store, self_metrics
 
 logger = logging.getLogger(__name__)
 
@@ -43,19 +43,12 @@ class SelfMetrics:
         rows = self._rows(status, (time_ms - self._last_ms) / 1000)
         self._last_ms, self._counts = time_ms, status["counters"]
         try:
-            self._store().database.command(
-                """INSERT INTO vitals (time, process, worker, metric, value)
-                SELECT toDateTime({time_s:UInt32}), {process:String}, row.1, row.2, row.3
-                FROM (SELECT arrayJoin({rows:Array(Tuple(String, String, Float64))}) AS row)""",
-                time_s=time_ms // 1000,
-                process=self._process,
-                rows=rows,
-            )
+            self_metrics.write(self._store().database, time_ms, self._process, rows)
         except InputError as error:  # A detector or controller needs no login to do its work.
             logger.warning("this process will be missing from the pipeline dashboard: %s", error)
             self._refused = True
 
-    def _rows(self, status: Status, elapsed_s: float) -> list[tuple[str, str, float]]:
+    def _rows(self, status: Status, elapsed_s: float) -> list[self_metrics.Row]:
         rows = [
             ("", f"{name}_per_s", (count - self._counts.get(name, 0)) / elapsed_s)
             for name, count in status["counters"].items()

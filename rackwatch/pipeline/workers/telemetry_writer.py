@@ -72,8 +72,7 @@ class TelemetryWriter:
         self._rolling: dict[int, _StaleMinute] = {}
         self._rollup_in_progress: Iterator[None] | None = None
         self._tallies = RollupTotals()
-        self._site: Site | None = None
-        self._placed: Site | None = None
+        self._topology = self._placed = Topology(Site())
         self._buffer_bytes = 0
         self._buffered_ms = 0
         self._busy_ms = 0  # How long the last checkpoint kept new frames waiting in the log.
@@ -97,8 +96,8 @@ class TelemetryWriter:
             self._keep_up(self._clock())
 
     def reconfigure(self, site: Site) -> None:
-        """Any thread may call this. Retention and the table of places follow the site."""
-        self.settings, self._site = site.store, site
+        """Any thread may call this. Retention, evidence and the table of places follow the site."""
+        self.settings, self._topology = site.store, Topology(site)
 
     def lag(self) -> int:
         """Frames that are not yet stored."""
@@ -221,10 +220,10 @@ class TelemetryWriter:
             # While we are behind, an incident's samples may still be in the log.
             caught_up = not self._batches and self.lag() <= CAUGHT_UP_RECORDS
             settled_ms = now_ms - EVIDENCE_DELAY_MS if caught_up else earliest_ms
-            self._evidence_due = self._store.keep_evidence(settled_ms)
-        if (site := self._site) and site is not self._placed and not self._batches:
-            self._store.write_places(Topology(site))
-            self._placed = site
+            self._evidence_due = self._store.keep_evidence(settled_ms, self._topology)
+        if (topology := self._topology) is not self._placed and not self._batches:
+            self._store.write_places(topology)
+            self._placed = topology
 
 
 def _lower(offsets: dict[int, int], others: dict[int, int]) -> None:

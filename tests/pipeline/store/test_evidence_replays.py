@@ -44,9 +44,9 @@ def test_evidence_replays_to_its_incident(store, tmp_path, fault, sensors):
     [original] = replay_items(items, simulation.site).incidents
     emptied(store).write(items)
     store.write_decisions([original], [])
-    store.topology = lambda: Topology(simulation.site)
-    assert store.keep_evidence(original.opened_ms + 1)
-    export.write(store.evidence(original.id), tmp_path / "incident.rwt")
+    topology = Topology(simulation.site)
+    assert store.keep_evidence(original.opened_ms + 1, topology)
+    export.write(store.evidence(original.id, topology), tmp_path / "incident.rwt")
     [again] = replay_files([tmp_path / "incident.rwt"], simulation.site, Hints()).incidents
     assert gist(again) == gist(original)
     assert abs(again.opened_ms - original.opened_ms) <= 30_000

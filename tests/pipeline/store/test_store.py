@@ -16,7 +16,9 @@ from rackwatch.core.catalogue import CATALOGUE
 from rackwatch.core.errors import InputError, LimitError
 from rackwatch.core.findings import Finding, Place
 from rackwatch.core.records import Event, Gpu, Inventory
+from rackwatch.core.settings.site import Site
 from rackwatch.core.times import LATEST_MS
+from rackwatch.core.topology import Topology
 from rackwatch.pipeline.store import MAX_POINTS, rollups
 from rackwatch.pipeline.store.rollup_totals import RollupTotals
 from rackwatch.pipeline.store.samples import scan
@@ -39,6 +41,7 @@ from tests.support.stores import (
 
 WIDE_AND_PACKED = pytest.mark.parametrize("metric", ["power_w", "vendor_metric"])
 GPU = "n1/gpu0"
+NO_RACKS = Topology(Site())
 
 
 @pytest.fixture(scope="module", params=BACKENDS)
@@ -369,16 +372,18 @@ def test_evidence_is_the_same_before_its_copy_and_after_retention(store):
     expected = sorted([*samples(near), ("wide", "n1/gpu1", "power_w", T0, 0)])
 
     store.expire(T0 + 9 * DAY, 0)  # It must wait for the copy.
-    assert not store.keep_evidence(T0)
-    assert samples(store.evidence("a")) == expected
-    assert store.keep_evidence(T0 + 1)
+    assert not store.keep_evidence(T0, NO_RACKS)
+    assert samples(store.evidence("a", NO_RACKS)) == expected
+    assert store.keep_evidence(T0 + 1, NO_RACKS)
     store.database.command("TRUNCATE TABLE evidence_copies SYNC")  # As if a crash came first.
-    assert [store.keep_evidence(T0 + 1), store.keep_evidence(T0 + 1)] == [True, False]
+    assert [store.keep_evidence(T0 + 1, NO_RACKS) for _ in range(2)] == [True, False]
     store.expire(T0 + 9 * DAY, 0)
     assert stored(store) == []
-    assert samples(store.evidence("a")) == samples(store.evidence("m")) == expected
-    assert [item for item in store.evidence("a") if isinstance(item, Event)] == [event]
-    assert list(store.evidence("unknown")) == []
+    assert (
+        samples(store.evidence("a", NO_RACKS)) == samples(store.evidence("m", NO_RACKS)) == expected
+    )
+    assert [item for item in store.evidence("a", NO_RACKS) if isinstance(item, Event)] == [event]
+    assert list(store.evidence("unknown", NO_RACKS)) == []
 
 
 def test_threads_write_one_minute_at_once(store):
@@ -393,7 +398,7 @@ def test_the_manual_s_queries_return_rows(store):
     metrics = ["temperature_c", "power_w", "clock_event_reasons", "vendor_metric"]
     store.roll_up(store.write([block(metrics, [("n001/gpu0", now_ms, 60, 500, 0x20, 1)])]))
     store.write_decisions([incident(opened_ms=now_ms, target="n001/gpu0")], [])
-    store.keep_evidence(now_ms + 1)
+    store.keep_evidence(now_ms + 1, NO_RACKS)
     manual = (Path(__file__).parents[3] / "docs" / "store.md").read_text()
     queries = [q for text in re.findall(r"```sql\n(.*?)```", manual, re.S) for q in text.split(";")]
     queries = [query for query in queries if "SELECT" in query and "GRANT" not in query]

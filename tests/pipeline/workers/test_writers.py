@@ -11,6 +11,7 @@ from rackwatch.core.settings.base import parse
 from rackwatch.core.settings.site import Site
 from rackwatch.core.settings.storage import StoreSettings
 from rackwatch.core.times import LATEST_MS
+from rackwatch.core.topology import Topology
 from rackwatch.pipeline.log.protocol import Record
 from rackwatch.pipeline.workers.decision_writer import DecisionWriter
 from rackwatch.pipeline.workers.telemetry_writer import TelemetryWriter
@@ -298,7 +299,21 @@ def test_retention_follows_the_settings_and_evidence_outlives_it(log, store, clo
     writer.reconfigure(Site(store=StoreSettings(raw_retention_days=1)))
     clock.run(writer, 61)
     assert stored(store) == []
-    assert samples(store.evidence("a")) == samples([reading(T0)])
+    assert samples(store.evidence("a", Topology(Site()))) == samples([reading(T0)])
+
+
+def test_a_rack_s_evidence_covers_the_nodes_that_the_site_gives_it(log, store, clock, start):
+    writer = start()
+    site = Site(racks=[{"name": "r1", "nodes": "n1"}], store={"raw_retention_days": 1})
+    writer.reconfigure(site)
+    log.send(reading(T0))
+    place = Topology(site).place("r1", "loop")
+    store.write_decisions([incident(kind="coolant.low_flow", target="r1", place=place)], [])
+    clock.run(writer, 4)
+    clock.now_ms += 2 * DAY
+    clock.run(writer, 122)
+    assert stored(store) == []
+    assert samples(store.evidence("a", Topology(Site()))) == samples([reading(T0)])
 
 
 def test_places_follow_the_site(store, start):
