@@ -200,6 +200,8 @@ class Service:
         for runner in self.runners.values():
             if isinstance(runner.worker, TelemetryWriter):
                 counters["stored_samples"] = runner.worker.samples_stored
+                counters["values_rejected"] = runner.worker.values_rejected
+                counters["frames_set_aside"] = runner.worker.frames_set_aside
             elif isinstance(runner.worker, DetectorWorker):
                 counters["late_rows"] = runner.worker.late_rows
         return counters

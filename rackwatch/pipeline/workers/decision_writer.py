@@ -17,7 +17,6 @@ class DecisionWriter:
     """Stores the incidents and actions that the controller has decided on."""
 
     def __init__(self, log: Log, store: Store) -> None:
-        self.records_set_aside = 0
         self._log = log
         self._store = store
         self._reader = log.reader("control", "history")
@@ -63,7 +62,6 @@ class DecisionWriter:
         while self._refused:
             self._log.set_aside(*self._refused[0])
             logger.warning("Set a control record aside: %s", self._refused.popleft()[1])
-            self.records_set_aside += 1
         held = self._reader.partitions()
         if safe := {p: offset for p, offset in self._polled_to.items() if p in held}:
             self._reader.commit(safe)

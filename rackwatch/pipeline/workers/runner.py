@@ -25,6 +25,16 @@ class Worker(Protocol):
     def close(self) -> None: ...
 
 
+class PeriodicWorker(Worker):
+    """A worker that the clock drives. It reads no log, so it never lags and holds nothing open."""
+
+    def lag(self) -> int:
+        return 0
+
+    def close(self) -> None:
+        pass
+
+
 class _Stopped(Exception):
     """The runner was told to stop while it waited out an outage."""
 

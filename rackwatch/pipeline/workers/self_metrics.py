@@ -13,6 +13,7 @@ from typing import Any
 from rackwatch.core.errors import InputError
 from rackwatch.core.times import now_ms
 from rackwatch.pipeline.store import Store, self_metrics
+from rackwatch.pipeline.workers.runner import PeriodicWorker
 
 logger = logging.getLogger(__name__)
 
@@ -21,7 +22,7 @@ EVERY_MS = 15_000
 Status = Mapping[str, Any]
 
 
-class SelfMetrics:
+class SelfMetrics(PeriodicWorker):
     def __init__(
         self,
         status: Callable[[], Status],
@@ -58,9 +59,3 @@ class SelfMetrics:
             if worker["lag"] is not None:
                 rows.append((name, "lag_records", worker["lag"]))
         return rows
-
-    def lag(self) -> int:
-        return 0
-
-    def close(self) -> None:
-        """It holds nothing."""

@@ -8,6 +8,7 @@ from pathlib import Path
 from rackwatch.core.errors import InputError
 from rackwatch.core.settings.site import Site
 from rackwatch.models.registry import load_site
+from rackwatch.pipeline.workers.runner import PeriodicWorker
 
 logger = logging.getLogger(__name__)
 
@@ -16,7 +17,7 @@ _RETENTION = ("raw_retention_days", "rollup_retention_months")
 _POLL_S = 0.5
 
 
-class SiteWatcher:
+class SiteWatcher(PeriodicWorker):
     def __init__(self, path: Path, apply: Callable[[Site], None]) -> None:
         self._path, self._apply = path, apply
         self._seen = self._loaded = self._stamp()
@@ -70,9 +71,3 @@ class SiteWatcher:
         logger.info("reloaded %s", self._path)
         if self.needs_restart:
             logger.warning("restart to apply %s", ", ".join(self.needs_restart))
-
-    def lag(self) -> int:
-        return 0
-
-    def close(self) -> None:
-        """It holds nothing."""

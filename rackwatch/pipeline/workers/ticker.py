@@ -6,9 +6,10 @@ from rackwatch.core.frames import encode_record
 from rackwatch.core.records import Tick
 from rackwatch.core.times import now_ms
 from rackwatch.pipeline.log.protocol import Log
+from rackwatch.pipeline.workers.runner import PeriodicWorker
 
 
-class Ticker:
+class Ticker(PeriodicWorker):
     """A log that refuses telemetry refuses ticks too, so our outage is no node's silence."""
 
     def __init__(self, log: Log) -> None:
@@ -22,9 +23,3 @@ class Ticker:
         else:
             self._log.broadcast("telemetry", encode_record(Tick(time_ms)))
             self._second = time_ms // 1000
-
-    def lag(self) -> int:
-        return 0
-
-    def close(self) -> None:
-        """It holds nothing."""

@@ -23,6 +23,7 @@ from rackwatch.models.trends.training import Training, train
 from rackwatch.models.trends.watch import RULE_OF_THUMB, WatchList, rank
 from rackwatch.pipeline.log.protocol import Log
 from rackwatch.pipeline.store import Store, gpu_days, watchlist
+from rackwatch.pipeline.workers.runner import PeriodicWorker
 
 LASTS_INTERVALS = 2.5  # A finding outlives one missed run.
 
@@ -108,7 +109,7 @@ def train_watch_list(store: Store, site: Site, now_ms: int) -> Training:
     return training
 
 
-class TrendsWorker:
+class TrendsWorker(PeriodicWorker):
     """The worker that applies the history rules and ranks the watch list, once in each interval.
 
     Any number may run: a finding bears its interval's start, so repeats have the same id.
@@ -161,9 +162,3 @@ class TrendsWorker:
         if messages := [("", encode_control(finding)) for finding in dated]:
             self._log.append("control", messages)
         self._published_ms = start_ms
-
-    def lag(self) -> int:
-        return 0
-
-    def close(self) -> None:
-        """It holds nothing that the next start would not find again."""
