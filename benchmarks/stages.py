@@ -29,7 +29,7 @@ ENCODE = "Encode, on the nodes"
 INGEST = "Ingest: cut, decode and check"
 LOG = "Log: append"
 DETECT = "Detectors: read, decode and judge"
-WRITE = "Writer: read, decode, tally and make rows"
+WRITE = "Writer: read, decode, total and make rows"
 ENGINE = "ClickHouse: inserts and merges"
 SERVICE = (INGEST, LOG, DETECT, WRITE, ENGINE)
 

@@ -65,12 +65,12 @@ def command(
     from rackwatch.collectors.gpu_slots import GpuSlots
     from rackwatch.core.blocks import Block
 
-    roster = GpuSlots(shared.state_dir(data_dir, setup), read_only=True)
-    agent = Agent(setup, roster, source or [])
+    slots = GpuSlots(shared.state_dir(data_dir, setup), read_only=True)
+    agent = Agent(setup, slots, source or [])
     blocks = [item for item in agent.read_once() if isinstance(item, Block)]
     statuses = agent.statuses()
     sights = list(_sights(blocks, statuses))
-    checks = [*_check_node(setup, roster, blocks), *_check_destination(setup)]
+    checks = [*_check_node(setup, slots, blocks), *_check_destination(setup)]
     ok = all(c.ok is not False for c in checks) and all(
         s.state != "down" for s in statuses.values()
     )
@@ -142,17 +142,17 @@ def _print_sights(sights: list[Sight]) -> None:
         say(f"    To mend: {cure}.")
 
 
-def _check_node(setup: Setup, roster: GpuSlots, blocks: list[Block]) -> Iterator[Check]:
+def _check_node(setup: Setup, slots: GpuSlots, blocks: list[Block]) -> Iterator[Check]:
     from rackwatch.core.devices import gpu_name
 
     read = {device for block in blocks if block.schema.kind == "gpu" for device in block.devices}
-    missing = [gpu for gpu in roster.gpus if gpu_name(setup.node, gpu.index or 0) not in read]
+    missing = [gpu for gpu in slots.gpus if gpu_name(setup.node, gpu.index or 0) not in read]
     if missing:
         names = ", ".join(f"gpu{gpu.index} at {gpu.pci}" for gpu in missing)
         cure = f"if it was taken out on purpose, `rackwatch collect --forget gpu{missing[0].index}`"
         yield Check("gpus", False, f"expected but not read: {names}; {cure}")
-    elif roster.gpus:
-        yield Check("gpus", True, f"{counted(len(roster.gpus), 'GPU')} expected and read")
+    elif slots.gpus:
+        yield Check("gpus", True, f"{counted(len(slots.gpus), 'GPU')} expected and read")
     if setup.site.racks and setup.node not in setup.site.agent.pollers:
         rack = next((rack.name for rack in setup.site.racks if setup.node in rack.nodes), None)
         cure = f"no rack lists {setup.node}; add it, or see `agent.host_name`"

@@ -10,10 +10,10 @@ _RECORD_BYTES = 1024  # The work of one record, however small, in bytes of sampl
 
 
 class Backpressure:
-    """Makes appends wait while the workers have much to read.
+    """The gate that makes appends wait while the workers have much to read.
 
     If waiting does not help, a worker is in an outage. Holding telemetry back would then blind the
-    others, so pacing stops until every worker has caught up.
+    others, so the gate stays open until every worker has caught up.
     """
 
     def __init__(

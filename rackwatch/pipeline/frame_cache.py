@@ -12,7 +12,10 @@ _KEY_BYTES = 16  # The end of the compressed bytes has their checksum, and is qu
 
 
 class FrameCache:
-    """`keep` and `take` each give what `frames.decompress` would. Safe to share between threads."""
+    """A bounded cache of decompressed frames.
+
+    `keep` and `take` each give what `frames.decompress` would. Safe to share between threads.
+    """
 
     def __init__(self, max_bytes: int = MAX_BYTES) -> None:
         self.held_bytes = 0

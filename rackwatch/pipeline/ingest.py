@@ -48,7 +48,11 @@ class _Decoders(threading.local):
 
 
 class Ingest:
-    """Safe to share between threads. One `keep` can serve many senders with one sync."""
+    """The checker and appender of the telemetry that senders bring.
+
+    Only frames that decode reach the log. One `keep` can serve many senders with one sync. Safe to
+    share between threads.
+    """
 
     def __init__(
         self,

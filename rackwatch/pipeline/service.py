@@ -59,7 +59,11 @@ def has_unstored_telemetry(data_dir: Path) -> bool:
 
 
 class Service:
-    """Touches nothing until `start`, which a `with` block calls. A site file is kept reloaded."""
+    """One Rackwatch process: the owner of its log, store, topology and workers.
+
+    It opens nothing but the site file until `start`, which a `with` block calls. It reloads that
+    file when it changes.
+    """
 
     log: Log
     ingest: Ingest
@@ -84,9 +88,9 @@ class Service:
         self._store: Store | None = None
         self._store_lock, self._site_lock = threading.Lock(), threading.Lock()
         self._followers: list[TelemetryWriter | DetectorWorker | ControllerWorker] = []
-        self._matrices = FrameCache()
+        self._frame_cache = FrameCache()
         # The writer comes last, and frees what the others have kept for it.
-        self._decompress = self._matrices.keep if "writer" in self.roles else decompress
+        self._decompress = self._frame_cache.keep if "writer" in self.roles else decompress
 
     def __enter__(self) -> Self:
         self.start()
@@ -96,7 +100,7 @@ class Service:
         self.stop()
 
     def start(self) -> None:
-        self.log = self._open_kafka() if self.site.kafka.brokers else self._open_embedded_log()
+        self.log = self._open_kafka() if self.site.kafka.brokers else self._open_sqlite()
         backpressure = Backpressure(self._telemetry_lag)
         self.ingest = Ingest(self.log, lambda: self.topology, backpressure, self._decompress)
         self.commands = CommandSubmitter(self.log, lambda: self.store)
@@ -104,7 +108,7 @@ class Service:
         for runner in self.runners.values():
             runner.start()
 
-    def _open_embedded_log(self) -> Log:
+    def _open_sqlite(self) -> Log:
         if absent := [role for role in ROLES if role not in self.roles and role != "api"]:
             logger.warning("the log will fill up with work for absent roles: %s", ", ".join(absent))
         return SqliteLog(self.data_dir / _LOG_DIRECTORY, self.site.server.max_backlog_mib * 2**20)
@@ -134,7 +138,7 @@ class Service:
 
     def _writer(self) -> TelemetryWriter:
         writer = TelemetryWriter(
-            self.log, self.store, self.site.store, decompress=self._matrices.take
+            self.log, self.store, self.site.store, decompress=self._frame_cache.take
         )
         with self._site_lock:
             writer.reconfigure(self.site)
@@ -181,7 +185,9 @@ class Service:
         return capacity(self.topology, holds, incidents, reading, by)
 
     def _telemetry_lag(self) -> int:
-        if self.site.kafka.brokers:  # Agents write there directly, so pacing ours would not help.
+        if (
+            self.site.kafka.brokers
+        ):  # Agents write there directly, so holding ours back would not help.
             return 0
         readers = (self.runners.get(name) for name in ("writer", "detector"))
         return max((reader and reader.lag()) or 0 for reader in readers)

@@ -98,7 +98,7 @@ def test_forgetting_lasts_and_renames_nothing(slots, tmp_path):
     assert [(gpu.index, gpu.pci) for gpu in later.gpus] == [(0, pci(0)), (2, pci(2))]
 
 
-def test_a_damaged_roster_is_told_and_made_again(tmp_path, caplog):
+def test_a_damaged_list_of_slots_is_told_and_made_again(tmp_path, caplog):
     (tmp_path / "gpus.json").write_text("{")
     GpuSlots(tmp_path).learn(found(0))
     assert "gpus.json cannot be read" in caplog.text

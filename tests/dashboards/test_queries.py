@@ -24,7 +24,7 @@ from tests.support.decisions import store_replay
 from tests.support.grafana import DIRECTORY, QUERIES, View, ports
 from tests.support.stores import DAY, HOUR, MINUTE, action, block, incident, running_store
 
-START = now_ms() // HOUR * HOUR - 2 * HOUR  # Recent, because vitals expire.
+START = now_ms() // HOUR * HOUR - 2 * HOUR  # Recent, because rows of `vitals` expire.
 END = START + 8 * MINUTE
 VIEW = View(START, END, {"rack": "r01", "node": "n002", "gpu": "n002/gpu1"})
 # In a rack that only its own telemetry names.
@@ -82,7 +82,7 @@ def store_operations(store):
     watchlist.save(store.database, WatchList(at, "model", 7, (watched,)))
 
 
-def store_vitals(store):
+def store_self_metrics(store):
     """Two minutes of a writer that stores 1,000 samples a second, beside a detector in trouble."""
     clock = SimpleNamespace(ms=END - 2 * MINUTE)
 
@@ -96,10 +96,10 @@ def store_vitals(store):
             },
         }
 
-    vitals = SelfMetrics(status, lambda: store, lambda: clock.ms)
+    worker = SelfMetrics(status, lambda: store, lambda: clock.ms)
     while clock.ms < END:
         clock.ms += EVERY_MS
-        vitals.step()
+        worker.step()
 
 
 @pytest.fixture(scope="module")
@@ -117,7 +117,7 @@ def world(tmp_path_factory):
         store.roll_up(store.write(items))  # Twice, as a restart may: no figure must double.
         report = store_replay(store, simulated, simulation.site)
         store_operations(store)
-        store_vitals(store)
+        store_self_metrics(store)
         yield SimpleNamespace(database=store.database, items=items, report=report)
 
 
@@ -268,7 +268,7 @@ def test_link_errors_count_across_minutes_and_a_reset(world):
     assert run(world, "fabric: Worst GPU links")[0]["gpu"] == "n002/gpu2"
 
 
-def test_the_pipeline_shows_the_service_s_own_vitals(world):
+def test_the_pipeline_shows_the_service_s_own_metrics(world):
     assert set(series(world, "pipeline: Samples", "stored")) == {1000}
     assert set(series(world, "pipeline: Records waiting", "writer")) == {42}
     assert only(world, "pipeline: Workers in an outage") == 1

@@ -110,7 +110,7 @@ def test_a_flood_of_bad_frames_is_counted_but_not_all_set_aside(ingest, log):
     assert len(log.dead_letters(1000)) == 20
 
 
-def test_the_pacer_waits_for_a_slow_worker_but_only_once_for_a_stalled_one(monkeypatch):
+def test_backpressure_waits_for_a_slow_worker_but_only_once_for_a_stalled_one(monkeypatch):
     class Worker:
         lag = waited_s = records_per_sleep = 0
 
@@ -123,11 +123,11 @@ def test_the_pacer_waits_for_a_slow_worker_but_only_once_for_a_stalled_one(monke
 
     worker = Worker()
     monkeypatch.setattr(backpressure, "time", worker)
-    paced = Backpressure(lambda: worker.lag, max_unread_bytes=10**8, patience_s=5)
+    gate = Backpressure(lambda: worker.lag, max_unread_bytes=10**8, patience_s=5)
 
     def send_twenty():
         for _ in range(20):
-            paced.admit(100, 4 * 10**7)
+            gate.admit(100, 4 * 10**7)
             worker.lag += 100
 
     send_twenty()

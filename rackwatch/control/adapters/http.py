@@ -41,6 +41,12 @@ def encode(message: object) -> bytes:
 
 
 class Sender:
+    """A poster of JSON to one URL.
+
+    Every failure is `TryLater` or `Refused`, and quotes no secret. It keeps no connection, so
+    threads may share it.
+    """
+
     def __init__(self, name: str, url: str | Path, settings: Outbound, busy_s: float = 0) -> None:
         """`url` may be the file that holds it. `busy_s` is the wait after a bare 429."""
         self.name = name
@@ -124,7 +130,10 @@ def _seconds(retry_after: str) -> float:
 
 
 class SignedSender:
-    """Signs as the Standard Webhooks specification says, so that its libraries can verify."""
+    """A poster of signed messages to one webhook.
+
+    It signs as the Standard Webhooks specification says, so that its libraries can verify.
+    """
 
     def __init__(self, name: str, settings: SignedWebhook) -> None:
         self._sender = Sender.to(name, settings)

@@ -17,7 +17,10 @@ __all__ = ["NodeState", "Order", "Page", "Pager", "Refused", "Scheduler", "Stand
 
 
 class TryLater(UnavailableError):
-    """The service is busy or broken. With no `after_s`, the caller backs off as it sees fit."""
+    """The failure of a call to a service that is busy or broken.
+
+    With no `after_s`, the caller backs off as it sees fit.
+    """
 
     def __init__(self, message: str, after_s: float | None = None) -> None:
         super().__init__(message)
@@ -25,7 +28,7 @@ class TryLater(UnavailableError):
 
 
 class Refused(RuntimeError):
-    """The same request would be refused again: a bad key, a missing right, a malformed body."""
+    """The failure of a call that would fail again: a bad key, a missing right, a bad body."""
 
 
 Standing = Literal[
@@ -38,6 +41,8 @@ Standing = Literal[
 
 @dataclass(frozen=True, slots=True)
 class NodeState:
+    """One node as the scheduler sees it."""
+
     standing: Standing
     reason: str = ""  # The scheduler's own words, for a node that is not in service.
     busy: bool = False  # Jobs still run there. It matters only when `ours`: a check waits for it.
@@ -59,6 +64,11 @@ class Order:
 
 
 class Scheduler(Protocol):
+    """The system that places jobs on nodes.
+
+    An adapter changes only nodes that are in service or ours, so any call is safe to repeat.
+    """
+
     def nodes(self) -> Mapping[str, NodeState] | None:
         """Every node, by the scheduler's name for it. Never a partial answer: raise instead.
 
@@ -81,6 +91,8 @@ class Scheduler(Protocol):
 
 
 class Pager(Protocol):
+    """A service that brings pages to people."""
+
     def deliver(self, page: Page) -> None:
         """Sends one page. Those of one key come in order, and after a crash one may come twice."""
 

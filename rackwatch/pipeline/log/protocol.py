@@ -13,15 +13,22 @@ GROUPS: dict[Topic, tuple[str, ...]] = {
 
 
 class FencedError(RuntimeError):
-    """A later holder has taken the topic. This one must stop deciding and stand by."""
+    """The failure of an appender whose topic a later holder has taken.
+
+    The earlier holder must stop deciding and stand by.
+    """
 
 
 class Record(NamedTuple):
+    """One message, with its place in its partition."""
+
     offset: int
     value: bytes
 
 
 class DeadLetter(NamedTuple):
+    """A note of when and why a message was set aside."""
+
     at_ms: int
     reason: str
 
@@ -68,7 +75,10 @@ class Appender(Protocol):
 
 
 class Log(Protocol):
-    """Safe to share between threads. Any method may raise `UnavailableError`."""
+    """The durable, ordered topics that workers talk through.
+
+    Safe to share between threads. Any method may raise `UnavailableError`.
+    """
 
     def append(self, topic: Topic, messages: Sequence[tuple[str, bytes]]) -> None:
         """Takes (key, value) pairs, and returns once they would survive a crash."""

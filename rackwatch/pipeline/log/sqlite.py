@@ -46,7 +46,10 @@ class _TopicState:
 
 
 class SqliteLog:
-    """Appends that arrive while the disk syncs share the next transaction, and one row of it."""
+    """The `Log` of a single machine, kept in SQLite.
+
+    Appends that arrive while the disk syncs share the next transaction, and one row of it.
+    """
 
     def __init__(self, directory: Path, max_backlog_bytes: int = 8 * 2**30) -> None:
         self._directory = directory

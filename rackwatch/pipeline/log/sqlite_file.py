@@ -1,4 +1,4 @@
-"""The embedded log's SQLite file: its format, its lock, and what its errors mean."""
+"""The file under `SqliteLog`: its format, its lock, and what its errors mean."""
 
 import fcntl
 import sqlite3
@@ -33,7 +33,10 @@ _PASSING_TROUBLE = {
 
 
 class SqliteFile:
-    """One connection writes and another reads, so that readers never wait for the disk to sync."""
+    """A log's SQLite file, locked for this process.
+
+    One connection writes and another reads, so that readers never wait for the disk to sync.
+    """
 
     def __init__(self, directory: Path) -> None:
         self.path = directory / "log.sqlite"

@@ -66,7 +66,10 @@ def _query_settings(settings: StoreSettings) -> dict[str, int | str]:
 
 
 class Database:
-    """Lends each call a client of its own, since a client serves one call at a time."""
+    """A pool of clients of one ClickHouse database.
+
+    It lends each call a client of its own, since a client serves one call at a time.
+    """
 
     def __init__(self, engine: Engine, settings: StoreSettings) -> None:
         self.name = settings.database

@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
 
 class Engine(Protocol):
+    """A place where ClickHouse runs, and the way to reach it."""
+
     name: str  # For messages, so it holds no secret.
 
     def connect(self) -> Client: ...
@@ -39,7 +41,7 @@ def _write_stream(rows: pa.Table, sink: Any) -> None:
 
 
 class Embedded:
-    """chDB on a directory that no other process may use.
+    """The engine inside this process: chDB, on a directory that no other process may use.
 
     A full disk blocks even the dropping of old data, so a reserve file is given up when the disk
     fills. Inserts wait until it is back, or they would take its room.
@@ -107,7 +109,10 @@ class Embedded:
 
 
 class Server:
-    """ClickHouse's HTTP interface. Its disks are its operators' to manage."""
+    """The engine on a ClickHouse server, reached by HTTP.
+
+    Its disks are its operators' to manage.
+    """
 
     def __init__(self, settings: StoreSettings) -> None:
         self.name = f"ClickHouse at {settings.url}"

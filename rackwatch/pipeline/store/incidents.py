@@ -19,6 +19,8 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class ResultPage(Generic[T]):
+    """One page of a long listing."""
+
     items: list[T]
     next: str | None  # The cursor of the page after this one.
 

@@ -7,6 +7,8 @@ from rackwatch.pipeline.store.database import HOUR_MS, IN_RANGE, MINUTE_MS, Data
 
 
 class Seen(NamedTuple):
+    """What the store knows of a node that has reported."""
+
     lately: bool  # Within a day.
     rack: str  # As its own telemetry gives it.
 

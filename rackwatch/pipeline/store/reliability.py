@@ -33,6 +33,8 @@ MAY_BE_THROTTLED = f"metric = 'clock_event_reasons' AND max >= {HW_SLOWDOWN}"
 
 @dataclass(frozen=True)
 class Period:
+    """The stored facts of one stretch of time, from which a report is made."""
+
     start_ms: int
     end_ms: int
     gpus_of_node: Counter[str]

@@ -13,7 +13,7 @@ from rackwatch.core.catalogue import CATALOGUE
 from rackwatch.pipeline.store.database import INSERT_ROWS, MINUTE_MS, named
 
 MAX_OPEN_MINUTES = 16
-MAX_TALLIES = 1024
+MAX_SCHEMA_TOTALS = 1024
 MAX_CELLS = 2**23  # Metrics of one device in one minute, at 36 bytes each.
 
 _TILE_VALUES = 2**16  # Fits the CPU's cache.
@@ -23,7 +23,7 @@ _MASK_BITS = 32
 Group = tuple[int, str]  # The first instant of a minute, and a device.
 
 
-class Tally:
+class SchemaTotals:
     """One schema's running totals by device and minute, however the rows are cut into blocks."""
 
     def __init__(self, schema: Schema) -> None:
@@ -166,25 +166,25 @@ def _by_device(group: Group) -> tuple[str, int]:
     return group[1], group[0]
 
 
-class OpenMinute:
-    """What one writer has stored in a minute since it last rolled it up.
+class MinuteTotals:
+    """The totals of what one writer has stored in a minute since it last rolled it up.
 
     Those rows carry `stamp`. A device with no other row in the minute needs no reading back.
     """
 
     def __init__(self) -> None:
         self.stamp = secrets.randbits(62) + 1
-        self.tallies: dict[Schema, Tally] = {}
+        self.by_schema: dict[Schema, SchemaTotals] = {}
 
     def doubtful(self) -> set[str]:
         """Devices with a resend or a row out of order, or with one metric from two layouts."""
-        tallies = list(self.tallies.values())
-        found = {device for tally in tallies for _, device in tally.out_of_order()}
-        if len(tallies) > 1:
+        held = list(self.by_schema.values())
+        found = {device for totals in held for _, device in totals.out_of_order()}
+        if len(held) > 1:
             schemas_of: dict[str, list[Schema]] = defaultdict(list)
-            for tally in tallies:
-                for _, device in tally.slots:
-                    schemas_of[device].append(tally.schema)
+            for totals in held:
+                for _, device in totals.slots:
+                    schemas_of[device].append(totals.schema)
             clashing = set(filter(_overlap, set(map(tuple, schemas_of.values()))))
             found.update(name for name, own in schemas_of.items() if tuple(own) in clashing)
         return found
@@ -196,10 +196,13 @@ def _overlap(schemas: Sequence[Schema]) -> bool:
 
 
 class RollupTotals:
-    """One writer's open minutes. Forgetting any is safe: their rows are then read back."""
+    """One writer's totals for the minutes that it has yet to roll up.
+
+    Forgetting any is safe: their rows are then read back.
+    """
 
     def __init__(self) -> None:
-        self.minutes: dict[int, OpenMinute] = {}
+        self.minutes: dict[int, MinuteTotals] = {}
 
     def add(self, block: Block) -> Ints:
         """Takes rows in the stored order, and gives each its stamp: 0 if there was no room."""
@@ -212,11 +215,11 @@ class RollupTotals:
         return stamps
 
     def _add_minute(self, minute_ms: int, block: Block) -> int:
-        tallies = [tally for each in self.minutes.values() for tally in each.tallies.values()]
-        if len(tallies) >= MAX_TALLIES or sum(tally.cells for tally in tallies) >= MAX_CELLS:
+        held = [totals for each in self.minutes.values() for totals in each.by_schema.values()]
+        if len(held) >= MAX_SCHEMA_TOTALS or sum(totals.cells for totals in held) >= MAX_CELLS:
             return 0
-        minute = self.minutes.setdefault(minute_ms, OpenMinute())
-        if block.schema not in minute.tallies:
-            minute.tallies[block.schema] = Tally(block.schema)
-        minute.tallies[block.schema].add(block)
+        minute = self.minutes.setdefault(minute_ms, MinuteTotals())
+        if block.schema not in minute.by_schema:
+            minute.by_schema[block.schema] = SchemaTotals(block.schema)
+        minute.by_schema[block.schema].add(block)
         return minute.stamp

@@ -1,6 +1,6 @@
 """Minute rollups, each of a whole minute, so that a repeat changes nothing.
 
-A writer's tally serves where the store shows that it has seen the minute's rows, each once. Any
+A writer's totals serve where the store shows that they count the minute's rows, each once. Any
 other minute is read back from its raw rows.
 """
 
@@ -13,17 +13,19 @@ import pyarrow as pa
 from rackwatch.core.blocks import Block, Schema
 from rackwatch.core.times import LATEST_MS
 from rackwatch.pipeline.store.database import IN_RANGE, INSERT_ROWS, MINUTE_MS
-from rackwatch.pipeline.store.rollup_totals import OpenMinute, Tally
+from rackwatch.pipeline.store.rollup_totals import MinuteTotals, SchemaTotals
 from rackwatch.pipeline.store.samples import scan
 from rackwatch.pipeline.store.samples.layouts import Tables
 from rackwatch.pipeline.store.samples.read import READ_VALUES, Holder, Selection, read_blocks
 from rackwatch.pipeline.store.samples.write import Touched
 
-_SURVEY_DEVICE_MINUTES = 20_000
+_PLAN_DEVICE_MINUTES = 20_000
 _NAME_BYTES = 96 * 1024  # A server takes 128 KiB in one parameter.
 
 
-def roll_up(tables: Tables, touched: Touched, tallied: Mapping[int, OpenMinute]) -> Iterator[None]:
+def roll_up(
+    tables: Tables, touched: Touched, totalled: Mapping[int, MinuteTotals]
+) -> Iterator[None]:
     """Pauses after each piece of work. All rollups are stored only when the iterator ends."""
     database = tables.database
     if database.cluster:  # Rows that were inserted through another replica count too.
@@ -32,7 +34,7 @@ def roll_up(tables: Tables, touched: Touched, tallied: Mapping[int, OpenMinute])
     [(now_ms,)] = database.rows("SELECT toUnixTimestamp64Milli(now64(3))")
     waiting: list[pa.Table] = []
     count = 0
-    for rows in _rollups(tables, touched, tallied, now_ms):
+    for rows in _rollups(tables, touched, totalled, now_ms):
         if rows is not None:
             if count + len(rows) > INSERT_ROWS and waiting:
                 database.insert("rollups", pa.concat_tables(waiting))
@@ -45,15 +47,15 @@ def roll_up(tables: Tables, touched: Touched, tallied: Mapping[int, OpenMinute])
 
 
 def _rollups(
-    tables: Tables, touched: Touched, tallied: Mapping[int, OpenMinute], now_ms: int
+    tables: Tables, touched: Touched, totalled: Mapping[int, MinuteTotals], now_ms: int
 ) -> Iterator[pa.Table | None]:
     unsure = dict(touched)
-    for minute_ms, minute in tallied.items():
+    for minute_ms, minute in totalled.items():
         doubtful = minute.doubtful() | _written_by_others(tables, minute_ms, minute.stamp)
         unsure[minute_ms] = doubtful & touched[minute_ms]
         left_out = {(minute_ms, device) for device in doubtful}
-        for tally in minute.tallies.values():
-            yield from tally.rows(now_ms, left_out)
+        for totals in minute.by_schema.values():
+            yield from totals.rows(now_ms, left_out)
     for minutes, devices in _batches({at_ms: names for at_ms, names in unsure.items() if names}):
         for selection, holders, fits in _plan(tables, minutes, devices):
             names = sorted({table for table, _ in holders})
@@ -72,19 +74,19 @@ def _read_back(
     for layout in sorted({layout for _, layout in holders}):
         schemas.append(tables.schema(layout))
         yield None
-    tallies = list(map(Tally, _shares(schemas)))
-    tally_of = {metric: tally for tally in tallies for metric in tally.schema.metrics}
+    shares = list(map(SchemaTotals, _shares(schemas)))
+    totals_of = {metric: totals for totals in shares for metric in totals.schema.metrics}
     for selection, found in parts:
-        blocks_of: dict[Tally, list[Block]] = defaultdict(list)
+        blocks_of: dict[SchemaTotals, list[Block]] = defaultdict(list)
         # A layout that is new since the plan will have its own rollup.
         for block in read_blocks(tables, selection, found & holders):
-            for tally in set(map(tally_of.__getitem__, block.schema.metrics)):
-                blocks_of[tally].append(block)
+            for totals in set(map(totals_of.__getitem__, block.schema.metrics)):
+                blocks_of[totals].append(block)
             yield None
-        for tally, blocks in blocks_of.items():
-            tally.add(_merged(blocks, tally.schema))
-    for tally in tallies:
-        yield from tally.rows(now_ms)
+        for totals, blocks in blocks_of.items():
+            totals.add(_merged(blocks, totals.schema))
+    for totals in shares:
+        yield from totals.rows(now_ms)
 
 
 def _written_by_others(tables: Tables, minute_ms: int, stamp: int) -> set[str]:
@@ -98,11 +100,11 @@ def _written_by_others(tables: Tables, minute_ms: int, stamp: int) -> set[str]:
 
 
 def _batches(touched: Touched) -> Iterator[tuple[list[int], list[str]]]:
-    """Few surveys, both for one minute of a fleet and for a day's backfill of one node."""
+    """Few plans, both for one minute of a fleet and for a day's backfill of one node."""
     minutes: list[int] = []
     devices: set[str] = set()
     for minute in sorted(touched):
-        if minutes and (len(minutes) + 1) * len(devices | touched[minute]) > _SURVEY_DEVICE_MINUTES:
+        if minutes and (len(minutes) + 1) * len(devices | touched[minute]) > _PLAN_DEVICE_MINUTES:
             yield from ((minutes, run) for run in _runs(devices))
             minutes, devices = [], set()
         minutes.append(minute)

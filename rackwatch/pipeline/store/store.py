@@ -27,9 +27,10 @@ logger = logging.getLogger(__name__)
 
 
 class Store:
-    """Safe to share between threads. Any method may raise `UnavailableError`.
+    """The history of telemetry and decisions, in ClickHouse.
 
-    Every write is safe to repeat.
+    Every write is safe to repeat. Safe to share between threads. Any method may raise
+    `UnavailableError`.
     """
 
     def __init__(self, database: Database) -> None:
@@ -52,7 +53,7 @@ class Store:
         """For Rackwatch's own queries. SQL from outside must never reach it."""
         return self._tables.database
 
-    def write(self, items: Sequence[Item], tallies: RollupTotals | None = None) -> Touched:
+    def write(self, items: Sequence[Item], totals: RollupTotals | None = None) -> Touched:
         """Durably stores samples, events and inventory, and says what now needs `roll_up`."""
         write.write_events(self.database, [item for item in items if isinstance(item, Event)])
         write.write_inventory(
@@ -60,21 +61,21 @@ class Store:
         )
         blocks = [item for item in items if isinstance(item, Block)]
         try:
-            return write.write_samples(self._tables, blocks, tallies)
+            return write.write_samples(self._tables, blocks, totals)
         except BaseException:
-            if tallies:  # They count rows that may not be stored.
-                tallies.minutes.clear()
+            if totals:  # They count rows that may not be stored.
+                totals.minutes.clear()
             raise
 
-    def roll_up(self, touched: Touched, tallies: RollupTotals | None = None) -> None:
-        for _ in self.rolling_up(touched, tallies):
+    def roll_up(self, touched: Touched, totals: RollupTotals | None = None) -> None:
+        for _ in self.rolling_up(touched, totals):
             pass
 
-    def rolling_up(self, touched: Touched, tallies: RollupTotals | None = None) -> Iterator[None]:
+    def rolling_up(self, touched: Touched, totals: RollupTotals | None = None) -> Iterator[None]:
         """`roll_up` in short pieces, for a caller that has other work to do between them."""
-        minutes = tallies.minutes if tallies else {}
-        tallied = {at_ms: minutes.pop(at_ms) for at_ms in touched if at_ms in minutes}
-        return rollups.roll_up(self._tables, touched, tallied)
+        minutes = totals.minutes if totals else {}
+        totalled = {at_ms: minutes.pop(at_ms) for at_ms in touched if at_ms in minutes}
+        return rollups.roll_up(self._tables, touched, totalled)
 
     def write_places(self, topology: Topology) -> None:
         places.write(self.database, topology)

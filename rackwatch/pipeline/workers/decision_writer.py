@@ -14,7 +14,11 @@ POLL_S = 0.5
 
 
 class DecisionWriter:
-    """Stores the incidents and actions that the controller has decided on."""
+    """The worker that stores the controller's decisions.
+
+    It commits its place in the log only once they are stored, so a crash may repeat some but loses
+    none.
+    """
 
     def __init__(self, log: Log, store: Store) -> None:
         self._log = log

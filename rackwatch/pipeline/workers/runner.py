@@ -16,6 +16,8 @@ T = TypeVar("T")
 
 
 class Worker(Protocol):
+    """One job of a service, done in short steps on one thread."""
+
     def step(self) -> object:
         """Blocks for about half a second at most. After `UnavailableError` it is called again."""
 
@@ -40,7 +42,10 @@ class _Stopped(Exception):
 
 
 class Runner:
-    """`make` runs in the thread too, so that one worker's slow start holds up no other."""
+    """The thread that keeps one worker going.
+
+    `make` runs in the thread too, so that one worker's slow start holds up no other.
+    """
 
     def __init__(
         self, name: str, make: Callable[[], Worker], fail: Callable[[BaseException], None]

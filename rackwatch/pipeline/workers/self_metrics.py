@@ -23,6 +23,11 @@ Status = Mapping[str, Any]
 
 
 class SelfMetrics(PeriodicWorker):
+    """The worker that stores this process's lags and rates.
+
+    If the store's settings are unusable here, it says so once and does no more.
+    """
+
     def __init__(
         self,
         status: Callable[[], Status],

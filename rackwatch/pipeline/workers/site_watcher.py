@@ -18,6 +18,12 @@ _POLL_S = 0.5
 
 
 class SiteWatcher(PeriodicWorker):
+    """The worker that reloads the site file.
+
+    A bad file leaves the old settings in force. What is fixed at the start stays as it was, and is
+    listed in `needs_restart`.
+    """
+
     def __init__(self, path: Path, apply: Callable[[Site], None]) -> None:
         self._path, self._apply = path, apply
         self._seen = self._loaded = self._stamp()

@@ -45,7 +45,10 @@ class _StaleMinute:
 
 
 class TelemetryWriter:
-    """Stores telemetry. After `UnavailableError`, call `step` again: nothing is lost or doubled."""
+    """The worker that stores telemetry, and keeps its rollups, evidence and retention.
+
+    After `UnavailableError`, call `step` again: nothing is lost or doubled.
+    """
 
     def __init__(
         self,
@@ -71,7 +74,7 @@ class TelemetryWriter:
         self._stale: dict[int, _StaleMinute] = {}
         self._rolling: dict[int, _StaleMinute] = {}
         self._rollup_in_progress: Iterator[None] | None = None
-        self._tallies = RollupTotals()
+        self._totals = RollupTotals()
         self._topology = self._placed = Topology(Site())
         self._buffer_bytes = 0
         self._buffered_ms = 0
@@ -155,7 +158,7 @@ class TelemetryWriter:
         decoded.blocks += [block.take(block.time_ms >= earliest_ms) for block in spoilt.blocks]
         checked = [block.within_bounds() for block in decoded.blocks]
         items = [*decoded.records, *(block for block, _ in checked)]
-        touched = self._store.write(items, self._tallies)
+        touched = self._store.write(items, self._totals)
         for minute_ms, devices in touched.items():
             stale = self._stale.setdefault(minute_ms, _StaleMinute(now_ms, now_ms))
             stale.last_ms = now_ms
@@ -186,7 +189,7 @@ class TelemetryWriter:
         deadline_s = time.monotonic() + budget_s
         pieces, self._rollup_in_progress = self._rollup_in_progress, None
         pieces = pieces or self._store.rolling_up(
-            {minute_ms: stale.devices for minute_ms, stale in self._rolling.items()}, self._tallies
+            {minute_ms: stale.devices for minute_ms, stale in self._rolling.items()}, self._totals
         )
         for _ in pieces:
             if time.monotonic() >= deadline_s:

@@ -10,7 +10,10 @@ from rackwatch.pipeline.workers.runner import PeriodicWorker
 
 
 class Ticker(PeriodicWorker):
-    """A log that refuses telemetry refuses ticks too, so our outage is no node's silence."""
+    """The worker that writes a tick into every partition each second.
+
+    A log that refuses telemetry refuses ticks too, so our outage is no node's silence.
+    """
 
     def __init__(self, log: Log) -> None:
         self._log = log

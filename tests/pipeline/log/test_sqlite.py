@@ -1,4 +1,4 @@
-"""What the embedded log promises beyond the contract in test_log.py."""
+"""What `SqliteLog` promises beyond the contract in test_contract.py."""
 
 import os
 import sqlite3

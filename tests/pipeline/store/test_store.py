@@ -153,7 +153,7 @@ def test_rollups_stay_exact_through_late_rows_resends_and_overlapping_sources(
     assert stored_rollups(store) == expected_rollups(blocks)
 
 
-def test_tallies_match_reading_back_bit_for_bit_however_rows_are_cut(store, monkeypatch):
+def test_totals_match_reading_back_bit_for_bit_however_rows_are_cut(store, monkeypatch):
     rng = np.random.default_rng(0)
     rows = [
         (f"n1/gpu{gpu}", T0 + second * SECOND, *np.where(draws < 0.1, nan, draws * [1, 1, 5]))
@@ -163,27 +163,27 @@ def test_tallies_match_reading_back_bit_for_bit_however_rows_are_cut(store, monk
     ]
     three = block(["power_w", "x", "clock_event_reasons"], rows)
     lone = block(["y"], [(GPU, row[1], row[2]) for row in rows if row[0] == GPU], "dcgm")
-    tallies, touched = RollupTotals(), defaultdict(set)
+    totals, touched = RollupTotals(), defaultdict(set)
     for piece in (whole.take(at) for whole in (three, lone) for at in np.s_[:7, 7:50, 50:]):
-        for minute_ms, devices in store.write([piece], tallies).items():
+        for minute_ms, devices in store.write([piece], totals).items():
             touched[minute_ms] |= devices
     with monkeypatch.context() as patch:
         patch.delattr(rollups, "read_blocks")
-        store.roll_up(touched, tallies)
+        store.roll_up(touched, totals)
     sql = (
         "SELECT * EXCEPT revision, bitShiftRight(revision, 42) FROM rollups FINAL ORDER BY 1, 3, 4"
     )
-    tallied = store.database.rows(sql)
+    totalled = store.database.rows(sql)
     assert stored_rollups(store) == expected_rollups([three, lone])
     store.database.command("TRUNCATE TABLE rollups SYNC")
     store.roll_up(touched)
-    assert store.database.rows(sql) == tallied
+    assert store.database.rows(sql) == totalled
 
 
 @WIDE_AND_PACKED
 @pytest.mark.parametrize("trouble", ["resend", "twice", "late", "source", "writer", "merged"])
-def test_a_tally_is_not_trusted_unless_it_saw_each_row_once(store, metric, trouble):
-    tallies = RollupTotals()
+def test_totals_are_not_trusted_unless_they_saw_each_row_once(store, metric, trouble):
+    totals = RollupTotals()
     first = block([metric], [(GPU, T0 + 1, 1), (GPU, T0 + 2, 2), ("n2/gpu0", T0, 3)])
     more = {
         "resend": first.take(slice(2)),
@@ -193,12 +193,12 @@ def test_a_tally_is_not_trusted_unless_it_saw_each_row_once(store, metric, troub
         "writer": block([metric], [(GPU, T0 + 3, 5)]),
         "merged": block([metric], [(GPU, T0 + 2, 9)]),  # Another writer's correction.
     }[trouble]
-    touched = store.write([first], tallies)
-    store.write([more], RollupTotals() if trouble in ("writer", "merged") else tallies)
+    touched = store.write([first], totals)
+    store.write([more], RollupTotals() if trouble in ("writer", "merged") else totals)
     if trouble == "merged":
         for table in ("gpu_samples", "packed_samples"):
             store.database.command(f"OPTIMIZE TABLE {table} FINAL")
-    store.roll_up(touched, tallies)
+    store.roll_up(touched, totals)
     assert stored_rollups(store) == expected_rollups([first, more])
 
 

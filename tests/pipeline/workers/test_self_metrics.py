@@ -9,7 +9,7 @@ from tests.support.serving import eventually
 from tests.support.stores import bridge_settings
 
 
-def test_a_service_on_a_server_stores_its_vitals_and_no_telemetry(tmp_path, monkeypatch):
+def test_a_service_on_a_server_stores_its_own_metrics_and_no_telemetry(tmp_path, monkeypatch):
     monkeypatch.setattr(self_metrics, "EVERY_MS", 500)
     with Bridge(tmp_path / "server") as bridge:
         site = Site(store=bridge_settings(bridge, tmp_path))

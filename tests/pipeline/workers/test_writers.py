@@ -172,9 +172,9 @@ def test_a_sustained_load_rolls_each_minute_up_once_and_keeps_committing(
 ):
     writer, sent, minutes, rolling_up = start(), [], [], store.rolling_up
     monkeypatch.setattr(
-        store, "rolling_up", lambda due, tallies: minutes.extend(due) or rolling_up(due, tallies)
+        store, "rolling_up", lambda due, totals: minutes.extend(due) or rolling_up(due, totals)
     )
-    monkeypatch.delattr("rackwatch.pipeline.store.rollups.read_blocks")  # Tallies must serve.
+    monkeypatch.delattr("rackwatch.pipeline.store.rollups.read_blocks")  # Totals must serve.
     for second in range(135):
         sent.append(block(["extra"], [("n1/gpu0", clock() - SECOND, second)]))
         log.send(sent[-1])
@@ -257,7 +257,7 @@ def test_a_long_rollup_lets_new_rows_in_and_starts_over_after_a_failure(
 
 
 def test_in_an_outage_the_backlog_stays_in_the_log(log, store, clock, start, monkeypatch):
-    def down(items, tallies):
+    def down(items, totals):
         raise UnavailableError("down")
 
     writer = start()

@@ -26,6 +26,11 @@ def _identity(page: Page) -> tuple[str, str, str]:
 
 
 class Alertmanager:
+    """The pager for a set of Alertmanager instances.
+
+    A page goes to all of them, and is delivered once any one takes it.
+    """
+
     def __init__(self, settings: AlertmanagerSettings) -> None:
         self._settings = settings
         self._instances = [

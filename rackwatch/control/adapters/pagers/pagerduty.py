@@ -12,6 +12,11 @@ RATE_WINDOW_S = 60
 
 
 class PagerDuty:
+    """The pager for one PagerDuty integration.
+
+    A page's key names its alert, so a repeated trigger opens no second one.
+    """
+
     def __init__(self, settings: PagerDutySettings) -> None:
         self._sender = Sender("PagerDuty", settings.url, settings, busy_s=RATE_WINDOW_S)
         self._key_file = settings.key_file

@@ -21,6 +21,11 @@ def _link(label: str, url: str) -> str:
 
 
 class Slack:
+    """The pager for one Slack channel.
+
+    Each page is a message, with its text escaped so that telemetry can mention nobody.
+    """
+
     def __init__(self, settings: SlackSettings) -> None:
         self._sender = Sender("Slack", settings.url_file, settings)
 

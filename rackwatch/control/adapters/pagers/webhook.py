@@ -10,6 +10,8 @@ from rackwatch.core.times import to_iso
 
 
 class WebhookPager:
+    """The pager for a site's own receiver. A repeated page keeps its message id."""
+
     def __init__(self, settings: SignedWebhook) -> None:
         self._sender = SignedSender("the webhook", settings)
 

@@ -65,6 +65,11 @@ def _each(work: Callable[[str], T], names: list[str]) -> dict[str, T]:
 
 
 class Kubernetes:
+    """The scheduler adapter for a Kubernetes cluster.
+
+    It changes a node only if that is still as it was read, and lifts only its own cordon.
+    """
+
     def __init__(self, settings: KubernetesSettings) -> None:
         self._settings = settings
 

@@ -74,6 +74,11 @@ def parse_nodes(listing: str) -> dict[str, NodeState]:
 
 
 class Slurm:
+    """The scheduler adapter for a Slurm cluster.
+
+    It lifts only a drain whose reason it signed, and signals jobs only once their node is drained.
+    """
+
     def __init__(self, settings: SlurmSettings) -> None:
         self._settings = settings
 

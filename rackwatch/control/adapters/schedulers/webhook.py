@@ -21,6 +21,11 @@ class _Listing:
 
 
 class WebhookScheduler:
+    """The scheduler adapter for a site's own receiver.
+
+    Unless the receiver reports its nodes' states, an order that it accepts counts as done.
+    """
+
     def __init__(self, settings: WebhookSchedulerSettings) -> None:
         self._sender = SignedSender(NAME, settings)
         self._reads_state = settings.reads_state

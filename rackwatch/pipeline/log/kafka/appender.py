@@ -23,7 +23,10 @@ class _Transaction(NamedTuple):
 
 
 class KafkaAppender:
-    """Never starts a second producer, since that would fence a successor in its turn."""
+    """The `Appender` on Kafka: one transactional producer.
+
+    It never starts a second producer, since that would fence a successor in its turn.
+    """
 
     def __init__(self, settings: KafkaSettings, topic: Topic) -> None:
         self._topic, self._checkpoints = settings.named(topic), settings.named(CHECKPOINTS)

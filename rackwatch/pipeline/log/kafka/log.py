@@ -31,7 +31,10 @@ _MAX_REASON_LENGTH = 1000
 
 
 class KafkaLog:
-    """Each use has a connection of its own, so that a finding never waits behind telemetry."""
+    """The `Log` of a cluster, kept in Kafka.
+
+    Each use has a connection of its own, so that a finding never waits behind telemetry.
+    """
 
     def __init__(self, settings: KafkaSettings) -> None:
         client_options(settings)  # A secret that cannot be read is a mistake, not an outage.

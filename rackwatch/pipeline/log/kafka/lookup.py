@@ -10,6 +10,11 @@ from rackwatch.core.connections.kafka import Connection
 
 
 class Lookup:
+    """A reader of a partition's newest records.
+
+    It joins no group, commits nothing, and serves one search at a time.
+    """
+
     def __init__(self, consumer: Any, witness: Any) -> None:
         self._consumer, self._witness = consumer, witness
         self._turn = asyncio.Lock()

@@ -24,7 +24,10 @@ _STALL_LOOKS = 3 * _LOOKS_PER_TIMEOUT  # Longer than a rebalance or an abandoned
 
 
 class Member(ConsumerRebalanceListener):  # type: ignore[misc]
-    """Lives on its connection's loop. Other threads only read its public attributes."""
+    """One consumer in a Kafka group.
+
+    It lives on its connection's loop. Other threads only read its public attributes.
+    """
 
     def __init__(self, connection: Connection, topic: Topic, group: str, replacing: bool) -> None:
         self.connection = connection

@@ -10,7 +10,10 @@ from rackwatch.pipeline.log.protocol import Record, Topic
 
 
 class KafkaReader:
-    """A failure replaces the consumer, which looks like a rebalance to the worker."""
+    """The `Reader` on Kafka: blocking calls to a `Member`.
+
+    A failure replaces the consumer, which looks like a rebalance to the worker.
+    """
 
     def __init__(
         self,

@@ -29,7 +29,7 @@ class Chunk(NamedTuple):
 
 
 class Homes(NamedTuple):
-    """Where the sources that have sent a metric put it."""
+    """The places where the sources that have sent a metric put it."""
 
     tables: list[str]  # Those with a column of its name.
     chunks: dict[str, list[int]]  # By the column of a packed row.

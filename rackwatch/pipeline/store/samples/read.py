@@ -21,6 +21,8 @@ Holder = tuple[str, int]  # A table, and a layout that has rows in it.
 
 @dataclass(frozen=True, slots=True)
 class Selection:
+    """A choice of stored rows: a span of time, and a condition on them."""
+
     start_ms: int
     end_ms: int
     condition: str  # Our own SQL. Whatever came from outside goes in `parameters`.

@@ -28,7 +28,7 @@ TIME = pa.timestamp("ms", "UTC")
 _TILE_ROWS = 256  # Transposing in pieces that fit the CPU's cache is several times faster.
 
 
-def write_samples(tables: Tables, blocks: Sequence[Block], tallies: RollupTotals | None) -> Touched:
+def write_samples(tables: Tables, blocks: Sequence[Block], totals: RollupTotals | None) -> Touched:
     """One insert for each table, however many sources there are."""
     blocks = list(filter(len, blocks))
     wide = {block.schema: tables.columns_of(block.schema) for block in blocks}
@@ -38,7 +38,7 @@ def write_samples(tables: Tables, blocks: Sequence[Block], tallies: RollupTotals
     touched: Touched = defaultdict(set)
     for given in blocks:
         block = given.take(_stored_order(given))
-        stamps = tallies.add(block) if tallies else np.zeros(len(block), np.int64)
+        stamps = totals.add(block) if totals else np.zeros(len(block), np.int64)
         if columns := wide[block.schema]:
             rows = _wide_rows(block, columns)
             pieces[wide_table(block.schema.kind)].append(rows.append_column("tally", [stamps]))
