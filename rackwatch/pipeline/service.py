@@ -185,9 +185,7 @@ class Service:
         return capacity(self.topology, holds, incidents, reading, by)
 
     def _telemetry_lag(self) -> int:
-        if (
-            self.site.kafka.brokers
-        ):  # Agents write there directly, so holding ours back would not help.
+        if self.site.kafka.brokers:  # Agents write there directly, past any backpressure of ours.
             return 0
         readers = (self.runners.get(name) for name in ("writer", "detector"))
         return max((reader and reader.lag()) or 0 for reader in readers)

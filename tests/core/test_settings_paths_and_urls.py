@@ -89,7 +89,6 @@ def refusal(site):
         (f"https://127.0.0.1:{SECRET}", "not an HTTP address"),
         (f"https://[{SECRET}]/", "not an HTTP address"),
         (f"https://me:{SECRET}@127.0.0.1", "keep credentials out"),
-        (f"https://127.0.0.1/{SECRET} 2", "no spaces"),
     ],
 )
 def test_a_bad_url_is_named_by_its_place_and_never_quoted(url, message):
@@ -110,6 +109,13 @@ def test_a_bad_url_is_named_by_its_place_and_never_quoted(url, message):
         "agent.scrape[0].url",
         "store.url",
     }
+
+
+def test_only_the_agent_s_destination_must_be_plain_ascii():
+    url = f"{LOCAL}/d/salle-é?title=hot racks"
+    site = parse(Site, {"actions": {"paging": {"links": {"Grafana": url}}}})
+    assert site.actions.paging.links == {"Grafana": url}
+    assert "no spaces" in refusal({"agent": {"to": f"{LOCAL}/a b"}})
 
 
 def test_a_url_that_a_slip_made_into_a_key_is_not_quoted():

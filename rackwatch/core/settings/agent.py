@@ -44,6 +44,8 @@ class AgentSettings(Section):
     @field_validator("to")
     @classmethod
     def _check_destination(cls, to: str) -> str:
+        if not all("!" <= character <= "~" for character in to):  # The agent sends it as it is.
+            raise ValueError("write the URL in ASCII with no spaces; a space is %20")
         try:
             return to if to == KAFKA else check_no_query(check_url(to))
         except ValueError as error:

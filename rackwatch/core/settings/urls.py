@@ -18,8 +18,6 @@ def check_url(url: str) -> str:
         raise ValueError("not an HTTP address such as http://HOST:PORT or https://HOST")
     if "@" in parts.netloc:
         raise ValueError(_NO_CREDENTIALS)
-    if not all("!" <= character <= "~" for character in url):
-        raise ValueError("write the URL in ASCII with no spaces; a space is %20")
     return url
 
 

@@ -40,7 +40,7 @@ class Period:
     gpus_of_node: Counter[str]
     incidents: list[Incident]  # Open at some time in it, and not merged into another.
     holds: list[tuple[Hold, Action | None]]  # Open at some time in it, each with its drain.
-    outputs: dict[str, bool]  # Whether an incident was real, by its id.
+    verdicts: dict[str, bool]  # Whether an incident was real, by its id.
     throttled_gpu_hours: dict[str, float]
 
 
@@ -59,7 +59,7 @@ def read_period(database: Database, start_ms: int, end_ms: int) -> Period:
         end_ms=end_ms,
     )
     incidents = [from_json(Incident, record) for (record,) in records]
-    outputs = database.rows(
+    verdicts = database.rows(
         """SELECT target, argMax(real, revision) FROM audit
         WHERE verb = 'verdict' AND outcome = 'done' GROUP BY target"""
     )
@@ -69,7 +69,7 @@ def read_period(database: Database, start_ms: int, end_ms: int) -> Period:
         _gpus_reporting(database, start_ms, end_ms) | _gpus_of_silent_nodes(database, incidents),
         incidents,
         _holds(database, start_ms, end_ms),
-        {incident: bool(real) for incident, real in outputs},
+        {incident: bool(real) for incident, real in verdicts},
         _throttled(database, start_ms, end_ms),
     )
 

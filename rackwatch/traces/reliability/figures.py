@@ -69,7 +69,7 @@ def _faults(period: Period) -> list[Incident]:
         if not each.shadow
         and each.severity != "info"
         and kind_of(each.kind).in_report
-        and period.outputs.get(each.id, True)
+        and period.verdicts.get(each.id, True)
     ]
 
 
@@ -201,12 +201,12 @@ def _planned(period: Period) -> Json:
 
 
 def _rules(period: Period) -> Json:
-    outputs: dict[str, Counter[bool | None]] = defaultdict(Counter)
+    verdicts: dict[str, Counter[bool | None]] = defaultdict(Counter)
     for incident in period.incidents:
         if incident.opened_ms >= period.start_ms:
             for rule in {each.rule + " (shadow)" * incident.shadow for each in incident.evidence}:
-                outputs[rule][period.outputs.get(incident.id)] += 1
-    noisiest = sorted(outputs.items(), key=lambda r: (-r[1][False], -r[1].total(), r[0]))
+                verdicts[rule][period.verdicts.get(incident.id)] += 1
+    noisiest = sorted(verdicts.items(), key=lambda r: (-r[1][False], -r[1].total(), r[0]))
     return _section(
         "rules",
         "Noisiest rules",

@@ -41,7 +41,7 @@ def drains(period: Period, planned: bool) -> Iterator[Outage]:
 def breakdowns(period: Period) -> Iterator[Outage]:
     """Lost GPUs and silent nodes do no work, whether or not anything drains them."""
     for incident in period.incidents:
-        if incident.shadow or period.outputs.get(incident.id) is False:
+        if incident.shadow or period.verdicts.get(incident.id) is False:
             continue
         span = (incident.kind, incident.opened_ms, incident.resolved_ms)
         devices = {incident.target, *incident.members}
