@@ -6,7 +6,7 @@ import tempfile
 import zipfile
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from importlib.metadata import version
 from pathlib import Path
@@ -15,12 +15,12 @@ from typing import Any
 import numpy as np
 
 from rackwatch.core.blocks import Block
-from rackwatch.core.devices import gpu_name, owner_of
+from rackwatch.core.devices import owner_of
 from rackwatch.core.errors import InputError
 from rackwatch.core.hostlist import natural_order
 from rackwatch.core.records import Event, Inventory, Item
 from rackwatch.core.times import to_iso, to_ms
-from rackwatch.models.engine.identity import Identities
+from rackwatch.models.trends.cards import Cards, known_names
 from rackwatch.pipeline.store.evidence import AFTER_MS, BEFORE_MS
 from rackwatch.traces import export
 
@@ -116,10 +116,11 @@ def _without_jobs(items: Iterable[Item]) -> Iterator[Item]:
 
 
 def _document(incident: Mapping[str, Any], facts: _Facts) -> Json:
-    names = Identities()
-    for inventory in facts.inventories:
-        names.introduce(inventory)
-    gpus = _cards(facts.inventories, _opened_ms(incident), names)
+    cards, opened_ms = Cards(facts.inventories), _opened_ms(incident)
+    names, drivers = cards.names, _drivers(facts.inventories, opened_ms)
+    gpus: dict[str, Json] = defaultdict(dict)
+    for device, gpu in cards.gpus_at(opened_ms).items():  # Never the card's replacement.
+        gpus[device] = known_names(gpu) | {"driver": drivers.get(owner_of(device), "")}
     for (device, metric), readings in sorted(facts.readings.items()):
         if readings:
             ends = {"first": min(readings)[1], "last": max(readings)[1]}
@@ -152,25 +153,13 @@ def _document(incident: Mapping[str, Any], facts: _Facts) -> Json:
     }
 
 
-def _cards(inventories: list[Inventory], opened_ms: int, names: Identities) -> dict[str, Json]:
-    """The card that was in each slot when the incident opened, and never its replacement."""
-    cards: dict[str, Json] = defaultdict(dict)
+def _drivers(inventories: list[Inventory], opened_ms: int) -> dict[str, str]:
+    """Each node's driver when the incident opened, or else the first that it reported after."""
     drivers: dict[str, str] = {}
     for inventory in sorted(inventories, key=lambda each: each.time_ms):
-        node, later = inventory.node, inventory.time_ms > opened_ms
-        if inventory.driver and not (later and node in drivers):
-            drivers[node] = inventory.driver
-        for gpu in inventory.gpus:
-            by_address = names.usual_name(f"{node}/{gpu.pci or gpu.uuid}")
-            card = cards[by_address if gpu.index is None else gpu_name(node, gpu.index)]
-            if gpu.uuid and card.get("uuid", gpu.uuid) != gpu.uuid:
-                if later:
-                    continue
-                card.clear()
-            card |= {name: value for name, value in asdict(gpu).items() if value not in ("", None)}
-    for device, card in cards.items():
-        card["driver"] = drivers.get(owner_of(device), "")
-    return cards
+        if inventory.driver and (inventory.time_ms <= opened_ms or inventory.node not in drivers):
+            drivers[inventory.node] = inventory.driver
+    return drivers
 
 
 def _text(lines: Iterable[str]) -> str:

@@ -2,7 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from typing import NamedTuple
+from dataclasses import asdict, replace
+from typing import Any, NamedTuple
 
 from rackwatch.core.devices import gpu_name
 from rackwatch.core.records import Gpu, Inventory
@@ -14,6 +15,10 @@ class _Sighting(NamedTuple):
     card: str
 
 
+def known_names(gpu: Gpu) -> dict[str, Any]:
+    return {name: value for name, value in asdict(gpu).items() if value not in ("", None)}
+
+
 class Cards:
     """A card is known by its UUID, else by its serial, else by the slot that it is in."""
 
@@ -22,12 +27,16 @@ class Cards:
         self.names = Identities()
         for inventory in ordered:
             self.names.introduce(inventory)
-        told: dict[str, list[tuple[int, Gpu]]] = defaultdict(list)
+        self._told: dict[str, list[tuple[int, Gpu]]] = defaultdict(list)
         for inventory in ordered:
-            for gpu in filter(lambda gpu: gpu.uuid or gpu.serial, inventory.gpus):
-                told[self._slot(inventory.node, gpu)].append((inventory.time_ms, gpu))
+            for gpu in inventory.gpus:
+                self._told[self._slot(inventory.node, gpu)].append((inventory.time_ms, gpu))
         self._details: dict[str, Gpu] = {}
-        self._changes = {device: self._follow(each) for device, each in told.items()}
+        self._changes = {
+            device: changes
+            for device, told in self._told.items()
+            if (changes := self._follow(told))
+        }
         arrivals = sorted((each[-1], device) for device, each in self._changes.items())
         self._slot_of = {sighting.card: device for sighting, device in arrivals}
 
@@ -40,7 +49,7 @@ class Cards:
         by_uuid = any(gpu.uuid for _, gpu in told)
         changes: list[_Sighting] = []
         for at_ms, gpu in told:
-            if by_uuid and not gpu.uuid:
+            if not (gpu.uuid if by_uuid else gpu.serial):
                 continue
             card = gpu.uuid.lower().removeprefix("gpu-") if by_uuid else gpu.serial
             if gpu.serial or card not in self._details:
@@ -56,6 +65,16 @@ class Cards:
     def at(self, device: str, time_ms: int) -> str:
         first, *later = self.changes(device)
         return next((each.card for each in reversed(later) if each.at_ms <= time_ms), first.card)
+
+    def gpus_at(self, time_ms: int) -> dict[str, Gpu]:
+        """By slot, all that any source has said of the card that was in it then."""
+        gpus = dict.fromkeys(self._told, Gpu())
+        for device, told in self._told.items():
+            card = self.at(device, time_ms)
+            for at_ms, gpu in told:
+                if self.at(device, at_ms) == card:
+                    gpus[device] = replace(gpus[device], **known_names(gpu))
+        return gpus
 
     def slot_now(self, card: str) -> str | None:
         """None if another card has taken its place and it has not turned up elsewhere."""
