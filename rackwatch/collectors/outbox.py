@@ -4,7 +4,7 @@ import logging
 import random
 import threading
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Protocol
 
 from rackwatch.collectors.spool import Parcel, Spool, Worth
@@ -31,13 +31,28 @@ class Sink(Protocol):
     def close(self) -> None: ...
 
 
+def wait_for_work(wake: threading.Event, backoff_s: float | None) -> None:
+    """Returns once woken, or after the backoff if there is one."""
+    if backoff_s is None:
+        wake.wait()
+    else:
+        # An event cuts the wait short, but a storm of them must not hammer the service.
+        time.sleep(_FIRST_BACKOFF_S)
+        wake.wait(backoff_s - _FIRST_BACKOFF_S)
+
+
 class Outbox:
     """Events and inventory go to the spool at once. Samples do only if they have to wait, so an
     agent that is in touch hardly writes to its disk.
     """
 
-    def __init__(self, sink: Sink, spool: Spool) -> None:
-        self._sink, self._spool = sink, spool
+    def __init__(
+        self,
+        sink: Sink,
+        spool: Spool,
+        wait: Callable[[threading.Event, float | None], None] = wait_for_work,
+    ) -> None:
+        self._sink, self._spool, self._wait = sink, spool, wait
         self._lock = threading.Lock()
         self._wake = threading.Event()
         self._fresh: list[Parcel] = []  # Samples since the last flush.
@@ -109,12 +124,7 @@ class Outbox:
                 continue
             if closing:
                 return self._sink.close()
-            if batch:
-                # An event cuts the wait short, but a storm of them must not hammer the service.
-                time.sleep(_FIRST_BACKOFF_S)
-                self._wake.wait(random.uniform(0.5, 1) * self._backoff_s - _FIRST_BACKOFF_S)
-            else:
-                self._wake.wait()
+            self._wait(self._wake, random.uniform(0.5, 1) * self._backoff_s if batch else None)
 
     def _next_batch(self) -> list[Parcel]:
         with self._lock:

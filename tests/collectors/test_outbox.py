@@ -4,14 +4,14 @@ import random
 import resource
 import sqlite3
 import threading
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 
 import numpy as np
 import pytest
 
-from rackwatch.collectors import outbox, spool
+from rackwatch.collectors import spool
 from rackwatch.collectors.http_sink import HttpSink
-from rackwatch.collectors.outbox import Outbox
+from rackwatch.collectors.outbox import Outbox, wait_for_work
 from rackwatch.collectors.spool import Parcel, Spool, Worth
 from rackwatch.core import frames
 from rackwatch.core.blocks import Block, Schema
@@ -44,10 +44,20 @@ def path(tmp_path):
 
 
 @pytest.fixture
-def box(receiver, path):
-    box = Outbox(sink_to(receiver), Spool(path, MIB, "n1"))
-    yield box
-    box.close(0)
+def open_box(receiver, path):
+    with ExitStack() as stack:
+
+        def open_box(wait):
+            box = Outbox(sink_to(receiver), Spool(path, MIB, "n1"), wait)
+            stack.callback(box.close, 0)
+            return box
+
+        yield open_box
+
+
+@pytest.fixture
+def box(open_box):
+    return open_box(wait_for_work)
 
 
 def put_each(box, numbers):
@@ -96,8 +106,8 @@ def test_after_an_outage_records_go_first_and_then_samples_in_order(receiver, bo
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_nothing_is_lost_or_reordered_however_requests_fail(receiver, box, seed, monkeypatch):
-    monkeypatch.setattr(outbox, "_FIRST_BACKOFF_S", 0.0005)
+def test_nothing_is_lost_or_reordered_however_requests_fail(receiver, open_box, seed):
+    box = open_box(lambda wake, backoff_s: wake.wait(backoff_s and backoff_s / 200))
     faults, steps = random.Random(seed), random.Random(seed)
     receiver.answer = lambda *_: faults.choice([ACCEPTED, ACCEPTED, (503, {}), (200, "<html>")])
     for number in range(200):
@@ -110,24 +120,36 @@ def test_nothing_is_lost_or_reordered_however_requests_fail(receiver, box, seed,
     assert [event.time_ms for event in receiver.events("xid.13")] == list(range(0, 200, 10))
 
 
-def test_an_event_waits_for_no_flush_and_no_backoff(receiver, box):
+def test_an_event_waits_for_no_flush_and_no_backoff(receiver, open_box):
+    backoffs_s = []
+
+    def wait(wake, backoff_s):
+        """Skips nine backoffs, and makes the tenth outlast the test."""
+        if backoff_s is None:
+            return wait_for_work(wake, None)
+        backoffs_s.append(backoff_s)
+        return wait_for_work(wake, 3600) if len(backoffs_s) == 10 else None
+
     receiver.go_down()
-    box._backoff_s = 1000
+    box = open_box(wait)
     put_each(box, [0])
-    box._wake.set()
-    eventually(lambda: box._backoff_s == outbox.MAX_BACKOFF_S == 10)
+    eventually(lambda: len(backoffs_s) == 10)
+    assert backoffs_s[0] <= 0.2 and all(5 <= each <= 10 for each in backoffs_s[6:])
     receiver.come_back()
     box.put([Event(0, "n1", "xid.79")])
-    eventually(lambda: receiver.events("xid.79"), timeout_s=4)  # The backoff is 5 s or more.
+    eventually(lambda: receiver.events("xid.79"))
 
 
-def test_an_agent_that_is_in_touch_writes_no_samples(receiver, box, path):
+def test_an_agent_that_is_in_touch_writes_no_samples(receiver, open_box, path):
+    idle = threading.Event()
+    box = open_box(lambda wake, backoff_s: (idle.set(), wait_for_work(wake, backoff_s)))
     journal = path.with_name("spool.sqlite-wal")
-    eventually(lambda: not box._backlog)
+    eventually(idle.is_set)
     before = journal.read_bytes()
     for number in range(3):
+        idle.clear()
         put_each(box, [number])
-        eventually(lambda: not box._ready)
+        eventually(idle.is_set)
     assert (journal.read_bytes(), len(receiver.bodies)) == (before, 3)
 
 
