@@ -34,8 +34,7 @@ def _decoded(name: str, content: bytes) -> tuple[str, str]:
     from rackwatch.traces.readers.streams import as_utf8
 
     try:
-        chunks = as_utf8(iter([content]), lambda text: _warn(f"{name}: {text}"))
-        return name, b"".join(chunks).decode()
+        return name, b"".join(as_utf8(iter([content]))).decode()
     except InputError:
         raise InputError(f"{name}: this is not text; save a spreadsheet as CSV") from None
 

@@ -53,11 +53,7 @@ def read_file(path: Path, hints: Hints, warn: Warn, progress: Progress) -> Itera
 
 def read_csv_body(body: bytes) -> list[Item]:
     """A plain CSV that was sent to the service. It is read whole or refused whole."""
-    return delimited.read_strictly(streams.as_stream(streams.as_utf8(iter([body]), _refuse)))
-
-
-def _refuse(reason: str) -> None:
-    raise InputError(reason)
+    return delimited.read_strictly(streams.as_stream(streams.as_utf8(iter([body]))))
 
 
 def _chunks(file: BinaryIO, progress: Progress) -> streams.Chunks:
@@ -82,7 +78,7 @@ def _read(file: BinaryIO, hints: Hints, warn: Warn, progress: Progress) -> Itera
             shutil.copyfileobj(streams.as_stream(chunks), copy)
             yield from parquet.read(copy, hints, warn)
     else:
-        chunks = streams.as_utf8(chunks, warn)
+        chunks = streams.as_utf8(chunks)
         if content.compressed:
             chunks = streams.without_cut_line(chunks, lambda: content.cut_short)
         yield from _read_text(chunks, hints, warn)

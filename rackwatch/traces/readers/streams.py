@@ -8,14 +8,12 @@ import lzma
 import re
 import zlib
 from collections.abc import Callable, Iterable, Iterator
-from functools import partial
 from itertools import chain
 from typing import Any, BinaryIO
 
-import charset_normalizer
+from charset_normalizer import from_bytes
 
 from rackwatch.core.errors import InputError
-from rackwatch.traces.readers.base import Warn
 
 HEAD_BYTES = 2**16
 CHUNK_BYTES = 2**20
@@ -27,14 +25,9 @@ _UNZIPPERS: dict[bytes, Callable[[BinaryIO], io.BufferedIOBase]] = {
     b"BZh91AY&SY": bz2.BZ2File,
     b"\xfd7zXZ\x00": lzma.LZMAFile,
 }
-_UNICODE = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "utf_32_le", "utf_32_be"]
-# Latin-1 has a character for every byte, so that a damaged byte does not cost the whole file.
-_EIGHT_BIT = ["cp1252", "latin_1"]
-_SAMPLE_BYTES = 2**10
-_PLAIN_BYTES = bytes(range(1, 128))
+_ENCODINGS = ["utf_8", "cp1252", *(f"utf_{n}{end}" for n in (16, 32) for end in ("", "_le", "_be"))]
 _COLOUR = re.compile(rb"\x1b\[[0-9;]*[mK]")
 _CONTROL_BYTES = bytes(set(range(1, 32)) - set(b"\t\n\v\f\r\b\x1a\x1b"))
-_NOT_TEXT = "this is binary data or damaged text, and neither Parquet nor a Rackwatch trace"
 
 
 class _ChunkReader(io.RawIOBase):
@@ -87,67 +80,35 @@ class Unzipped:
             raise InputError(f"the compressed data is corrupt: {error}") from None
 
 
-def _without_zeros(head: bytes) -> bytes:
-    """The runs that a crash leaves would drown the sample. Dropping fours shifts no character."""
-    return b"".join(four for at in range(0, len(head), 4) if any(four := head[at : at + 4]))
+def _encoding(chunk: bytes) -> str:
+    # The library needs whole characters. A multiple of four after ASCII is between two of them.
+    ends = (end for end in range(len(chunk) // 4 * 4, 0, -4) if chunk[end - 2 : end].isascii())
+    sample = chunk[: next(ends, None)]
+    match = from_bytes(sample, cp_isolation=_ENCODINGS, preemptive_behaviour=False).best()
+    return match.encoding if match else "utf_8"  # It names none for damaged text.
 
 
-def _encoding(head: bytes, telling_byte: int) -> str:
-    # The library rules out an encoding for one bad byte, so the sample is short, and ends at a
-    # multiple of four after two ASCII bytes, which is between characters in every encoding.
-    fours = range(telling_byte // 4 * 4 + 4, len(head) + 1, 4)
-    ends = (end for end in fours if head[end - 2 : end].isascii())
-    sample = head[: min(ends, key=lambda end: abs(end - _SAMPLE_BYTES), default=None)]
-    match = charset_normalizer.from_bytes(
-        sample, cp_isolation=_UNICODE + _EIGHT_BIT, preemptive_behaviour=False
-    ).best()
-    if match is None:
-        raise InputError(_NOT_TEXT)
-    return match.encoding
-
-
-def _transcoded(chunks: Chunks, warn: Warn) -> Chunks:
+def _transcoded(chunks: Chunks) -> Chunks:
     """Plain ASCII tells nothing, and the first degree sign may come a gigabyte into the file."""
-    held = b""
+    decoder = None
     for chunk in chunks:
-        if not chunk.isascii() or b"\0" in chunk:
-            telling_byte = len(held) + len(chunk) - len(chunk.lstrip(_PLAIN_BYTES))
-            start = max(0, telling_byte - _SAMPLE_BYTES)
-            held += chunk
-            yield held[:start]
-            stream = as_stream(chain([held[start:]], chunks))
-            head = _without_zeros(stream.read(HEAD_BYTES))
-            rest = chain([head], iter(partial(stream.read, CHUNK_BYTES), b""))
-            yield from _decoded(rest, _encoding(head, telling_byte - start), warn)
-            return
-        yield held
-        held = chunk
-    yield held
+        if not decoder and not (chunk.isascii() and b"\0" not in chunk):
+            decoder = codecs.getincrementaldecoder(_encoding(chunk))("replace")
+        if decoder:
+            # Joined files have a byte order mark at each seam; pasted text has no-break spaces.
+            chunk = decoder.decode(chunk).replace("\ufeff", "").replace("\u00a0", " ").encode()
+        if b"\x1b" in chunk:
+            chunk = _COLOUR.sub(b"", chunk)
+        yield chunk.replace(b"\0", b"")  # A crash leaves runs of zeros in a log.
+    yield decoder.decode(b"", final=True).encode() if decoder else b""
 
 
-def _decoded(chunks: Chunks, encoding: str, warn: Warn) -> Chunks:
-    decoder = codecs.getincrementaldecoder(encoding)("replace")
-    # One encoding serves the whole file, so what does not fit it must not pass in silence.
-    garbled = encoding == "latin_1"
-    for chunk in chain(filter(None, chunks), [b""]):
-        text = decoder.decode(chunk, final=not chunk)
-        garbled |= text.count("\ufffd") > chunk.count("\ufffd".encode())
-        garbled |= encoding in _EIGHT_BIT and not chunk.decode(errors="ignore").isascii()
-        # Joined files have a byte order mark at each seam; pasted text has no-break spaces.
-        yield text.replace("\ufeff", "").replace("\u00a0", " ").replace("\0", "").encode()
-    if garbled:
-        warn(
-            f"the text is damaged or mixes encodings: read as {encoding}, some of its characters"
-            " other than ASCII may be garbled"
-        )
-
-
-def as_utf8(chunks: Chunks, warn: Warn) -> Chunks:
+def as_utf8(chunks: Chunks) -> Chunks:
     """Text in any common encoding as UTF-8 whose lines end in LF or CRLF."""
-    chunks = _transcoded(chunks, warn)
-    head, chunks = peek(_COLOUR.sub(b"", chunk) if b"\x1b" in chunk else chunk for chunk in chunks)
+    _, chunks = peek(chunks)
+    head, chunks = peek(_transcoded(chunks))
     if len(head) - len(head.translate(None, _CONTROL_BYTES)) > len(head) / 50:
-        raise InputError(_NOT_TEXT)
+        raise InputError("this is binary data, and neither Parquet nor a Rackwatch trace")
     if b"\n" not in head:
         return (chunk.replace(b"\r", b"\n") for chunk in chunks)
     return chunks

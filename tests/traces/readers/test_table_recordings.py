@@ -44,7 +44,7 @@ def test_a_recording_gives_its_known_answer(recordings, name):
 
 def test_every_water_loop_run_is_read_whole(recordings):
     paths = sorted(recordings.glob("coolant/skab/*/*.csv"))
-    assert len(paths) == 18
+    assert len(paths) >= 18  # A checkout may have more of the 35 files.
     for path in paths:
         [block] = read_path(path).of(Block)
         assert (block.schema.kind, block.devices) == ("loop", ("loop",))
