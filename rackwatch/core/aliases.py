@@ -18,6 +18,8 @@ Role = Literal["time", "node", "gpu", "rack", "cdu", "uuid", "pci", "serial", "m
 
 
 class Spelling(Section):
+    """One name that another tool has for a metric of ours, as a mapping file gives it."""
+
     name: str
     scale: float = Field(1, description="Their value times this is ours")
     labels: dict[str, str] = Field({}, description="It applies only to series with these labels")
@@ -49,6 +51,8 @@ class Mapping(Section):
 
 @dataclass(frozen=True, slots=True)
 class Alias:
+    """One catalogued metric that a name can mean, with the scale that gives our unit."""
+
     kind: DeviceKind
     metric: str
     scale: float
@@ -62,6 +66,8 @@ def normalised(name: str) -> str:
 
 
 class Aliases:
+    """The table of what other tools' metric, column and label names mean."""
+
     def __init__(self, mappings: Iterable[Mapping]) -> None:
         self._metrics: dict[str, list[Alias]] = {}
         self._roles: dict[str, tuple[Role, int]] = {}

@@ -48,7 +48,10 @@ def _bounds(schema: Schema) -> tuple[Floats, Floats]:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Block:
-    """One row for each device and instant, in any order. Missing is NaN, never zero."""
+    """A matrix of samples, with one row for each device and instant.
+
+    Rows are in any order. Missing is NaN, never zero.
+    """
 
     schema: Schema
     devices: tuple[str, ...]

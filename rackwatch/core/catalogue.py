@@ -17,6 +17,8 @@ _COUNTER_MAX = 2.0**62
 
 @dataclass(frozen=True, slots=True)
 class Metric:
+    """One entry of the catalogue: a quantity's name, unit, behaviour and physical bounds."""
+
     name: str
     unit: str
     behaviour: Behaviour

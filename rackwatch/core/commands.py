@@ -34,7 +34,10 @@ _NEED_A_REASON = ("reject", "drain", "release", "clear", "silence", "pause")
 
 @dataclass(frozen=True, slots=True)
 class Command:
-    """Raises `InputError` if it is malformed. The controller ignores a repeat of an `id`."""
+    """Something that a person asks of Rackwatch.
+
+    Making a malformed one raises `InputError`. The controller ignores a repeat of an `id`.
+    """
 
     verb: Verb
     who: str

@@ -15,7 +15,7 @@ VERSION = 1
 
 @dataclass(frozen=True, slots=True)
 class Pulse:
-    """A detector has judged its partition up to this time, by the service's clock."""
+    """A detector's word that it has judged its partition up to a time, by the service's clock."""
 
     at_ms: int
     partition: int

@@ -2,12 +2,18 @@
 
 
 class InputError(ValueError):
-    """A file, message or setting is wrong. The text names the place and the cause."""
+    """The error for a file, message or setting that is wrong.
+
+    The text names the place and the cause.
+    """
 
 
 class LimitError(InputError):
-    """Input is larger than a stated limit."""
+    """The error for input that is larger than a stated limit."""
 
 
 class UnavailableError(RuntimeError):
-    """Something that we depend on cannot serve now. Nothing is lost by trying again."""
+    """The error for something that we depend on and that cannot serve now.
+
+    Nothing is lost by trying again.
+    """

@@ -71,7 +71,7 @@ class Finding:
 
 @dataclass(frozen=True, slots=True)
 class Renewal:
-    """A node has rebooted, or a slot has a new card."""
+    """The news that a node has rebooted, or that a slot has a new card."""
 
     at_ms: int
     target: str

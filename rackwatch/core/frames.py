@@ -234,7 +234,10 @@ _Part = tuple[int, _KnownLayout, bytes]  # A frame's position, layout and matrix
 
 
 class Decoder:
-    """Turns many frames into one block for each schema. Each thread needs its own."""
+    """A reader that turns many frames into one block for each schema.
+
+    Each thread needs its own.
+    """
 
     def __init__(self, decompress_matrix: Decompress = decompress) -> None:
         self._decompress_matrix = decompress_matrix

@@ -96,7 +96,7 @@ class Hold:
 
 @dataclass(frozen=True, slots=True)
 class Silence:
-    """While it lasts, what it covers is recorded but neither paged nor drained."""
+    """A time in which the faults that it covers are recorded, but neither paged nor drained."""
 
     id: str
     targets: tuple[str, ...]  # Host lists of devices, nodes, racks, CDUs or switches; none is all.

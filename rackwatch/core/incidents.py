@@ -77,6 +77,8 @@ class Incident:
 
 @dataclass(frozen=True, slots=True)
 class Action:
+    """The record of one drain, release, page or resolve, and of how it went."""
+
     id: str
     at_ms: int
     type: ActionType

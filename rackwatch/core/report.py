@@ -19,6 +19,8 @@ VERSION = 1
 
 @dataclass(frozen=True)
 class Report:
+    """The result of a replay or of one reading: what was read, found and planned."""
+
     samples: int = 0
     rejected: int = 0  # Values outside physical bounds.
     start_ms: int | None = None
@@ -70,7 +72,10 @@ class _Extremes:
 
 
 class Tally:
-    """Counts what passes, in memory that grows with devices and not with time."""
+    """A running count of the samples and events that pass, for a report.
+
+    Its memory grows with devices and not with time.
+    """
 
     def __init__(self) -> None:
         self._rejected = 0

@@ -9,6 +9,8 @@ from rackwatch.core.settings.site import Nodes, Rack, RuleOverrides, Site, built
 
 
 class Topology:
+    """An index of the site file: each node's rack, each rack's CDU, and whose settings apply."""
+
     def __init__(self, site: Site) -> None:
         self.site = site
         self.racks = {rack.name: rack for rack in site.racks}

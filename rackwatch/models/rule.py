@@ -24,11 +24,15 @@ def hold(default_s: float) -> Any:
 
 
 class RuleSettings(Section):
+    """The settings that every rule has: whether it runs and acts, and at what severity."""
+
     mode: Literal["on", "shadow", "off"] = Field("on", description="Shadow records but never acts")
     severity: Severity | None = Field(None, description="Replaces the rule's own severities")
 
 
 class HoldSettings(RuleSettings):
+    """The settings of a rule over samples: how long trouble must last, and be gone to clear."""
+
     for_s: float = hold(30)
     clear_s: float = seconds(60, "How long it must be gone to clear")
 
@@ -64,6 +68,8 @@ class SampleRule:
 
 
 class EventSettings(RuleSettings):
+    """The settings of a rule over events: how long a fault stays open, and each code's severity."""
+
     clear_s: float = seconds(600, "How long a fault that needs no reset stays open")
     severities: dict[str, Severity] = Field({}, description="By event code, such as `xid.94`")
 

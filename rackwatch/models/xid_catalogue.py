@@ -9,6 +9,8 @@ from rackwatch.core.records import Event
 
 @dataclass(frozen=True, slots=True)
 class Diagnosis:
+    """What an event such as an Xid means: its kind of incident, its severity, and what to do."""
+
     kind: str
     severity: Severity
     meaning: str

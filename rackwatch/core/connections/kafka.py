@@ -263,7 +263,10 @@ async def produce(
 
 
 class Producer:
-    """Sends to one topic. Nothing is queued but what callers are waiting for."""
+    """A blocking sender of messages to one topic.
+
+    Nothing is queued but what callers are waiting for.
+    """
 
     def __init__(self, settings: KafkaSettings, topic: str) -> None:
         self._topic = name = settings.named(topic)

@@ -46,6 +46,8 @@ def by_kind(table: dict[str, T], kind: str, default: T) -> T:
 
 
 class Budgets(Section):
+    """The limits on how much Rackwatch drains without a person."""
+
     nodes: int = Field(10, ge=0, description="Nodes drained in any `nodes_window_s`")
     nodes_window_s: float = Field(600, gt=0)
     held_pct: float = Field(2, ge=0, le=100, description="GPU nodes that we hold at once")
@@ -57,6 +59,8 @@ class Budgets(Section):
 
 
 class Maintenance(Section):
+    """A silence that the site file plans, with its start, its end and what it covers."""
+
     start: AwareDatetime
     end: AwareDatetime
     why: str = Field(min_length=1)
@@ -80,6 +84,8 @@ class Maintenance(Section):
 
 
 class Release(Section):
+    """The settings for what a held node must pass before it returns to service."""
+
     healthy_s: float = Field(1800, gt=0, description="How long nothing may be wrong, on fresh data")
     check: OneOrMore[str] = Field(
         (), description="A command and its arguments that tests $RACKWATCH_NODE under load"
@@ -101,12 +107,16 @@ class Release(Section):
 
 
 class Route(Section):
+    """A choice of pagers for the pages of some severities and kinds."""
+
     to: OneOrMore[str] = Field((), description="Pagers' names; all of them by default")
     severities: OneOrMore[Severity] = ("critical",)
     kinds: OneOrMore[Kind] = Field(("*",), description="Kinds, or patterns such as `coolant.*`")
 
 
-class PagingPolicy(Section):
+class Paging(Section):
+    """The settings for whether pages are sent, where they go, and when they fold into storms."""
+
     enabled: bool = Field(True, description="If false, pages are recorded and not sent")
     routes: tuple[Route, ...] = Field(
         default_factory=lambda: (Route(),), description="A page takes every route that it fits"
@@ -122,6 +132,8 @@ class PagingPolicy(Section):
 
 
 class ActionSettings(Section):
+    """The settings for what the controller may do about an incident, and within what limits."""
+
     mode: Mode = Field(
         "observe", description="Whether drains are recorded, confirmed by a person, or made"
     )
@@ -134,4 +146,4 @@ class ActionSettings(Section):
     queue_s: float = Field(3600, ge=0, description="The same, for a drain that waits on a budget")
     read_scheduler_s: float = Field(15, gt=0, le=300, description="Time between its readings")
     release: Release = Field(default_factory=Release)
-    paging: PagingPolicy = Field(default_factory=PagingPolicy)
+    paging: Paging = Field(default_factory=Paging)

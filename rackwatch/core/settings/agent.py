@@ -13,12 +13,16 @@ KAFKA = "kafka"
 
 
 class NvmlSettings(Section):
+    """The settings for how the agent reads NVIDIA GPUs through the driver."""
+
     slow_interval_s: float = Field(10, gt=0, description="For values that are costly or steady")
     deadline_s: float = Field(10, gt=0, description="A driver call that takes longer has hung")
     jobs: bool = Field(True, description="Whether to find the job or pod on each GPU")
 
 
 class AgentSettings(Section):
+    """The settings for what each node's agent reads, how often, and where it sends it."""
+
     to: str = Field(f"http://{DEFAULT_LISTEN}", description="The URL of `serve`, or `kafka`")
     token_file: SitePath | None = Field(None, description="Holds the API's bearer token")
     ca_file: SitePath | None = Field(

@@ -12,6 +12,8 @@ def _split(given: Any) -> Any:
 
 
 class KafkaSettings(Section):
+    """The settings for reaching a Kafka cluster, and for Rackwatch's topics on it."""
+
     brokers: Annotated[tuple[str, ...], BeforeValidator(_split)] = Field(
         (), description="HOST:PORT of some brokers; with none, the log is embedded"
     )

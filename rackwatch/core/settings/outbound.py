@@ -24,12 +24,19 @@ def typed(*types: str) -> BeforeValidator:
 
 
 class Outbound(Section):
+    """The connection settings shared by the services that the controller posts to."""
+
     ca_file: SitePath | None = Field(None, description="The CA of the server's certificate, in PEM")
     proxy: Url | None = Field(None, description="An HTTP proxy; the environment's is not used")
     timeout_s: float = Field(5, ge=0.05, le=10, description="How long to wait for a reply")
 
 
 class Addressed(Outbound):
+    """The settings of a service at one URL, which is given outright or in a file.
+
+    Exactly one of `url` and `url_file` must be set.
+    """
+
     url: Url | None = Field(None, description="Where to post")
     url_file: SitePath | None = Field(
         None, description="A file that holds the URL, if that is secret"
@@ -43,5 +50,7 @@ class Addressed(Outbound):
 
 
 class SignedWebhook(Addressed):
+    """The settings of a site's own receiver, whose requests are signed with a shared key."""
+
     type: Literal["webhook"]
     secret_file: SitePath = Field(description="A file that holds the key that signs each request")

@@ -11,12 +11,16 @@ from rackwatch.core.settings.urls import Url
 
 
 class PagerDutySettings(Outbound):
+    """The settings of a pager that is one PagerDuty integration."""
+
     type: Literal["pagerduty"]
     key_file: SitePath = Field(description="A file that holds the integration key")
     url: Url = Field("https://events.pagerduty.com/v2/enqueue", description="Events API v2")
 
 
 class AlertmanagerSettings(Outbound):
+    """The settings of a pager that is a set of Alertmanager instances."""
+
     type: Literal["alertmanager"]
     urls: OneOrMore[Url] = Field(min_length=1, description="Every instance, and no load balancer")
     labels: dict[Annotated[str, Field(pattern=r"^[a-zA-Z_][a-zA-Z0-9_]*$")], str] = Field(
@@ -36,6 +40,8 @@ class AlertmanagerSettings(Outbound):
 
 
 class SlackSettings(Outbound):
+    """The settings of a pager that posts to a Slack channel's webhook."""
+
     type: Literal["slack"]
     url_file: SitePath = Field(description="A file that holds the webhook's URL, which is a secret")
 

@@ -9,6 +9,8 @@ from rackwatch.core.settings.outbound import SignedWebhook, typed
 
 
 class SlurmSettings(Section):
+    """The settings for draining nodes through Slurm's commands, and for signalling their jobs."""
+
     type: Literal["slurm"]
     bin_dir: SitePath | None = Field(None, description="Where scontrol is, if not on the PATH")
     conf_file: SitePath | None = Field(None, description="slurm.conf, if Slurm would not find it")
@@ -22,6 +24,8 @@ class SlurmSettings(Section):
 
 
 class KubernetesSettings(Section):
+    """The settings for cordoning nodes in a Kubernetes cluster, and for evicting their pods."""
+
     type: Literal["kubernetes"]
     kubeconfig: SitePath | None = Field(None, description="By default, the pod's service account")
     context: str | None = Field(None, description="The kubeconfig's current one by default")
@@ -34,6 +38,8 @@ class KubernetesSettings(Section):
 
 
 class WebhookSchedulerSettings(SignedWebhook):
+    """The settings of a site's own receiver of drains and releases."""
+
     reads_state: bool = Field(False, description="The receiver answers `state` requests")
 
 

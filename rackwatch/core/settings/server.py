@@ -15,11 +15,15 @@ TokenName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_.@-]{1,64}$")]
 
 
 class TokenSettings(Section):
+    """One named API token: the file that holds it, and the rights that it gives."""
+
     file: SitePath = Field(description="Holds the token")
     rights: tuple[Right, ...] = Field(min_length=1, description="None of them implies another")
 
 
 class ProxySettings(Section):
+    """The settings of a proxy that signs people in, and is believed about who they are."""
+
     addresses: tuple[IPvAnyNetwork, ...] = Field(
         min_length=1, description="Addresses or networks whose user header is believed"
     )
@@ -29,6 +33,8 @@ class ProxySettings(Section):
 
 
 class ServerSettings(Section):
+    """The settings for where the service listens, whom it admits, and how much may wait."""
+
     listen: str = Field(DEFAULT_LISTEN, description="HOST:PORT, unless --listen gives another")
     token_file: SitePath | None = Field(None, description="Holds a token with every right")
     tokens: dict[TokenName, TokenSettings] = Field(

@@ -24,11 +24,15 @@ RuleOverrides = dict[str, dict[str, Any]]
 
 
 class Profile(Section):
+    """The rule settings for one kind of machine, which may build on another profile's."""
+
     base: str | None = Field(None, description="The profile that this one starts from")
     rules: RuleOverrides = Field({}, description="Limits of this kind of machine")
 
 
 class Rack(Section):
+    """One rack in the site file: its nodes, its platform, and what cools and connects it."""
+
     name: OwnerName
     profile: str | None = Field(None, description="Its platform; the site's `profile` by default")
     nodes: Hosts = Field((), description="A Slurm host list, or a list of them")
@@ -39,11 +43,15 @@ class Rack(Section):
 
 
 class Cdu(Section):
+    """One coolant distribution unit in the site file, with rule settings of its own."""
+
     name: OwnerName
     rules: RuleOverrides = Field({}, description="Rule settings for the CDU's own loop and pumps")
 
 
 class Nodes(Section):
+    """An entry of the site file that sets some nodes' profile, state, cabling or rules."""
+
     name: Hosts = Field(description="A Slurm host list, or a list of them")
     profile: str | None = Field(None, description="Replaces the rack's profile")
     state: Literal["active", "commissioning", "retired"] | None = Field(
@@ -61,6 +69,8 @@ def built_in_profiles() -> dict[str, Profile]:
 
 
 class Site(Section):
+    """The whole site file: the machines, and the settings of every part of Rackwatch."""
+
     version: int = Field(1, ge=1, le=1, description="The version of this file's format")
     profile: str = Field(DEFAULT_PROFILE, description="The platform of whatever names no other")
     profiles: dict[str, Profile] = Field({}, description="New profiles, or changes to ours")

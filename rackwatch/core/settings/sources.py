@@ -27,6 +27,8 @@ DeviceName = Annotated[str, Field(pattern=r"^[^/\x00-\x1f]+(/[^/\x00-\x1f]+)?$",
 
 
 class Endpoint(Section):
+    """The address and login of an HTTP server that a source reads."""
+
     url: Url
     user: str | None = Field(None, description="The user to log in as")
     password_file: SitePath | None = Field(
@@ -46,6 +48,8 @@ class Endpoint(Section):
 
 
 class Exporter(Endpoint):
+    """The settings shared by the sources that read Prometheus metrics over HTTP."""
+
     interval_s: Seconds = Field(5, description="Time between readings")
     token_file: SitePath | None = Field(None, description="A file that holds a bearer token")
     mappings: tuple[SitePath, ...] = Field((), description="Mapping files, which outrank ours")
@@ -55,11 +59,15 @@ class Exporter(Endpoint):
 
 
 class ScrapeSettings(Exporter):
+    """The settings for reading one exporter's metrics page."""
+
     url: Url = Field("http://127.0.0.1:9400/metrics", description="An exporter's metrics page")
     node: Word | None = Field(None, description="The exporter's node, whatever its labels say")
 
 
 class FederateSettings(Exporter):
+    """The settings for reading many nodes' series from a site's own Prometheus."""
+
     interval_s: Seconds = Field(15, description="Time between readings")
     timeout_s: Seconds = Field(60, description="How long to wait for a reply")
     match: tuple[str, ...] = Field(
@@ -78,6 +86,8 @@ _DCGM_FIELDS = (
 
 
 class DcgmiSettings(Section):
+    """The settings for reading GPUs by following `dcgmi dmon`."""
+
     enabled: bool = False
     interval_s: Seconds = Field(1, description="Time between readings")
     command: tuple[str, ...] = Field(("dcgmi",), min_length=1, description="How to run dcgmi")
@@ -89,11 +99,15 @@ class DcgmiSettings(Section):
 
 
 class PortSettings(Section):
+    """The settings for reading a node's InfiniBand or Ethernet ports."""
+
     interval_s: Seconds = Field(10, description="Time between readings")
     ignore: tuple[str, ...] = Field((), description="Adapters to leave out, such as `mlx5_bond_*`")
 
 
 class RedfishSettings(Endpoint):
+    """The settings for reading one Redfish service, or one on each of a list of nodes."""
+
     name: DeviceName | None = Field(None, description="The CDU, rack, node or switch that this is")
     nodes: Hosts = Field((), description="One endpoint for each, with `{node}` in the `url`")
     auth: Literal["session", "basic"] = Field("session", description="How to log in")
@@ -129,6 +143,8 @@ _PLANT: tuple[PlantKind, ...] = get_args(PlantKind)
 
 
 class Register(Section):
+    """One entry of a Modbus register map: where a metric is, and how to decode it."""
+
     metric: Word = Field(description="From the catalogue; or any name, if `kind` is set")
     address: int = Field(ge=0, le=0xFFFF, description="As on the wire, where the first is 0")
     table: Table = "holding"
@@ -169,6 +185,8 @@ class Register(Section):
 
 
 class ModbusSettings(Section):
+    """The address and register map of one CDU or rack that is read over Modbus TCP."""
+
     name: Word = Field(description="The CDU or rack that this is")
     host: str = Field(min_length=1)
     port: int = Field(502, ge=1, le=0xFFFF)

@@ -15,6 +15,8 @@ Identifier = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_-]*$", max_leng
 
 
 class StoreSettings(Section):
+    """The settings for where telemetry is kept, and for how long."""
+
     raw_retention_days: int = Field(7, ge=1, description="How long every sample is kept")
     rollup_retention_months: int = Field(13, ge=1, description="How long minute rollups are kept")
     query_memory_mib: int = Field(768, ge=512, description="The most that queries use at once")

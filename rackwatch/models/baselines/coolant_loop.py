@@ -41,7 +41,10 @@ def usual_level(window: Window, name: str, value: Floats) -> Floats:
 
 @dataclass(frozen=True, slots=True)
 class Flow:
-    """NaN except at a loop's beats."""
+    """Grids of the flow that is usual for each coolant loop.
+
+    They are NaN except at a loop's beats.
+    """
 
     at_full_load_lpm: Floats
     lpm: Floats  # Pumps and valves may follow a lighter load down this far.

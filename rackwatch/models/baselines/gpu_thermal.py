@@ -32,7 +32,10 @@ _PEER_GATE, _OWN_GATE_C = 0.06, 2
 
 @dataclass(frozen=True, slots=True)
 class Thermal:
-    """Grids. From `rise_c` on, they are NaN in rows where no GPU has a beat."""
+    """Grids of how hot each GPU is, and how hot it should be for the power that it draws.
+
+    From `rise_c` on, they are NaN in rows where no GPU has a beat.
+    """
 
     beat: Bools  # Where a GPU is to be judged. Between its beats it still serves as a peer.
     settled: Bools

@@ -34,6 +34,8 @@ def peer_median(gpus: Window, values: Floats) -> Floats:
 
 @dataclass(frozen=True, slots=True)
 class Load:
+    """Grids of the power that each rack's GPUs draw, and of how much it is changing."""
+
     kw: Floats  # What the GPUs draw, lagged as the coolant feels it. NaN if they are not read.
     reported_kw: Floats  # The same with no lag, in the seconds when any of them reports.
     swing: Floats  # How far that is from the last few minutes' level, as a share.

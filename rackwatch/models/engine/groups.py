@@ -6,7 +6,10 @@ from rackwatch.core.arrays import Bools, Floats, Ints
 
 
 class Groups:
-    """Each method works along the last axis, and gives every member its own group's result."""
+    """A division of devices into groups of peers, for statistics over all groups at once.
+
+    Each method works along the last axis, and gives every member its own group's result.
+    """
 
     def __init__(self, labels: Ints) -> None:
         order = np.argsort(labels, kind="stable")

@@ -13,6 +13,8 @@ _RECENT_MS = 30_000
 
 @dataclass(slots=True)
 class Identities:
+    """What inventory has said: each GPU's names and card, and each node's rack and jobs."""
+
     names: dict[str, str] = field(default_factory=dict)  # `n1/0000:19:00` to `n1/gpu0`.
     cards: dict[str, Gpu] = field(default_factory=dict)  # By device.
     racks: dict[str, str] = field(default_factory=dict)  # As nodes have reported them.

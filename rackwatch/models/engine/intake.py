@@ -18,7 +18,10 @@ _MAX_CACHED_SCHEMAS = 1024
 
 
 class Narrower:
-    """Keeps only the metrics that some rule watches, and only the rows that say anything."""
+    """A filter that cuts blocks down to what the rules need.
+
+    It keeps only the metrics that some rule watches, and only the rows that say anything.
+    """
 
     def __init__(self, watches: Iterable[Mapping[str, tuple[str, ...]]]) -> None:
         self._watched: dict[str, set[str]] = {}

@@ -17,6 +17,8 @@ from rackwatch.models.rule import RuleSettings
 
 
 class Scopes:
+    """The rule settings for each place in a site, numbered so that like settings share a scope."""
+
     def __init__(self, site: Site) -> None:
         self.topology = Topology(site)
         self.settings: list[dict[str, RuleSettings]] = []

@@ -14,7 +14,10 @@ RACKS = "rack"
 
 
 class Table:
-    """Each device has a slot: its index in every array here."""
+    """The devices of one kind, and all that is remembered about them, in arrays.
+
+    Each device has a slot: its index in every array here.
+    """
 
     def __init__(self, kind: str) -> None:
         self.kind = kind

@@ -39,6 +39,12 @@ class Readings:
 
 
 class Window:
+    """A rule's view of some seconds: grids with a row for each second and a column for each device.
+
+    Only seconds that have data get a row. Whatever looks back in time goes through a method that
+    takes a `name`, and carries on from the window before.
+    """
+
     def __init__(
         self,
         table: Table,

@@ -33,6 +33,8 @@ _PREFIX = "anomaly channel "
 
 
 class Settings(HoldSettings):
+    """The limit on how far a loop's channels may move together from their reference levels."""
+
     for_s: float = hold(10)
     clear_s: float = seconds(15, "How long it must be gone to clear")
     distance: float = Field(6, gt=0, description="Mahalanobis distance that counts as a change")

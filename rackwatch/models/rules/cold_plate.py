@@ -20,6 +20,8 @@ _ADVICE = "watch it, and reseat or replace its cold plate or heat sink."
 
 
 class Settings(HoldSettings):
+    """The limits on how much hotter a GPU or node may run than its baseline and its peers."""
+
     loss_ratio: float = Field(0.12, gt=0, description="Extra rise against its own baseline")
     node_loss_ratio: float = Field(0.2, gt=0, description="The same, for a node against its rack")
     slot_loss_ratio: float = Field(0.15, gt=0, description="Against the same slot in other nodes")
@@ -134,6 +136,8 @@ def _gpus(window: Window) -> Iterator[Condition]:
 
 
 class RackSettings(HoldSettings):
+    """The limit on how far a rack's GPUs may warm together before its cooling is blamed."""
+
     for_s: float = hold(20)
     warming_c: float = Field(4, gt=0, description="How far most GPUs must be over their baselines")
 

@@ -22,6 +22,8 @@ def _whole_loops(window: Window, setting: str) -> Floats:
 
 
 class LeakSettings(HoldSettings):
+    """The timing of the rule for leak detectors, which by default does not wait."""
+
     for_s: float = hold(0)
 
 
@@ -37,6 +39,8 @@ _LOW_FLOW: tuple[Severity, ...] = ("warning", "critical")
 
 
 class FlowSettings(HoldSettings):
+    """The limits on how low a loop's flow and coolant level may fall."""
+
     for_s: float = hold(15)
     nominal_lpm: float | None = Field(None, gt=0, description="A rack's flow; learned if unset")
     warning_ratio: float = Field(0.8, ge=0, le=1, description="Share of nominal that is low")
@@ -78,6 +82,8 @@ def _flow(window: Window) -> Iterator[Condition]:
 
 
 class TemperatureSettings(HoldSettings):
+    """The limits on a loop's supply and return temperatures."""
+
     supply_min_c: float | None = Field(None, description="Coldest supply, for condensation")
     supply_max_c: float | None = Field(45, description="Warmest supply")
     return_max_c: float | None = Field(65, description="Warmest return")
@@ -105,6 +111,8 @@ def _temperature(window: Window) -> Iterator[Condition]:
 
 
 class PressureSettings(HoldSettings):
+    """The limit on the coolant's drop in pressure across a rack."""
+
     drop_max_kpa: float | None = Field(None, gt=0, description="Largest drop across a rack")
 
 
@@ -125,6 +133,8 @@ def _pressure(window: Window) -> Iterator[Condition]:
 
 
 class QualitySettings(HoldSettings):
+    """The limits on the coolant's conductivity, particle count and pH."""
+
     for_s: float = hold(300)
     conductivity_max_us_cm: float | None = Field(None, description="From the coolant's data sheet")
     particles_max_per_ml: float | None = Field(None, description="From the coolant's data sheet")
@@ -155,6 +165,8 @@ def _quality(window: Window) -> Iterator[Condition]:
 
 
 class PumpSettings(HoldSettings):
+    """The timing of the rule for pumps that report a failure."""
+
     for_s: float = hold(10)
 
 

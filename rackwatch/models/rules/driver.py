@@ -39,6 +39,8 @@ def _xid(event: Event) -> Diagnosis | None:
 
 
 class HealthSettings(HoldSettings):
+    """The timing of the rule for GPUs that report bad health or ask for a recovery action."""
+
     for_s: float = hold(10)
 
 

@@ -18,6 +18,8 @@ _LEAST_DROP_KPA = 5  # Under this, a gauge's own error swamps the reading.
 
 
 class Settings(HoldSettings):
+    """The limit on how far a loop's resistance or pressure may move from its baseline."""
+
     change_ratio: float = Field(0.3, gt=0, lt=1, description="Change of resistance or pressure")
 
 
@@ -86,6 +88,8 @@ def _weak_pump(window: Window, same_resistance: Bools) -> Condition:
 
 
 class BalanceSettings(HoldSettings):
+    """The limit on the gap between the power that a rack draws and the heat its loop carries."""
+
     for_s: float = hold(90)
     imbalance_ratio: float = Field(0.25, gt=0, lt=1, description="Heat not accounted for")
 

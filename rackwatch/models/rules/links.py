@@ -35,6 +35,8 @@ _COUNTERS = {
 
 
 class ErrorSettings(HoldSettings):
+    """The limits on error rates of NVLink, PCIe and network ports."""
+
     for_s: float = hold(20)
     clear_s: float = seconds(120, "How long it must be gone to clear")
     nvlink_per_min: float | None = Field(10, gt=0, description="NVLink errors and replays")
@@ -71,6 +73,8 @@ _DOWN = {
 
 
 class DownSettings(HoldSettings):
+    """The timing of the rule for links that have gone down."""
+
     for_s: float = hold(240)  # Longer than links take to train after a boot.
 
 

@@ -24,6 +24,8 @@ _FLAGS: dict[str, tuple[Severity, str]] = {
 
 
 class Settings(HoldSettings):
+    """The timing of the rules for uncorrected ECC errors and row remapping."""
+
     for_s: float = hold(0)
 
 

@@ -13,6 +13,8 @@ _MARGIN_C = 2
 
 
 class Settings(HoldSettings):
+    """The limits on the temperatures of a GPU's core and memory."""
+
     limit_c: float | None = Field(88, description="Highest core temperature")
     memory_limit_c: float | None = Field(95, description="Highest memory temperature")
     margin_min_c: float | None = Field(1, description="Least room under the GPU's own limit")

@@ -13,6 +13,8 @@ from rackwatch.models.rule import Condition, HoldSettings, SampleRule, hold
 
 
 class OverloadSettings(HoldSettings):
+    """The limits on the power that a rack may draw and a shelf may supply."""
+
     rack_limit_kw: float | None = Field(None, gt=0, description="Most that a rack may draw")
     shelf_limit_kw: float | None = Field(None, gt=0, description="Most that a shelf may supply")
     load_max_pct: float | None = Field(100, gt=0, description="For sources that give a share")
@@ -36,6 +38,8 @@ def _overload(window: Window) -> Iterator[Condition]:
 
 
 class RedundancySettings(HoldSettings):
+    """The timing of the rule for power supplies that have failed."""
+
     for_s: float = hold(10)
 
 

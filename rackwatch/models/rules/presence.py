@@ -8,6 +8,8 @@ from rackwatch.models.rule import Condition, HoldSettings, SampleRule, hold, sec
 
 
 class VanishedSettings(HoldSettings):
+    """The timing of the rule for a GPU that stops reporting while its neighbours go on."""
+
     for_s: float = hold(20)
 
 
@@ -29,6 +31,8 @@ def _vanished(window: Window) -> Iterator[Condition]:
 
 
 class SilentSettings(HoldSettings):
+    """The timing of the rule for nodes and sensors that stop reporting."""
+
     for_s: float = hold(60)
     clear_s: float = seconds(10, "How long it must report again to clear")
 

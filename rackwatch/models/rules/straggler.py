@@ -22,6 +22,8 @@ _AVERAGED = ("sm_clock_mhz", "power_w", "tensor_active_ratio")
 
 
 class Settings(HoldSettings):
+    """The limits on how far a GPU's or a node's clock may fall below its peers'."""
+
     for_s: float = hold(90)
     deficit_ratio: float = Field(0.08, gt=0, lt=1, description="Against the node's other GPUs")
     node_deficit_ratio: float = Field(0.15, gt=0, lt=1, description="A node against its rack")

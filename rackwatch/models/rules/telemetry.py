@@ -49,6 +49,8 @@ _RESTLESS = {
 
 
 class Settings(HoldSettings):
+    """The timing of the rules for frozen sensors, contradictory fields and failed sources."""
+
     for_s: float = hold(120)
 
 

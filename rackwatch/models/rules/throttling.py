@@ -23,10 +23,14 @@ _HARDWARE_FLICKER_S = 4
 
 
 class ThermalSettings(HoldSettings):
+    """The timing of the rule for GPUs that slow their clocks because of heat."""
+
     for_s: float = hold(20)
 
 
 class BrakeSettings(HoldSettings):
+    """The timing of the rule for GPUs that are slowed by the power brake."""
+
     for_s: float = hold(10)
 
 

@@ -44,6 +44,8 @@ def _accelerating(window: Window, metric: str, kind: str, noun: str, advice: str
 
 
 class MemorySettings(HoldSettings):
+    """The limits on how fast a GPU's corrected errors and remapped rows may grow."""
+
     clear_s: float = seconds(600, "How long it must be gone to clear")
     least_per_min: float = Field(10, gt=0, description="Fewer corrected errors never count")
     speed_up: float = Field(2, gt=1, description="The last minute's rate over the usual one")
@@ -71,6 +73,8 @@ def _memory(window: Window) -> Iterator[Condition]:
 
 
 class LinkSettings(HoldSettings):
+    """The limits on a working link's corrected errors and uncorrectable codewords."""
+
     clear_s: float = seconds(120, "How long it must be gone to clear")
     least_per_min: float = Field(600, gt=0, description="Fewer corrected errors never count")
     speed_up: float = Field(3, gt=1, description="The last minute's rate over the usual one")
@@ -108,6 +112,8 @@ def _degraded(window: Window) -> Iterator[Condition]:
 
 
 class FlapSettings(HoldSettings):
+    """The number of drops, and the time that they fall within, that make a link a flapping one."""
+
     for_s: float = hold(0)
     drops: float = Field(3, gt=1, description="Drops that make a flap")
     within_s: float = Field(43_200, gt=0, description="About how long a drop is remembered")

@@ -20,7 +20,10 @@ def known_names(gpu: Gpu) -> dict[str, Any]:
 
 
 class Cards:
-    """A card is known by its UUID, else by its serial, else by the slot that it is in."""
+    """The record of which card was in which slot, and when.
+
+    A card is known by its UUID, else by its serial, else by the slot that it is in.
+    """
 
     def __init__(self, inventories: Iterable[Inventory]) -> None:
         ordered = sorted(inventories, key=lambda inventory: inventory.time_ms)

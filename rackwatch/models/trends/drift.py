@@ -28,12 +28,17 @@ _TREND_DAYS, _LEAST_TREND_DAYS = 14, 5
 
 
 class DriftSettings(RuleSettings):
+    """The limit on how much hotter a GPU may run than it did on its own earlier days."""
+
     loss_ratio: float = Field(0.08, gt=0, description="Extra rise against its own earlier days")
     throttle_c: float = Field(87, description="Where it throttles, if it reports no margin")
 
 
 class Loss(NamedTuple):
-    """Days by GPUs. NaN where a GPU cannot be judged."""
+    """Grids, days by GPUs, of how much hotter each GPU ran than was expected.
+
+    They are NaN where a GPU cannot be judged.
+    """
 
     excess_c: Floats
     expected_c: Floats  # The rise that its baseline and its neighbours give.

@@ -14,6 +14,8 @@ from rackwatch.models.xid_catalogue import classify
 
 
 class Feature(NamedTuple):
+    """One input of the watch list's model: a measure of a GPU over its last few days."""
+
     column: str
     days: int
     noun: str
@@ -46,7 +48,10 @@ LOOK_BACK_DAYS = max(drift.WINDOW_DAYS, *(feature.days for feature in FEATURES))
 
 
 class Fleet:
-    """Counts are kept by card, so they follow one that moves and do not pass to its successor."""
+    """Every GPU's daily counts and faults, which give the watch list its features and outcomes.
+
+    Counts are kept by card, so they follow one that moves and do not pass to its successor.
+    """
 
     def __init__(self, days: Days, faults: Sequence[Fault], xids: Iterable[Event]) -> None:
         self.days = days

@@ -15,6 +15,8 @@ MAX_WINDOW_DAYS = 365
 
 
 class OffenderSettings(RuleSettings):
+    """The number of hardware incidents, and the span of days, that make a repeat offender."""
+
     incidents: int = Field(3, ge=2, description="Separate hardware incidents that make an offender")
     within_days: int = Field(30, ge=1, le=MAX_WINDOW_DAYS, description="How long one counts for")
     apart_s: float = Field(3600, ge=0, description="Incidents closer than this are one")

@@ -22,12 +22,16 @@ _LEAST_LIFT = 2  # Over chance. With few faults, noise alone can edge past a use
 
 @dataclass(frozen=True)
 class Score:
+    """How well one ranking of GPUs foretold the faults of the test days."""
+
     average_precision: float
     faults_listed: int  # Those whose GPU was on the list on some day of the horizon before.
 
 
 @dataclass(frozen=True)
 class Training:
+    """The result of fitting and testing the watch list's model, with a verdict on it."""
+
     verdict: str
     learning_faults: int = 0
     test_faults: int = 0

@@ -16,7 +16,10 @@ _LEAST_SHARE = 0.1  # Of the largest contribution, for another to be worth namin
 
 @dataclass(frozen=True)
 class Model:
-    """Log-odds are `intercept` plus each weight times log(1 + its feature)."""
+    """The linear model that ranks GPUs for the watch list.
+
+    Log-odds are `intercept` plus each weight times log(1 + its feature).
+    """
 
     weights: dict[str, float]
     intercept: float | None = None  # None if the score is only an order, and not a risk.
@@ -40,6 +43,8 @@ RULE_OF_THUMB = Model(
 
 @dataclass(frozen=True)
 class Watched:
+    """One GPU on the watch list, with its rank and the reasons for it."""
+
     rank: int
     device: str
     node: str
@@ -52,6 +57,8 @@ class Watched:
 
 @dataclass(frozen=True)
 class WatchList:
+    """The GPUs most likely to fail, in order, as they were ranked at one moment."""
+
     at_ms: int
     ranked_by: str
     horizon_days: int | None
