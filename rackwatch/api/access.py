@@ -39,7 +39,10 @@ def rights_for(method: str, path: str) -> tuple[Right, ...]:
 
 
 class Access:
-    """Middleware. For an operator's change it leaves a name in `request.user`."""
+    """The middleware that decides who may use the API.
+
+    For an operator's change it leaves a name in `request.user`.
+    """
 
     def __init__(self, app: ASGIApp, tokens: Sequence[Token], proxy: ProxySettings | None) -> None:
         self._app, self._tokens, self._proxy = app, tokens, proxy

@@ -27,7 +27,10 @@ def _user() -> str:
 
 
 class Client:
-    """Paths are below /api/v1/, and parameters that are None are left out."""
+    """The command line's connection to a service's API.
+
+    Paths are below /api/v1/, and parameters that are None are left out.
+    """
 
     def __init__(self, url: str, timeout_s: float = 120) -> None:
         try:

@@ -29,7 +29,10 @@ _TOO_LARGE = f"the body is larger than {MAX_BODY_BYTES} bytes, which is the limi
 
 
 class IngestRoute:
-    """It stands before FastAPI, whose routing would cost as much as all the rest of a request."""
+    """The handler of `POST /api/v1/ingest`, which passes every other path on.
+
+    It stands before FastAPI, whose routing would cost as much as all the rest of a request.
+    """
 
     def __init__(self, others: ASGIApp, ingest: Ingest) -> None:
         self._others, self._ingest = others, ingest

@@ -14,6 +14,8 @@ Limit = Annotated[int, Query(ge=1, le=MAX_PAGE)]
 
 
 class Listed(BaseModel):
+    """One page of a list, with the cursor for the next."""
+
     items: list[dict[str, Any]]
     next: str | None = Field(description="Pass it as `cursor`, until it is null")
 

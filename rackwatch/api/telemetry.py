@@ -22,6 +22,8 @@ Name = Annotated[str, Query(min_length=1, max_length=MAX_NAME_LENGTH)]
 
 
 class Frames(StreamingResponse):
+    """A response that streams telemetry as binary frames."""
+
     media_type = "application/octet-stream"
 
 

@@ -19,6 +19,8 @@ _DEFAULT_NAME = "default"
 
 @dataclass(frozen=True, slots=True)
 class Token:
+    """One API token as the service keeps it: a name, its rights, and a digest of the secret."""
+
     name: str
     rights: frozenset[Right]
     digest: bytes = field(repr=False)  # All of one length, so a comparison gives away no length.

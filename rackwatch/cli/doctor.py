@@ -35,12 +35,16 @@ _KERNEL_CURE = "let the `kmsg` source read the kernel log, which needs CAP_SYSLO
 
 
 class Check(NamedTuple):
+    """The result of one of `rackwatch doctor`'s checks, with a line of detail."""
+
     name: str
     ok: bool | None  # None if it could not be made.
     detail: str
 
 
 class Sight(NamedTuple):
+    """A verdict on whether one rule has the readings that it needs, with the cure if not."""
+
     rule: str
     blind: bool
     lacks: list[str]

@@ -19,6 +19,8 @@ _COLOURS = {"waiting": "yellow", "draining": "red", "held": "red"}
 
 
 class Grouping(StrEnum):
+    """The choice of counting capacity by rack or by NVLink domain."""
+
     rack = "rack"
     domain = "domain"
 

@@ -15,6 +15,8 @@ _Id = Annotated[str, Argument(metavar="ID", help="The incident.")]
 
 
 class Truth(StrEnum):
+    """A verdict as it is typed: `true` for a real fault, `false` for a false alarm."""
+
     true = "true"
     false = "false"
 

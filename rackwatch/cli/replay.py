@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
 
 class Severity(StrEnum):
+    """The choices for the least severity of incident that makes a replay exit with 1."""
+
     info = "info"
     warning = "warning"
     critical = "critical"

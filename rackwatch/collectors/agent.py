@@ -32,7 +32,10 @@ log = logging.getLogger(__name__)
 
 
 class Agent:
-    """Use it for one `read_once` or one `run`."""
+    """The part that polls a node's sources and makes one account of what they read.
+
+    Use it for one `read_once` or one `run`.
+    """
 
     def __init__(self, setup: Setup, slots: GpuSlots, named: Sequence[str] = ()) -> None:
         nvidia = any(gpu.uuid.startswith("GPU-") for gpu in slots.gpus)

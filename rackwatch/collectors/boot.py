@@ -10,6 +10,8 @@ from rackwatch.core.errors import UnavailableError
 
 @dataclass(frozen=True)
 class Boot:
+    """One boot of this node: its id, its time, and whether its event has been handed on."""
+
     id: str
     time_ms: int
     announced: bool = False

@@ -25,6 +25,8 @@ class _Stored:
 
 
 class GpuSlots:
+    """The GPUs that this node should have, each with the number that belongs to its PCI slot."""
+
     def __init__(self, state_dir: Path | None, *, read_only: bool = False) -> None:
         path = state_dir / "gpus.json" if state_dir else None
         stored = recall(_Stored, path) or _Stored(())

@@ -29,7 +29,10 @@ class _Reply(NamedTuple):
 
 
 class HttpSink:
-    """`token` is asked for again whenever the service rejects it, so it can be changed live."""
+    """The sink that posts frames to `rackwatch serve`.
+
+    `token` is asked for again whenever the service rejects it, so it can be changed live.
+    """
 
     def __init__(self, url: str, token: Callable[[], str | None], ca_file: Path | None) -> None:
         parts = urlsplit(url)

@@ -8,7 +8,10 @@ from rackwatch.core.settings.kafka import KafkaSettings
 
 
 class KafkaSink:
-    """Connects at the first `send`, so that an agent can start during an outage."""
+    """The sink that sends frames straight to Kafka's telemetry topic.
+
+    It connects at the first `send`, so that an agent can start during an outage.
+    """
 
     def __init__(self, settings: KafkaSettings, key_of: Callable[[str], str]) -> None:
         if not settings.brokers:

@@ -19,7 +19,10 @@ _SAME_XID_S = 120  # An exporter's gauge may be a refresh and a scrape behind.
 
 
 class Merger:
-    """Not safe to share between threads. What is about other machines passes unchanged."""
+    """The joiner of a node's sources into one account: a name for each GPU, and each Xid once.
+
+    It is not safe to share between threads. What is about other machines passes unchanged.
+    """
 
     def __init__(
         self, node: str, boot_id: str, slots: GpuSlots, is_working: Callable[[str], bool]

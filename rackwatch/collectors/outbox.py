@@ -22,6 +22,8 @@ log = logging.getLogger(__name__)
 
 
 class Sink(Protocol):
+    """A destination for the agent's frames, such as the service or Kafka."""
+
     def send(self, frames: Sequence[tuple[str, bytes]]) -> None:
         """Takes (owner, frame) pairs, and returns once each is safe or refused for good.
 
@@ -42,8 +44,10 @@ def wait_for_work(wake: threading.Event, backoff_s: float | None) -> None:
 
 
 class Outbox:
-    """Events and inventory go to the spool at once. Samples do only if they have to wait, so an
-    agent that is in touch hardly writes to its disk.
+    """The queue that gets frames to a sink in order, through outages, with events first.
+
+    Events and inventory go to the spool at once. Samples do only if they have to wait, so an agent
+    that is in touch hardly writes to its disk.
     """
 
     def __init__(

@@ -22,6 +22,8 @@ log = logging.getLogger(__name__)
 
 
 class Status(NamedTuple):
+    """A source's state, with how long its reading took and the cause of any failure."""
+
     state: State
     duration_s: float = 0
     cause: str = ""
@@ -35,6 +37,8 @@ def until_next(interval_s: float, phase_s: float = 0) -> float:
 
 
 class Poller:
+    """One source and the one thread that reads it, so that it fails and blocks alone."""
+
     def __init__(self, polled: Polled, least_interval_s: float, deliver: Deliver) -> None:
         self.name = polled.name
         self._polled, self._deliver = polled, deliver

@@ -22,6 +22,8 @@ class Flags:
 
 @dataclass(frozen=True)
 class Setup:
+    """What a source is made from: the site file, the node's name, the flags and some paths."""
+
     site: Site
     node: str
     flags: Flags = field(default_factory=Flags)
@@ -52,7 +54,10 @@ class Polled:
 
 
 class PartialError(UnavailableError):
-    """The reading failed, but it has something to show: an event that says so, or a part of it."""
+    """The error for a reading that failed but has something to show.
+
+    That is an event that says so, or a part of the reading.
+    """
 
     def __init__(self, cause: str, items: Sequence[Item]) -> None:
         super().__init__(cause)

@@ -6,11 +6,16 @@ from rackwatch.core.records import Item
 
 
 class AbsentError(Exception):
-    """The hardware or software is not on this machine, which is no fault. The text says why."""
+    """The error for hardware or software that is not on this machine, which is no fault.
+
+    The text says why.
+    """
 
 
 class Source(Protocol):
-    """The agent calls each source from a thread of its own, so one may block without the rest.
+    """Something that the agent polls for telemetry.
+
+    The agent calls each source from a thread of its own, so one may block without the rest.
 
     Making a source does no I/O. It connects in `read`, and again there after a failure.
     """

@@ -53,6 +53,8 @@ class Worth(IntEnum):
 
 
 class Parcel(NamedTuple):
+    """One frame in the spool, with its place in the order of sending and its worth."""
+
     id: int  # Its place in the order of sending.
     worth: Worth
     time_ms: int
@@ -61,7 +63,10 @@ class Parcel(NamedTuple):
 
 
 class Spool:
-    """Not safe to share between threads. While the disk fails, a little is kept in memory."""
+    """The frames that wait to be sent, in a SQLite file of bounded size.
+
+    It is not safe to share between threads. While the disk fails, a little is kept in memory.
+    """
 
     def __init__(self, path: Path, limit_bytes: int, node: str) -> None:
         self._path, self._disk_bytes, self._node = path, limit_bytes - _JOURNAL_BYTES, node

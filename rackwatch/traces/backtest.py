@@ -63,6 +63,8 @@ def _without_older_inventory(items: Iterable[Item], from_ms: int) -> Iterator[It
 
 @dataclass(frozen=True)
 class Outcome:
+    """What one configuration made of a history, with what is needed to count its GPU-hours."""
+
     report: Report
     gpus_of_node: Counter[str]
     rack_of_node: dict[str, str]

@@ -25,6 +25,8 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")
 
 @dataclass(slots=True)
 class Written:
+    """The counts of what an export wrote, and any second file that it needed."""
+
     samples: int = 0
     events: int = 0
     sidecar: Path | None = None  # The trace that has what a table cannot hold.

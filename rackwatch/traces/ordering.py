@@ -16,7 +16,7 @@ Entry = Block | Event | Inventory
 
 
 class Pages:
-    """Holds short sorted runs on disk, and gives them back by their first instant.
+    """A store of short sorted runs on disk, which gives them back by their first instant.
 
     Once a page that starts at some time has been given, nothing earlier is still to come.
     """

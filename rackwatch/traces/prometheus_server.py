@@ -34,7 +34,10 @@ _PIECE_CHARACTERS = 2**22
 
 
 class PrometheusServer:
-    """Reads must follow each other in time, since an Xid is a change from the reading before."""
+    """A reader of history from a Prometheus server, or any that speaks its query API.
+
+    Reads must follow each other in time, since an Xid is a change from the reading before.
+    """
 
     def __init__(self, settings: FederateSettings, hints: Hints) -> None:
         self._settings, self._renames = settings, hints.renames

@@ -31,6 +31,8 @@ _HEAT_LIMITS = {"temperature_c": "limit_c", "memory_temperature_c": "memory_limi
 
 @dataclass
 class Panel:
+    """The plan for one plot of an incident: a metric, its device, its peers and its limits."""
+
     metric: str
     device: str  # Empty where a whole rack's GPUs are the subject.
     peers: set[str]  # The nodes or racks whose like devices it is compared with.

@@ -22,7 +22,10 @@ _MOST_EVENTS = 20
 
 
 class Plotter:
-    """Takes any telemetry in any order, and keeps what is near the incident in place and time."""
+    """A builder of one incident's plots.
+
+    It takes any telemetry in any order, and keeps what is near the incident in place and time.
+    """
 
     def __init__(
         self, incident: Incident, topology: Topology, first_ms: int = 0, last_ms: int = LATEST_MS

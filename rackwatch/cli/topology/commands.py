@@ -22,6 +22,8 @@ _COMMAND_TIMEOUT_S = 120
 
 
 class Scheduler(StrEnum):
+    """The schedulers that `--from` can ask for a site's nodes."""
+
     slurm = "slurm"
     kubernetes = "kubernetes"
 

@@ -10,7 +10,10 @@ Warn = Callable[[str], None]
 
 @dataclass
 class Node:
-    """Whatever the source does not say is empty, and is left as the site file has it."""
+    """What an importer learns of one node.
+
+    Whatever the source does not say is empty, and is left as the site file has it.
+    """
 
     name: str  # As the agent knows it.
     scheduler_name: str = ""

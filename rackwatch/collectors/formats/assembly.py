@@ -55,7 +55,10 @@ def _merged(old: Gpu | None, new: Gpu | None) -> Gpu | None:
 
 
 class Assembler:
-    """Call `learn` with a parser's series, then `items` with its samples, oldest batch first."""
+    """A builder of blocks, Xid events and inventory from the samples of labelled series.
+
+    Call `learn` with a parser's series, then `items` with its samples, oldest batch first.
+    """
 
     def __init__(self, source: str, naming: Naming) -> None:
         self._source = source

@@ -28,7 +28,10 @@ def _number(cell: str) -> float:
 
 
 class Dmon:
-    """Rows have no time unless someone has put one in front; else a repeated entity moves it on."""
+    """A parser of the output of `dcgmi dmon`.
+
+    Rows have no time unless someone has put one in front; else a repeated entity moves it on.
+    """
 
     def __init__(
         self,

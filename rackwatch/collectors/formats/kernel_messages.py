@@ -71,7 +71,10 @@ class _Node:
 
 
 class KernelMessages:
-    """Feed it each node's messages in the order in which they were logged."""
+    """A reader that turns kernel, driver and Fabric Manager messages into events and inventory.
+
+    Feed it each node's messages in the order in which they were logged.
+    """
 
     def __init__(self) -> None:
         self._nodes: dict[str, _Node] = {}

@@ -75,7 +75,10 @@ _BOOT_MARKER = re.compile(r"-- (?:Reboot|Boot [0-9a-f]{32}) --")
 
 @dataclass(slots=True)
 class LogLine:
-    """Whatever the line does not say is empty."""
+    """One line of a log, split into its message and what was put before that.
+
+    Whatever the line does not say is empty.
+    """
 
     message: str
     host: str = ""
@@ -135,7 +138,10 @@ def _seconds(text: str) -> float:
 
 
 class LineParser:
-    """One for each log, since some lines mean nothing without those before them."""
+    """A parser of lines from dmesg, journalctl, syslog, /dev/kmsg or Fabric Manager.
+
+    Use one for each log, since some lines mean nothing without those before them.
+    """
 
     def __init__(self) -> None:
         self._human_clock: datetime | None = None

@@ -24,6 +24,8 @@ class Naming:
 
 @dataclass(frozen=True, slots=True)
 class Place:
+    """The device and the metric that one labelled series stands for."""
+
     kind: DeviceKind
     device: str
     alias: Alias | None  # The catalogue's metric, if the series is one.

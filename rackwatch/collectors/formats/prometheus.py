@@ -51,7 +51,9 @@ def epoch_ms(stamp: float) -> float:
 
 
 class Exposition:
-    """Reads one scrape, or many back to back, in as many pieces as the caller likes.
+    """A parser of Prometheus text exposition and OpenMetrics.
+
+    It reads one scrape, or many back to back, in as many pieces as the caller likes.
 
     A sample with no timestamp takes its scrape's: that of other samples, or of a line that holds
     only a date, or else `start_ms` plus `interval_ms` for each scrape before it.

@@ -20,11 +20,15 @@ _ADDRESS = re.compile(r"(?:\w+://)?\[?(.+?)\]?(?::[0-9]+)?(?:/.*)?")
 
 
 class Series(NamedTuple):
+    """A metric's name and labels, as Prometheus has them."""
+
     name: str
     labels: dict[str, str]
 
 
 class Samples(NamedTuple):
+    """A batch of timed values from any of one parser's series."""
+
     series: Ints  # For each sample, a place in its parser's list of series.
     time_ms: Ints
     values: Floats

@@ -18,7 +18,10 @@ def is_xid_gauge(name: str) -> bool:
 
 
 class XidGauge:
-    """Remembers each device's codes, so successive calls must not go back in time."""
+    """A tracker of DCGM's Xid gauge, which turns its changes into events.
+
+    It remembers each device's codes, so successive calls must not go back in time.
+    """
 
     def __init__(self) -> None:
         self._codes: dict[str, Ints] = {}

@@ -98,7 +98,10 @@ _ACTIVITY = {
 
 
 class Activity:
-    """Means since the last call, on Hopper and later. `GetPcieThroughput` would block for 20 ms."""
+    """A reader of one GPU's activity, as means since the last call, on Hopper and later.
+
+    It avoids `GetPcieThroughput`, which would block for 20 ms.
+    """
 
     def __init__(self) -> None:
         self._samples: list[Any] = []

@@ -18,7 +18,10 @@ _ESSENTIAL = frozenset({"identity", "fields", "slow fields", *calls.FAST} - {"te
 
 
 class Xids:
-    """They come with no time and no text, so the kernel log's are better."""
+    """A reader of the Xid events that NVML gives for all the GPUs.
+
+    They come with no time and no text, so the kernel log's are better.
+    """
 
     def __init__(self) -> None:
         self._indexes: dict[int, int] = {}
@@ -46,6 +49,8 @@ class Xids:
 
 
 class Card:
+    """A reader of one GPU's names, metrics and troubles through NVML."""
+
     def __init__(self, index: int, driver: tuple[int, ...], xids: Xids) -> None:
         self._index, self._xids = index, xids
         self._handle: Any = None

@@ -28,7 +28,10 @@ _RENUMBERED = (580, 82)  # Before this driver, ids 251 to 273 meant other things
 
 
 class Field(NamedTuple):
-    """A metric is the sum of `ids`. Of several for one metric, the first that works is used."""
+    """One way to get a metric from NVML's field values.
+
+    A metric is the sum of `ids`. Of several for one metric, the first that works is used.
+    """
 
     metric: str
     ids: tuple[int, ...]
@@ -134,7 +137,10 @@ def _fetch(handle: Any, keys: list[_Key]) -> tuple[dict[_Key, float], set[_Key]]
 
 
 class FieldReader:
-    """Reads some fields of one GPU, and after the first time asks only for those that it has."""
+    """A reader of some fields of one GPU.
+
+    After the first time it asks only for those that the GPU has.
+    """
 
     def __init__(self, fields: tuple[Field, ...], driver: tuple[int, ...]) -> None:
         self._fields = [field for field in fields if driver >= field.since_driver]

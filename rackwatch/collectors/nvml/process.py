@@ -18,11 +18,14 @@ _REPLY_S = 10  # On top of what the worker may spend waiting for the driver.
 
 
 class HungError(UnavailableError):
-    """The driver holds a call, and will not give it back."""
+    """The error for a call that the driver holds and will not give back."""
 
 
 class Worker:
-    """At most one process, even across restarts of the agent, since it holds `lock_file`."""
+    """The agent's handle on the process that calls NVML.
+
+    There is at most one process, even across restarts of the agent, since it holds `lock_file`.
+    """
 
     def __init__(self, lock_file: Path | None) -> None:
         self._lock_file = lock_file

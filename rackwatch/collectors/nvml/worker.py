@@ -28,7 +28,9 @@ Reading = dict[str, Any]
 
 
 class Crew:
-    """Runs tasks in turn on one thread, which is cheapest, and adds threads only when one stalls.
+    """A pool of threads for tasks that may stall.
+
+    It runs tasks in turn on one thread, which is cheapest, and adds threads only when one stalls.
 
     A task that is still running is not started again, so there is at most a thread for each.
     """
@@ -93,6 +95,8 @@ class Crew:
 
 
 class Driver:
+    """The worker process's connection to NVML, with a reader for each GPU and one for Xids."""
+
     def __init__(self) -> None:
         self.readers: dict[str, Callable[[bool], Reading]] = {}
 

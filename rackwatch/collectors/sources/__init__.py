@@ -17,6 +17,8 @@ from rackwatch.core.settings.site import Site
 
 @dataclass(frozen=True)
 class Kind:
+    """One sort of source, with what decides whether an agent runs it."""
+
     flag: str = ""  # The field of `Flags` that names it.
     configured: Callable[[Site], object] = lambda site: True  # If false, it is never imported.
     shared: bool = False  # It reads other machines, so only `agent.pollers` run it.

@@ -74,6 +74,8 @@ class _Process:
 
 
 class Dcgmi:
+    """The source that reads GPUs by following a `dcgmi dmon` process."""
+
     def __init__(self, settings: DcgmiSettings, node: str, patience_s: float = 10) -> None:
         self._settings, self._node = settings, node
         self._patience_s = patience_s + 2 * settings.interval_s

@@ -8,6 +8,8 @@ from rackwatch.core.settings.sources import FederateSettings
 
 
 class Federate(Scrape):
+    """The source that reads many nodes' exporters through a Prometheus's `/federate` route."""
+
     name = "federate"
     empty_cure = "check that `match` selects series that this Prometheus has scraped lately"
 

@@ -42,7 +42,9 @@ def job_of(labels: Mapping[str, str]) -> str:
 
 
 class Feed:
-    """An exporter repeats its last values until it has new ones, and for ever if it has lost them.
+    """One node's labelled series from reading to reading: what is new, and whose jobs they show.
+
+    An exporter repeats its last values until it has new ones, and for ever if it has lost them.
 
     Repeats are judged by the node. One idle GPU's values can stand still, and to hold back only
     those would make it look lost.

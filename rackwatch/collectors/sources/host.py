@@ -27,6 +27,8 @@ def make(setup: Setup) -> list[Polled]:
 
 
 class Host:
+    """The source for the host's CPU use, memory, temperatures and uptime."""
+
     def __init__(self, setup: Setup) -> None:
         self._setup = setup
         self._sensors: list[Path] | None = None

@@ -66,6 +66,8 @@ def _read_port(port: Path) -> dict[str, float]:
 
 
 class Infiniband:
+    """The source for InfiniBand and RoCE ports, which it reads from sysfs."""
+
     def __init__(self, settings: PortSettings, node: str, sysfs: Path) -> None:
         self._settings, self._node, self._sysfs = settings, node, sysfs
         self._last: dict[str, dict[str, float]] = {}

@@ -21,6 +21,8 @@ Processes = Mapping[int, list[int] | None]
 
 
 class Jobs:
+    """The source for the Slurm job or pod on each GPU, from its processes' control groups."""
+
     def __init__(
         self, setup: Setup, processes: Callable[[], Processes], pod_logs: Path = POD_LOGS
     ) -> None:

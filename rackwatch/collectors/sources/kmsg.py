@@ -42,6 +42,8 @@ def make(setup: Setup) -> list[Polled]:
 
 @dataclass(frozen=True)
 class Cursor:
+    """The place reached in the kernel log, which is saved so that a restart can carry on."""
+
     boot_id: str
     stream: str  # The boot's id for the device, and a checksum of the first line for a file.
     zero_ms: int  # The time at which the log's clock read zero.
@@ -112,6 +114,8 @@ class _Lines:
 
 
 class KernelLog:
+    """The source that follows the kernel log from the start of the boot."""
+
     def __init__(self, setup: Setup) -> None:
         self._setup, self._path = setup, setup.flags.kmsg or DEVICE
         self._file = setup.state_file("kmsg.json")

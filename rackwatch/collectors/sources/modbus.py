@@ -68,6 +68,11 @@ def _batches(settings: ModbusSettings) -> list[Batch]:
 
 
 class Modbus:
+    """The source for one piece of cooling or power equipment over Modbus TCP.
+
+    It only ever reads.
+    """
+
     def __init__(self, settings: ModbusSettings) -> None:
         self._settings = settings
         self._where = f"{settings.host}:{settings.port} unit {settings.unit}"

@@ -36,7 +36,10 @@ def make(setup: Setup) -> list[Polled]:
 
 
 class Nvml:
-    """GPUs are named by NVML's indexes here. The agent turns those into their slots' names."""
+    """The source for NVIDIA GPUs, which calls NVML in another process since calls can hang.
+
+    GPUs are named by NVML's indexes here. The agent turns those into their slots' names.
+    """
 
     def __init__(self, setup: Setup) -> None:
         self.processes: dict[int, list[int] | None] = {}  # By GPU; None if the driver won't say.

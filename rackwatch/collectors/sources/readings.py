@@ -12,6 +12,8 @@ from rackwatch.core.records import Item
 
 
 class Reading(NamedTuple):
+    """One device's values at one instant, before they are gathered into a block."""
+
     kind: DeviceKind
     device: str
     values: dict[str, float]  # The same names every time, with NaN for what is missing.

@@ -49,7 +49,10 @@ class _Node:
 
 
 class Scrape:
-    """`node` is for series that name none; with `overrides_node`, also for a page's only host."""
+    """The source that reads a Prometheus exporter's metrics page.
+
+    `node` is for series that name none; with `overrides_node`, also for a page's only host.
+    """
 
     name = "scrape"
     empty_cure = "give the address of its metrics page, such as http://127.0.0.1:9400/metrics"

@@ -18,10 +18,15 @@ E = TypeVar("E", bound=Endpoint)
 
 
 class NoReplyError(UnavailableError):
-    """The server took the request and then failed it. It may still answer others."""
+    """The error for a request that the server took and then failed.
+
+    The server may still answer others.
+    """
 
 
 class Reply(NamedTuple):
+    """The status, headers and whole body of one HTTP response."""
+
     status: int
     headers: "httpx.Headers"
     body: bytes

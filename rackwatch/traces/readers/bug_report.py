@@ -22,7 +22,10 @@ _UNAME = re.compile(r"uname: \S+ (\S+)")
 
 
 class BugReport:
-    """Feed it every line, to learn the report's facts and which log a line belongs to."""
+    """A parser of the sections of an nvidia-bug-report.log.
+
+    Feed it every line, to learn the report's facts and which log a line belongs to.
+    """
 
     def __init__(self) -> None:
         self.host = ""
@@ -75,7 +78,9 @@ def _key(record: Event | Inventory) -> _Key:
 
 
 class Copies:
-    """Counts a record as often as the fullest log has it, however many logs have it.
+    """A tally of the records that a bug report's several logs repeat.
+
+    It counts a record as often as the fullest log has it, however many logs have it.
 
     The copies' times differ, so they are matched by their text and, where both have one, day.
     """

@@ -23,6 +23,8 @@ from rackwatch.traces.readers.base import Hints, Progress, Warn
 
 
 class TextReader(Protocol):
+    """A reader of one text format, which can tell that format from a file's start."""
+
     def recognises(self, head: str) -> bool: ...
 
     def read(self, stream: BinaryIO, hints: Hints, warn: Warn) -> Iterator[Item]: ...

@@ -44,7 +44,10 @@ def warn_of_lines(numbers: Sequence[int], problem: str, warn: Warn) -> None:
 
 
 class TimeSorter:
-    """Sorts samples on disk. A file may hold one series after another; a row needs them all."""
+    """A sorter that puts samples in time order on disk.
+
+    A file may hold one series after another; a row needs them all.
+    """
 
     def __init__(self, file: IO[bytes]) -> None:
         self._file = file

@@ -24,7 +24,10 @@ def _naive(wall: datetime) -> datetime:
 
 
 class LogClock:
-    """`observe` every line in order, and only then ask for dates and times."""
+    """The clock that gives a time to every line of a saved log.
+
+    `observe` every line in order, and only then ask for dates and times.
+    """
 
     def __init__(self, zone: tzinfo, interval_ms: int) -> None:
         self.written: datetime | None = None  # No line is later than this.

@@ -19,7 +19,10 @@ _OVERLAP = 4096  # Text kept between pieces, for a start that straddles two of t
 
 
 class QueryReply:
-    """Feed it the text in pieces of any size."""
+    """A parser of the JSON that Prometheus's `query` and `query_range` return.
+
+    Feed it the text in pieces of any size.
+    """
 
     def __init__(self) -> None:
         self.series: list[Series] = []

@@ -63,7 +63,10 @@ _ANY_METRIC = re.compile("|".join(f"({path})" for _, path, _ in _METRICS))
 
 
 class SmiReport:
-    """Feed it every line; it passes over those that are no part of the report."""
+    """A parser of the indented report that `nvidia-smi -q` prints.
+
+    Feed it every line; it passes over those that are no part of the report.
+    """
 
     def __init__(self) -> None:
         self.reading_count = 0  # Only the first is kept.

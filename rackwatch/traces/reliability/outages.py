@@ -13,6 +13,8 @@ from rackwatch.traces.backtest import covered_ms
 
 @dataclass(frozen=True)
 class Outage:
+    """A time in which some nodes' GPUs were out of service, or would have been, for one cause."""
+
     cause: str
     start_ms: int
     end_ms: int | None  # None while it lasts.

@@ -15,6 +15,8 @@ PUMPS_PER_CDU = 2
 
 @dataclass(frozen=True)
 class Platform:
+    """The make-up and physical constants of one kind of simulated machine."""
+
     model: str
     pci: tuple[str, ...]
     slot_rise_c: tuple[float, ...]  # Each slot's rise over its coolant at the power limit.
@@ -94,6 +96,8 @@ class Part:
 
 
 class Cluster:
+    """The simulated machines: what every part is called, and what contains it."""
+
     def __init__(self, profile: str, rack_count: int) -> None:
         self.profile = profile
         self.platform = platform = PLATFORMS[profile]

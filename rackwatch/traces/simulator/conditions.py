@@ -9,7 +9,10 @@ PCIE_LANES = 16
 
 
 class Conditions:
-    """As made, it describes a healthy cluster."""
+    """Everything that a fault can change, which faults write each step and the physics reads.
+
+    As made, it describes a healthy cluster.
+    """
 
     def __init__(self, cluster: Cluster) -> None:
         gpus, nodes = len(cluster.gpus), len(cluster.nodes)

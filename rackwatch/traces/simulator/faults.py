@@ -14,6 +14,8 @@ _QUICK_BOOT_S = 45
 
 
 class Size(NamedTuple):
+    """The default, range and meaning of the number that sets a fault's extent."""
+
     default: float
     low: float
     high: float
@@ -21,6 +23,8 @@ class Size(NamedTuple):
 
 
 class LogLine(NamedTuple):
+    """An event that a simulated fault logs, some seconds after it starts."""
+
     after_s: float
     code: str
     text: str
@@ -28,6 +32,8 @@ class LogLine(NamedTuple):
 
 @dataclass(frozen=True)
 class FaultType:
+    """One sort of fault or harmless disturbance: what it strikes, does and deserves."""
+
     meaning: str
     kind: str | None  # The incident that it deserves; None for what deserves none.
     scopes: tuple[Scope, ...]  # What it can strike; the first is the default.

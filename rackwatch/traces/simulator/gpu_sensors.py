@@ -21,6 +21,8 @@ _NVLINK_BYTES_PER_S = 9e10  # At full activity.
 
 @dataclass
 class GpuSensors:
+    """The simulated GPUs' sensors, with the noise and rounding of H100 recordings."""
+
     cluster: Cluster
     gpus: Gpus
     counters: Counters

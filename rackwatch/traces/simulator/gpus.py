@@ -27,6 +27,8 @@ def approach(value: Floats, goal: Floats, step_s: float, lag_s: float) -> Floats
 
 
 class Gpus:
+    """The physical model of every simulated GPU's clock, power and temperature."""
+
     def __init__(self, cluster: Cluster, rng: np.random.Generator) -> None:
         self._platform = platform = cluster.platform
         count = len(cluster.gpus)

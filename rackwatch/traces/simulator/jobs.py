@@ -18,7 +18,10 @@ _WAITING_SAVES = 0.5  # A GPU that waits for a slower one spins, and saves only 
 
 
 class Jobs:
-    """Nodes are dealt into groups once, and each group runs one job after another."""
+    """The work that the simulated GPUs are given.
+
+    Nodes are dealt into groups once, and each group runs one job after another.
+    """
 
     def __init__(
         self,

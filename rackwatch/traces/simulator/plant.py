@@ -19,6 +19,8 @@ _SUPPLY_LAG_S, _RETURN_LAG_S = 15, 25
 
 
 class Plant:
+    """The physical model of what surrounds the GPUs: coolant loops, pumps and power shelves."""
+
     def __init__(self, cluster: Cluster, rng: np.random.Generator) -> None:
         self._cluster = cluster
         racks, cdus = len(cluster.racks), len(cluster.cdus)

@@ -18,6 +18,8 @@ _PUMP_SPEED_PCT = 68
 
 @dataclass
 class PlantSensors:
+    """The noisy sensors of the simulated coolant loops, pumps and power shelves."""
+
     cluster: Cluster
     plant: Plant
     rng: np.random.Generator

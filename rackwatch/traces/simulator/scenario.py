@@ -21,7 +21,10 @@ _FAULT = re.compile(rf"([^:@+=]+)(?::([^@+=]+))?(?:@{_NUMBER})?(?:\+{_NUMBER})?(
 
 @dataclass(frozen=True)
 class Fault:
-    """By default it strikes the first part that it can, halfway through the run."""
+    """A request for one fault in a scenario.
+
+    By default it strikes the first part that it can, halfway through the run.
+    """
 
     name: str
     target: str | None = None
@@ -79,6 +82,8 @@ class Label:
 
 @dataclass(frozen=True)
 class Scenario:
+    """The plan of a simulation: the cluster, the length of the run, the seed and the faults."""
+
     profile: str = "gb200-nvl72"
     racks: int = 1
     duration_s: float = 600

@@ -21,6 +21,8 @@ from rackwatch.traces.simulator.simulation import Simulation
 
 @dataclass(frozen=True)
 class Second:
+    """One second of a benchmark load's telemetry."""
+
     time_ms: int
     items: list[Item]  # The first second also has each node's inventory.
 
@@ -69,6 +71,8 @@ class _Extras:
 
 @dataclass(frozen=True)
 class Workload:
+    """A benchmark load: a healthy scenario, and the extra readings that bring it up to size."""
+
     name: str
     scenario: Scenario
     extras_per_gpu: int = 0

@@ -35,6 +35,8 @@ def _is_port(interface: Path) -> bool:
 
 
 class Ethernet:
+    """The source for Ethernet ports' state, traffic, and FEC and pause counters."""
+
     def __init__(
         self, settings: PortSettings, node: str, sysfs: Path, ethtool: Ethtool | None = None
     ) -> None:

@@ -32,6 +32,8 @@ _PRIORITY_PAUSE = re.compile(
 
 
 class PhyCounters(NamedTuple):
+    """One port's FEC mode, and its counts of FEC errors and pause frames."""
+
     fec_mode: int = 0
     corrected: float = math.nan
     uncorrectable: float = math.nan
@@ -76,6 +78,8 @@ def decode(fec: bytes, pause: bytes, priority: dict[bytes, list[int]]) -> PhyCou
 
 
 class Ethtool:
+    """A reader of ports' FEC and pause counters from the kernel, with no process and no root."""
+
     def __init__(self) -> None:
         self._netlink: socket.socket | None = None
         self._family = 0

@@ -39,6 +39,8 @@ def _document(body: bytes) -> Document:
 
 
 class Client:
+    """A logged-in connection to one Redfish service, which several threads share."""
+
     def __init__(self, settings: RedfishSettings, closes: int) -> None:
         """It logs out, and refuses further requests, once `close` has been called so often."""
         self.url = urljoin(settings.url, "/")

@@ -19,6 +19,8 @@ _ENCLOSURE = re.compile(r"(?:chassis|system|self|cdu|rack|enclosure|[0-9]).*", r
 
 
 class Equipment(NamedTuple):
+    """A Redfish resource such as a cooling unit or a chassis, with the owner of its devices."""
+
     path: str
     document: Document
     owner: str
@@ -30,6 +32,11 @@ def chassis_of(document: Document) -> list[str]:
 
 
 class Discovery:
+    """One pass over a Redfish service's resources.
+
+    Each is fetched once, and one that fails spoils no other.
+    """
+
     def __init__(self, client: Client, name: str | None) -> None:
         self.owner, _, self.part = (name or "").partition("/")
         self.failures: list[str] = []

@@ -78,7 +78,9 @@ def _find(discovery: Discovery) -> Iterator[tuple[str, Devices]]:
 
 
 class Leaks:
-    """The search runs in the background, and each detector is polled as soon as it is found.
+    """The source for a Redfish service's leak detectors.
+
+    The search runs in the background, and each detector is polled as soon as it is found.
 
     A reading waits `patience_s` for replies and leaves later ones to the next. With None it waits
     for the whole search and for every reply.

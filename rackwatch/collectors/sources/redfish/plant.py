@@ -110,6 +110,11 @@ def _find(discovery: Discovery, wanted: str | None) -> Iterator[Probe]:
 
 
 class Plant:
+    """The source for all of a Redfish service's equipment but its leak detectors.
+
+    It searches for equipment now and then, and polls only what it found.
+    """
+
     def __init__(self, client: Client, settings: RedfishSettings) -> None:
         self._client, self._settings = client, settings
         self._probes: dict[str, Probe] = {}

@@ -14,6 +14,8 @@ from rackwatch.traces.readers.base import Warn
 
 @dataclass(frozen=True)
 class Batch:
+    """Some rows of a table, held as columns, with a way to say where each is in the file."""
+
     names: tuple[str, ...]
     columns: list[pa.Array]
     place: Callable[[int], str]  # Where a row is in the file, such as "line 12".
@@ -26,7 +28,10 @@ class Batch:
 
 
 class Losses:
-    """Turns what could not be read into one warning for each cause or, if strict, an error."""
+    """The account of what could not be read in a table.
+
+    It gives one warning for each cause or, if strict, an error.
+    """
 
     def __init__(self, *, strict: bool = False) -> None:
         self.strict = strict

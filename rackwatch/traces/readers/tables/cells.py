@@ -82,13 +82,15 @@ def _with_decimal_points(texts: pa.Array, grouping: str) -> pa.Array:
 
 @dataclass(slots=True)
 class Numbers:
+    """The values in a column's cells, and which cells were unreadable or showed a fault."""
+
     values: Floats
     unreadable: Bools | None = None
     faults: dict[str, Bools] = field(default_factory=dict)  # The rows, by event code.
 
 
 class NumberReader:
-    """Reads one column, batch after batch, always into the same unit."""
+    """A reader of one column's numbers, batch after batch, always into the same unit."""
 
     def __init__(
         self, metric: str | None, stated: Unit | None, wanted: Unit | None, scale: float = 1

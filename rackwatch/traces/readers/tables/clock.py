@@ -26,7 +26,10 @@ _YEAR_FIRST = re.compile(r"\d{4}[-/]")
 
 
 class AmbiguousDatesError(InputError):
-    """So far the dates read as well day first as month first. Later rows may settle it."""
+    """The error for dates that so far read as well day first as month first.
+
+    Later rows may settle it.
+    """
 
 
 class _LocalTime:
@@ -69,7 +72,10 @@ class _LocalTime:
 
 
 class Clock:
-    """Reads a time column batch after batch, since one batch may need another to be understood."""
+    """A reader of a table's time column.
+
+    It reads batch after batch, since one batch may need another to be understood.
+    """
 
     def __init__(self, hints: Hints, warn: Warn, order: DateOrder | None = None) -> None:
         order = order or hints.date_order

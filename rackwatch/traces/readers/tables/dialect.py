@@ -25,6 +25,8 @@ Row = list[str]
 
 @dataclass(frozen=True)
 class Dialect:
+    """The delimiter, header and first rows of a delimited file, as its first lines show them."""
+
     delimiter: str
     names: tuple[str, ...] | None  # None if there is no header.
     header_line: int | None  # Lines count from 0.

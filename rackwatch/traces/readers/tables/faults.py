@@ -25,7 +25,10 @@ _Key = tuple[str, str, int]  # Device, code and minute.
 
 
 class Faults:
-    """Folds faults into one event for each device, code and minute."""
+    """A collector of the faults that nvidia-smi prints in place of readings.
+
+    It folds them into one event for each device, code and minute.
+    """
 
     def __init__(self) -> None:
         self._open: dict[_Key, tuple[int, int]] = {}  # The first time, and the count.

@@ -21,6 +21,8 @@ _SEPARATORS = " \t-_:/|,.="
 
 @dataclass(frozen=True)
 class Meaning:
+    """The catalogued metric that a header names, with its stated unit and the one wanted."""
+
     alias: Alias
     stated: Unit | None
     wanted: Unit | None
@@ -28,6 +30,8 @@ class Meaning:
 
 @dataclass(frozen=True)
 class Header:
+    """One column's heading, taken apart into a name, labels and perhaps a device."""
+
     name: str  # Empty for a column to leave out.
     labels: Mapping[str, str] = field(default_factory=dict)
     device: tuple[tuple[str, str], ...] = ()  # Roles and their values.

@@ -41,6 +41,8 @@ class _Rows:
 
 
 class TableReader:
+    """A reader that turns one table's batches into blocks, events and inventory."""
+
     def __init__(self, source: str, hints: Hints, warn: Warn, losses: Losses) -> None:
         self._source, self._hints, self._warn, self._losses = source, hints, once(warn), losses
         self.layout = lru_cache(8)(self._layout)

@@ -61,6 +61,8 @@ class Plan:
 
 
 class Layout:
+    """What a table's header row says: which columns identify a row, and which hold metrics."""
+
     def __init__(self, names: Sequence[str], renames: Mapping[str, str]) -> None:
         if len(names) > MAX_METRICS:
             raise LimitError(f"{len(names)} columns; the limit is {MAX_METRICS}")

@@ -21,6 +21,8 @@ _NULLS = [f"{space}{cell}" for space in ("", " ") for cell in ("", "-", "N/A", "
 
 @dataclass(frozen=True)
 class Lines:
+    """A run of whole lines from a file, with the number of the first."""
+
     text: bytes
     first: int  # The first line's number in the file.
 

@@ -35,6 +35,8 @@ class Subject:
 
 @dataclass
 class Namer:
+    """The part that names a row's device from its identifying cells."""
+
     hints: Hints
     strict: bool
     # For each node, the index that goes with a UUID, a PCI address or a label.
@@ -124,7 +126,10 @@ class Namer:
 
 
 class Subjects:
-    """Numbers the subjects of a table's rows. Python runs once for each, not for each row."""
+    """A numbering of the subjects of a table's rows.
+
+    Python runs once for each subject, not for each row.
+    """
 
     def __init__(
         self, namer: Namer, roles: list[str], fixed: Mapping[str, str], about_gpus: bool

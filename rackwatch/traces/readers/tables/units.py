@@ -9,6 +9,8 @@ from rackwatch.core.catalogue import Metric
 
 @dataclass(frozen=True, slots=True)
 class Unit:
+    """A unit of measure, as a size and a zero that convert it to others of its quantity."""
+
     quantity: str
     size: float
     zero: float = 0  # The reading at which the quantity's first unit reads 0.
