@@ -6,7 +6,8 @@ from typing import Literal
 from rackwatch.core.findings import Severity
 from rackwatch.core.incidents import Action
 
-PageEvent = Literal["trigger", "escalate", "resolve"]
+# An update says only that the drain now stands otherwise, and should wake nobody again.
+PageEvent = Literal["trigger", "escalate", "update", "resolve"]
 
 
 @dataclass(frozen=True, slots=True)

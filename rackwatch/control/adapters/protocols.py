@@ -47,6 +47,7 @@ class NodeState:
     reason: str = ""  # The scheduler's own words, for a node that is not in service.
     busy: bool = False  # Jobs still run there. It matters only when `ours`: a check waits for it.
     has_gpus: bool = True  # Budgets are shares of the GPU nodes, or of all if none has any.
+    boot_ms: int | None = None  # When it last booted or became ready again, if the scheduler says.
     unfinished: bool = False  # From `drain`: it is ours, but pods are still to be evicted.
 
 
