@@ -105,7 +105,7 @@ def _reply(checked: Checked) -> Response:
     if not checked.refused:
         return _accepted(checked.samples, checked.rejected)
     refused = [{"frame": at, "reason": str(error)} for at, (_, error) in checked.refused.items()]
-    if not checked.messages:
+    if not checked.accepted:
         _, first = next(iter(checked.refused.values()))
         return refusal(first, refused=refused)
     return JSONResponse(

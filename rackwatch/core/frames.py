@@ -41,7 +41,12 @@ _TYPE_NUMBERS = {shape: number for number, shape in _RECORD_TYPES.items()}
 _KEY_COLUMNS = 2  # A row of the matrix starts with its time and its device's place in the layout.
 _TARGET_MATRIX_BYTES = 2**20
 _LAYOUT_CACHE_BYTES = 64 * 2**20
+_TOO_FAR_AHEAD = "samples are too far in the future; check the sender's clock"
 _MAX_FAILED_TRIALS = 100  # Bounds the decoding that damage can cause while it is cut.
+
+
+class OutOfTimeError(InputError):
+    """The error for a sound frame with samples outside the times that its reader asked for."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -206,6 +211,20 @@ def cut(source: bytes | IO[bytes]) -> Iterator[bytes]:
         start = end
 
 
+@dataclass(frozen=True, slots=True, eq=False)
+class Layout:
+    """What a frame of samples is about: its columns, and one owner's devices."""
+
+    schema: Schema
+    schema_number: int  # Far quicker to hash.
+    devices: tuple[str, ...]
+    owner: str
+    row_bytes: int
+
+
+Subject = Layout | Event | Inventory | Tick
+
+
 @dataclass(slots=True)
 class Decoded:
     """What some frames held. Values are as sent: see `Block.within_bounds`."""
@@ -214,6 +233,7 @@ class Decoded:
     records: list[Event | Inventory | Tick] = field(default_factory=list)
     refused: dict[int, InputError] = field(default_factory=dict)  # By the frame's position.
     owners: list[str] = field(default_factory=list)  # For each frame; empty if unreadable.
+    subjects: list[Subject | None] = field(default_factory=list)  # Likewise; None if unreadable.
     origins: list[Ints] = field(default_factory=list)  # For each block, each row's frame.
 
     @property
@@ -221,16 +241,7 @@ class Decoded:
         return [*self.records, *self.blocks]
 
 
-@dataclass(frozen=True, slots=True, eq=False)
-class _KnownLayout:
-    schema: Schema
-    schema_number: int  # Far quicker to hash.
-    devices: tuple[str, ...]
-    owner: str
-    row_bytes: int
-
-
-_Part = tuple[int, _KnownLayout, bytes]  # A frame's position, layout and matrix.
+_Part = tuple[int, Layout, bytes]  # A frame's position, layout and matrix.
 
 
 class Decoder:
@@ -241,7 +252,7 @@ class Decoder:
 
     def __init__(self, decompress_matrix: Decompress = decompress) -> None:
         self._decompress_matrix = decompress_matrix
-        self._layouts: dict[bytes, _KnownLayout] = {}
+        self._layouts: dict[bytes, Layout] = {}
         self._schemas: dict[Schema, Schema] = {}
         self._cached_bytes = 0
 
@@ -262,6 +273,7 @@ class Decoder:
         total_bytes = 0
         for position, frame in enumerate(frames):
             owner = ""
+            subject: Subject | None = None
             try:
                 number, layout_end, size = _read_header(frame)
                 if size != len(frame):
@@ -274,16 +286,18 @@ class Decoder:
                     if len(payload) % layout.row_bytes:
                         raise InputError("the matrix does not fit its layout")
                     parts[layout.schema_number].append((position, layout, payload))
-                    owner = layout.owner
+                    owner, subject = layout.owner, layout
                 elif number in _RECORD_TYPES:
-                    decoded.records.append(from_json(_RECORD_TYPES[number], payload))
-                    owner = _owner_of_record(decoded.records[-1])
+                    record: Event | Inventory | Tick = from_json(_RECORD_TYPES[number], payload)
+                    decoded.records.append(record)
+                    owner, subject = _owner_of_record(record), record
                 else:
                     raise InputError(f"frame type {number} is unknown")
             except InputError as error:
                 decoded.refused[position] = error
                 total_bytes += min(_stated_size(frame), MAX_DECOMPRESSED_BYTES)  # As work done.
             decoded.owners.append(owner)
+            decoded.subjects.append(subject)
             if max_bytes is not None and total_bytes > max_bytes:
                 raise LimitError(f"more than {max_bytes} bytes decompressed, which is the limit")
         for group in parts.values():
@@ -293,7 +307,7 @@ class Decoder:
                 decoded.origins.append(origin)
         return decoded
 
-    def _layout(self, encoded: bytes) -> _KnownLayout:
+    def _layout(self, encoded: bytes) -> Layout:
         known = self._layouts.get(encoded)
         if known is None:
             text = decompress(encoded)
@@ -303,7 +317,7 @@ class Decoder:
             self._cached_bytes += len(text)
             schema = Schema(layout.source, layout.kind, layout.metrics)
             schema = self._schemas.setdefault(schema, schema)
-            known = self._layouts[encoded] = _KnownLayout(
+            known = self._layouts[encoded] = Layout(
                 schema,
                 id(schema),
                 layout.devices,
@@ -346,21 +360,24 @@ def _join(
     matrix = np.frombuffer(b"".join(payloads), "<f8").reshape(-1, row_bytes // 8)
     part = np.repeat(np.arange(len(parts)), np.array(list(map(len, payloads))) // row_bytes)
     names: list[str] = []
-    first: dict[_KnownLayout, int] = {}
+    first: dict[Layout, int] = {}
     for layout in dict.fromkeys(layouts):
         first[layout] = len(names)
         names += layout.devices
     time_ms, place = matrix[:, 0].copy(), matrix[:, 1].copy()
     device_count = np.array([len(layout.devices) for layout in layouts])[part]
-    checks = {
-        "a row names a device outside its layout": (place >= 0) & (place < device_count),
-        "samples are older than raw retention": time_ms >= earliest_ms,
-        "samples are too far in the future; check the sender's clock": time_ms <= latest_ms,
-    }
+    is_placed = (place >= 0) & (place < device_count)
+    is_time = (time_ms >= 0) & (time_ms <= LATEST_MS)
+    checks = (
+        (is_placed, InputError, "a row names a device outside its layout"),
+        (is_time, InputError, "a row's time is not in milliseconds since 1970"),
+        (time_ms >= earliest_ms, OutOfTimeError, "samples are older than raw retention"),
+        (time_ms <= latest_ms, OutOfTimeError, _TOO_FAR_AHEAD),
+    )
     bad = np.zeros(len(parts), bool)
-    for reason, passed in checks.items():
+    for passed, shape, reason in checks:
         for index in dict.fromkeys(part[~passed].tolist()):
-            refused.setdefault(positions[index], InputError(f"{layouts[index].owner}: {reason}"))
+            refused.setdefault(positions[index], shape(f"{layouts[index].owner}: {reason}"))
             bad[index] = True
     rows = ~bad[part] if bad.any() else slice(None)
     device = np.array([first[layout] for layout in layouts])[part[rows]]

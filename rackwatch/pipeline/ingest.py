@@ -11,9 +11,9 @@ import numpy as np
 from rackwatch.core import frames
 from rackwatch.core.arrays import Ints
 from rackwatch.core.blocks import Block
+from rackwatch.core.clock import service_ms
 from rackwatch.core.errors import InputError, LimitError, UnavailableError
-from rackwatch.core.records import Item
-from rackwatch.core.times import now_ms
+from rackwatch.core.records import CLEARED, Event, Item, Tick
 from rackwatch.core.topology import Topology
 from rackwatch.pipeline.backpressure import Backpressure
 from rackwatch.pipeline.log.protocol import Log
@@ -28,9 +28,14 @@ _DEAD_LETTERS_PER_S = 20  # Each costs a sync, and a broken fleet would send tho
 
 @dataclass(slots=True)
 class Checked:
-    """One sender's frames, sorted into those to keep and those to refuse."""
+    """One sender's frames, sorted into those to keep and those to refuse.
 
-    messages: list[tuple[str, bytes]] = field(default_factory=list)
+    A frame that is refused only for its times is among the messages too. The writer will set it
+    aside, but the detectors must see it: a sender whose clock is wrong may be reporting a leak.
+    """
+
+    messages: list[tuple[str, bytes]] = field(default_factory=list)  # For the log.
+    accepted: int = 0  # Frames.
     refused: dict[int, tuple[bytes, InputError]] = field(default_factory=dict)  # By position.
     samples: int = 0
     rejected: int = 0  # Values outside physical bounds.
@@ -70,12 +75,22 @@ class Ingest:
         self._dead_letters = (0, 0)  # A second, and how many were set aside in it.
 
     def send(self, items: Iterable[Item]) -> Checked:
-        """Keeps all of the items, or raises and keeps none."""
-        checked = self.check(frame for item in items for _, frame in frames.encode(item))
-        for _, error in checked.refused.values():
-            raise error
-        self.keep([checked])
-        return checked
+        """Has all of the items stored, or raises and has none stored."""
+        checked = self.check(_encoded(items))
+        errors = [error for _, error in checked.refused.values()]
+        if not errors:
+            self.keep([checked])
+            return checked
+        if late := [frame for frame, error in checked.refused.values() if _is_for_time(error)]:
+            self.keep([self.check(_encoded(self._rows_out_of_time(late)))])
+        raise errors[0]
+
+    def _rows_out_of_time(self, sent: list[bytes]) -> Iterator[Block]:
+        """Without the other rows of their frames, which the writer would store."""
+        earliest_ms, latest_ms = self._bounds_ms()
+        for batch in frames.batches(sent, _BATCH_BYTES):
+            for block in self._decoders.decode(batch).blocks:
+                yield block.take((block.time_ms < earliest_ms) | (block.time_ms > latest_ms))
 
     def check(self, sent: Iterable[bytes]) -> Checked:
         """Raises `LimitError` if there is too much, however good the frames are."""
@@ -107,14 +122,17 @@ class Ingest:
             totals += [np.bincount(sender_of[origin], each, len(senders)) for each in by_row]
         results, start = [], 0
         for own, total in zip(senders, totals.T.astype(np.int64).tolist(), strict=True):
-            results.append(checked := Checked([], {}, *total))
+            results.append(checked := Checked([], 0, {}, *total))
             self._sort(own, decoded, start, checked)
             start += len(own)
         return results
 
+    def _bounds_ms(self) -> tuple[int, int]:
+        store, time_ms = self._topology().site.store, service_ms()
+        return store.earliest_ms(time_ms), store.latest_ms(time_ms)
+
     def _decode(self, batch: list[bytes], max_bytes: int | None = None) -> frames.Decoded:
-        store, time_ms = self._topology().site.store, now_ms()
-        earliest_ms, latest_ms = store.earliest_ms(time_ms), store.latest_ms(time_ms)
+        earliest_ms, latest_ms = self._bounds_ms()
         return self._decoders.decode(
             batch, earliest_ms=earliest_ms, latest_ms=latest_ms, max_bytes=max_bytes
         )
@@ -122,20 +140,20 @@ class Ingest:
     def _sort(self, own: list[bytes], decoded: frames.Decoded, start: int, into: Checked) -> None:
         log_key = self._topology().log_key
         for index, frame in enumerate(own, start):
-            error = decoded.refused.get(index)
-            if not error and frames.is_tick(frame):
-                error = InputError("only the service itself may write a tick")
+            error = _objection(decoded.subjects[index]) or decoded.refused.get(index)
             if error:
                 # A fresh error, since a traceback would hold the frame's decompressed bytes.
-                refusal = frame, type(error)(str(error))
-                into.refused[len(into.messages) + len(into.refused)] = refusal
+                into.refused[into.accepted + len(into.refused)] = frame, type(error)(str(error))
             else:
+                into.accepted += 1
+            if not error or _is_for_time(error):
                 into.messages.append((log_key(decoded.owners[index]), frame))
 
     def keep(self, senders: Sequence[Checked]) -> None:
         """Returns once the good frames would survive a crash."""
         refused = [each for checked in senders for each in checked.refused.values()]
-        for frame, error in refused[: self._dead_letter_allowance(len(refused))]:
+        unusable = [(frame, error) for frame, error in refused if not _is_for_time(error)]
+        for frame, error in unusable[: self._dead_letter_allowance(len(unusable))]:
             self._log.set_aside(frame, str(error))
         if messages := [message for checked in senders for message in checked.messages]:
             self._backpressure.admit(
@@ -151,7 +169,7 @@ class Ingest:
             self.counts.update(
                 samples=sum(checked.samples for checked in senders),
                 rejected_values=sum(checked.rejected for checked in senders),
-                frames=len(messages),
+                frames=sum(checked.accepted for checked in senders),
                 refused_frames=len(refused),
             )
 
@@ -162,6 +180,22 @@ class Ingest:
             allowed = min(wanted, _DEAD_LETTERS_PER_S - used)
             self._dead_letters = second, used + allowed
         return allowed
+
+
+def _encoded(items: Iterable[Item]) -> Iterator[bytes]:
+    return (frame for item in items for _, frame in frames.encode(item))
+
+
+def _objection(subject: frames.Subject | None) -> InputError | None:
+    if isinstance(subject, Tick):
+        return InputError("only the service itself may write a tick")
+    if isinstance(subject, Event) and subject.code == CLEARED:
+        return InputError(f"only the controller may write {CLEARED}; use `rackwatch drains clear`")
+    return None
+
+
+def _is_for_time(error: InputError) -> bool:
+    return isinstance(error, frames.OutOfTimeError)
 
 
 def _present(block: Block) -> Ints:

@@ -92,7 +92,7 @@ def test_records_survive():
         (b"\x89RWF\x02" + frame_of(reading())[5:], "version 2"),
         (handmade(LAYOUT, bytes(17)), "does not fit"),
         (handmade(LAYOUT, struct.pack("<3d", 1, 1, 1)), "outside its layout"),
-        (handmade(LAYOUT, struct.pack("<3d", np.nan, 0, 1)), "older than"),
+        (handmade(LAYOUT, struct.pack("<3d", np.nan, 0, 1)), "not in milliseconds"),
         (handmade(LAYOUT, bytes(24 * 2**20)), "the limit is"),
         (handmade(LAYOUT.replace(b'"gpu"', b'"toaster"'), bytes(24)), "layout.kind"),
         (handmade(LAYOUT.replace(b'"n1/gpu0"', b'"a/gpu0","b/gpu0"'), bytes(24)), "one node"),

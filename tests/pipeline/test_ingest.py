@@ -7,7 +7,7 @@ from rackwatch.core import frames
 from rackwatch.core.blocks import Block, Schema
 from rackwatch.core.errors import InputError, LimitError
 from rackwatch.core.frames import cut
-from rackwatch.core.records import Event, Tick
+from rackwatch.core.records import CLEARED, Event, Tick
 from rackwatch.core.settings.site import Site
 from rackwatch.core.times import now_ms
 from rackwatch.core.topology import Topology
@@ -44,10 +44,9 @@ def test_frames_are_keyed_by_rack_or_else_by_node(ingest):
 def test_samples_out_of_time_and_ticks_are_refused_but_no_event_is(ingest):
     now = now_ms()
     events = [Event(at, "n1/gpu0", "xid.79") for at in (0, now + 999 * DAY_MS)]
-    wrong = [power("n1", [1], now - 8 * DAY_MS), power("n1", [1], now + DAY_MS), Tick(now)]
+    wrong = [power("n1", [1], now - 8 * DAY_MS), power("n1", [1], now + 400 * DAY_MS), Tick(now)]
     checked = ingest.check(cut(body_of(*events, *wrong)))
-    assert [frame for _, frame in checked.messages] == [body_of(event) for event in events]
-    assert checked.samples == 0
+    assert (checked.accepted, checked.samples) == (2, 0)
     assert reasons(checked) == {
         2: "n1: samples are older than raw retention",
         3: "n1: samples are too far in the future; check the sender's clock",
@@ -55,10 +54,40 @@ def test_samples_out_of_time_and_ticks_are_refused_but_no_event_is(ingest):
     }
 
 
-def test_send_keeps_all_or_nothing(ingest, log):
+def logged(log):
+    with closing(log.reader("telemetry", "detector")) as reader:
+        return frames.Decoder().decode(each.value for each in reader.poll(0).get(0, []))
+
+
+@pytest.mark.parametrize("offset_days", [-9000, 400])
+def test_a_wrong_clock_is_refused_but_reaches_the_log_and_is_not_set_aside(
+    ingest, log, offset_days
+):
+    at_ms = now_ms() + offset_days * DAY_MS
+    checked = ingest.check([body_of(power("n1", [7], at_ms)), body_of(power("n2", [1], -5))])
+    ingest.keep([checked])
+    assert (checked.accepted, list(checked.refused)) == (0, [0, 1])
+    assert [block.time_ms.tolist() for block in logged(log).blocks] == [[at_ms]]
+    assert [reason for _, reason in log.dead_letters(9)] == [reasons(checked)[1]]
+    assert (ingest.counts["frames"], ingest.counts["refused_frames"]) == (0, 2)
+
+
+def test_send_has_all_or_nothing_stored_but_logs_the_rows_out_of_time(ingest, log):
+    schema, times = Schema("test", "gpu", ("power_w",)), np.array([1000, now_ms()])
+    mixed = Block(schema, ("n2/gpu0",), np.zeros(2, int), times, np.ones((2, 1)))
     with pytest.raises(InputError, match="older than raw retention"):
-        ingest.send([power("n1", [1]), power("n2", [1], 0)])
-    assert log.reader("telemetry", "writer").lag() == 0
+        ingest.send([power("n1", [1]), mixed])
+    assert [block.time_ms.tolist() for block in logged(log).blocks] == [[1000]]
+
+
+def test_a_trace_that_holds_a_clear_is_kept_without_it(ingest, log):
+    xid, clear = Event(5, "n1/gpu0", "xid.79"), Event(6, "n1", CLEARED, "mended", {"who": "ada"})
+    checked = ingest.check(cut(body_of(xid, clear, power("n1", [1]))))
+    ingest.keep([checked])
+    assert list(checked.refused) == [1]
+    assert "only the controller" in reasons(checked)[1]
+    kept = logged(log)
+    assert (kept.records, len(kept.blocks)) == ([xid], 1)
 
 
 def test_damage_to_any_byte_of_a_frame_costs_only_that_frame(ingest):
