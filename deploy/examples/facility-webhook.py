@@ -55,7 +55,8 @@ class Receiver(BaseHTTPRequestHandler):
         page = json.loads(body)
         if page["type"] != "page":
             return HTTPStatus.BAD_REQUEST  # A 2xx would tell Rackwatch that a drain was made.
-        if page["kind"] != "coolant.leak" or page["event"] == "resolve":
+        # An update is news of the drain, for a leak that the facility has already been told of.
+        if page["kind"] != "coolant.leak" or page["event"] not in ("trigger", "escalate"):
             return HTTPStatus.NO_CONTENT
         return self.tell_once(self.headers["Webhook-Id"], body)
 

@@ -100,5 +100,6 @@ class Pager(Protocol):
     def refresh(self, firing: Sequence[Page]) -> None:
         """About once a minute, the last page delivered here under each key that is unresolved.
 
-        It is for services that forget an alert unless it is repeated. The rest do nothing.
+        It is for services that forget an alert, or miss its end, unless that is repeated, so it is
+        called even when nothing fires. The rest do nothing.
         """

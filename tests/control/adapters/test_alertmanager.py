@@ -96,14 +96,50 @@ def test_odd_text_and_a_clock_that_is_ahead_are_taken(first):
     assert first.firing() == []
 
 
-def test_an_end_is_repeated_until_the_alert_would_have_lapsed(receiver, monkeypatch):
-    adapter = to(receiver.url)
+def test_a_resolve_is_taken_from_a_clock_that_is_a_little_ahead(first, monkeypatch):
+    monkeypatch.setattr(module, "now_ms", lambda: now_ms() + 4000)
+    adapter = to(first.url)
+    adapter.deliver(page())
     adapter.deliver(page(event="resolve"))
-    adapter.refresh([])
-    monkeypatch.setattr(module, "now_ms", lambda: now_ms() + module.LASTS_MS)
-    adapter.refresh([])
-    sent, repeated = receiver.messages
-    assert repeated == sent
+    assert firing(first) == []
+
+
+def test_an_alert_outlasts_a_weekend_without_rackwatch(first, monkeypatch):
+    friday_ms = now_ms() - 3 * 86_400_000
+    monkeypatch.setattr(module, "now_ms", lambda: friday_ms)
+    to(first.url).deliver(page())
+    assert firing(first) == [("gpu.lost", "critical")]
+
+
+def test_an_update_changes_the_text_and_notifies_nobody(first, receiver):
+    adapter, alert = to(first.url), page(drain="Not drained: n1.")
+    adapter.deliver(alert)
+    eventually(lambda: receiver.messages)
+    for _ in range(2):
+        adapter.deliver(replace(alert, event="update", drain="Drained: n1."))
+    assert [each["annotations"]["drain"] for each in first.firing()] == ["Drained: n1."]
+
+    # Another alert's end takes a group interval, in which the update would have been notified.
+    adapter.deliver(page(key="later"))
+    eventually(lambda: len(receiver.messages) > 1)
+    adapter.deliver(page(key="later", event="resolve"))
+    eventually(lambda: receiver.messages[-1]["status"] == "resolved")
+    assert [each["commonLabels"]["key"] for each in receiver.messages] == ["key1", "later", "later"]
+
+
+@pytest.mark.parametrize(("status", "kept_ms"), [(200, module.REPEATED_MS), (503, module.LASTS_MS)])
+def test_an_end_is_repeated_until_every_instance_has_it_or_it_lapses(
+    receiver, monkeypatch, status, kept_ms
+):
+    receiver.answer = lambda request: Reply(status if "second" in request.path else 200)
+    adapter, ended_ms = to(f"{receiver.url}/first", f"{receiver.url}/second"), now_ms()
+    monkeypatch.setattr(module, "now_ms", lambda: ended_ms)
+    adapter.deliver(page(event="resolve"))
+    for later_ms in (kept_ms - 60_000, kept_ms, kept_ms + 60_000):
+        monkeypatch.setattr(module, "now_ms", lambda later_ms=later_ms: ended_ms + later_ms)
+        adapter.refresh([])
+    sent, *repeated = (each.json for each in receiver.requests if "second" in each.path)
+    assert repeated == [sent, sent]
 
 
 def test_a_page_is_given_up_only_if_every_instance_refuses(receiver):

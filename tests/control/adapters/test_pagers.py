@@ -1,7 +1,11 @@
 """PagerDuty and Slack, against a local stand-in."""
 
+from dataclasses import replace
+from types import SimpleNamespace
+
 import pytest
 
+from rackwatch.control.adapters.pagers import slack as slack_module
 from rackwatch.control.adapters.protocols import Refused, TryLater
 from tests.control.adapters.making import page, pager
 from tests.support.receiver import Reply
@@ -16,16 +20,41 @@ def pagerduty(receiver, tmp_path):
 
 
 @pytest.fixture
-def slack(receiver, tmp_path):
+def clock(monkeypatch):
+    """Slack's clock, which moves only when it is slept on."""
+
+    def sleep(seconds):
+        clock.now_s += seconds
+
+    clock = SimpleNamespace(now_s=0, monotonic=lambda: clock.now_s, sleep=sleep)
+    monkeypatch.setattr(slack_module, "time", clock)
+    return clock
+
+
+@pytest.fixture
+def slack(receiver, tmp_path, clock):
     (tmp_path / "url").write_text(receiver.url)
     return pager({"type": "slack", "url_file": "url"}, tmp_path)
+
+
+def alerts_opened(events):
+    """The key of each alert that PagerDuty would open for these events, and those left open."""
+    opened, still_open = [], set()
+    for event in events:
+        key = event["dedup_key"]
+        if event["event_action"] == "resolve":
+            still_open.discard(key)
+        elif key not in still_open:
+            opened.append(key)
+            still_open.add(key)
+    return opened, still_open
 
 
 def test_pagerduty_gets_a_trigger_and_a_resolve_under_one_key(pagerduty, receiver):
     pagerduty.deliver(page(at_ms=0))
     pagerduty.refresh([page()])
     pagerduty.deliver(page(event="resolve"))
-    shared = {"routing_key": KEY, "dedup_key": "key1"}
+    shared = {"routing_key": KEY, "dedup_key": "key1/critical"}
     details = {"rack": "r01", "drain": "n1 is drained.", "jobs": "4711", "incident": "incident1"}
     payload = {
         "summary": "gpu.lost on n1/gpu0 in r01: It fell off the bus",
@@ -41,21 +70,54 @@ def test_pagerduty_gets_a_trigger_and_a_resolve_under_one_key(pagerduty, receive
         shared
         | {"event_action": "trigger", "payload": payload, "client": "Rackwatch", "links": links},
         shared | {"event_action": "resolve"},
+        shared | {"event_action": "resolve", "dedup_key": "key1/warning"},
+        shared | {"event_action": "resolve", "dedup_key": "key1"},
     ]
 
 
 @pytest.mark.parametrize(
-    ("change", "actions"),
+    ("before", "after", "alerts"),
     [
-        ({"was_severity": "warning"}, ["resolve", "trigger"]),
-        ({"kind": "coolant.leak", "was_kind": "coolant.low_flow"}, ["resolve", "trigger"]),
-        ({"was_kind": "gpu.hardware_error", "was_severity": "critical"}, ["trigger"]),
+        (page(severity="info"), page(severity="warning"), 2),
+        (page(severity="warning"), page(), 2),
+        (page(kind="coolant.low_flow"), page(kind="coolant.leak"), 2),
+        (page(kind="gpu.hardware_error"), page(), 1),
     ],
 )
-def test_pagerduty_notifies_again_only_when_things_got_worse(pagerduty, receiver, change, actions):
-    pagerduty.deliver(page(event="escalate", **change))
-    sent = [(each["event_action"], each["dedup_key"]) for each in receiver.messages]
-    assert sent == [(action, "key1") for action in actions]
+def test_pagerduty_notifies_again_only_when_things_got_worse(
+    pagerduty, receiver, before, after, alerts
+):
+    was = {"was_kind": before.kind, "was_severity": before.severity}
+    pagerduty.deliver(before)
+    pagerduty.deliver(replace(after, event="escalate", **was))
+    opened, still_open = alerts_opened(receiver.messages)
+    assert (len(opened), still_open) == (alerts, {opened[-1]})
+    # It holds in any order, since no key is both triggered and resolved by the escalation.
+    first, *escalation = receiver.messages
+    assert alerts_opened([first, *reversed(escalation)]) == (opened, still_open)
+
+
+def test_a_throttled_escalation_leaves_the_old_alert_open(pagerduty, receiver):
+    receiver.answer = lambda _: Reply(429)
+    with pytest.raises(TryLater):
+        pagerduty.deliver(page(event="escalate", was_severity="warning"))
+    assert [each["event_action"] for each in receiver.messages] == ["trigger"]
+
+
+@pytest.mark.parametrize("open_as", ["key1", "key1/warning", "key1/critical", "key1/leak"])
+def test_a_resolve_alone_ends_an_alert_under_any_key_that_it_had(pagerduty, receiver, open_as):
+    """As after a restart, a refused escalation, or an upgrade from the release with bare keys."""
+    pagerduty.deliver(page(event="resolve", kind="coolant.leak"))
+    trigger = {"event_action": "trigger", "dedup_key": open_as}
+    assert alerts_opened([trigger, *receiver.messages]) == ([open_as], set())
+
+
+def test_an_update_goes_into_the_log_of_pagerdutys_open_alert(pagerduty, receiver):
+    pagerduty.deliver(page(event="escalate", was_severity="warning", drain="Not drained: n1."))
+    for _ in range(2):
+        pagerduty.deliver(page(event="update", drain="Drained: n1."))
+    assert alerts_opened(receiver.messages) == (["key1/critical"], {"key1/critical"})
+    assert receiver.messages[-1]["payload"]["custom_details"]["drain"] == "Drained: n1."
 
 
 def test_a_huge_page_fits_each_services_limits(pagerduty, slack, receiver):
@@ -81,7 +143,7 @@ def test_pagerdutys_rate_limit_is_waited_out_and_its_key_is_not_quoted(pagerduty
 
 
 def test_slack_is_told_the_rack_the_jobs_and_the_drain(slack, receiver):
-    for event in ("trigger", "escalate", "resolve"):
+    for event in ("trigger", "escalate", "update", "resolve"):
         slack.deliver(page(event=event))
     headline = "gpu.lost on n1/gpu0 in r01: It fell off the bus"
     facts = "Rack: r01\nDrain: n1 is drained.\nJobs: 4711\nIncident: incident1"
@@ -89,8 +151,18 @@ def test_slack_is_told_the_rack_the_jobs_and_the_drain(slack, receiver):
     assert [message["text"] for message in receiver.messages] == [
         f"*CRITICAL* {headline}\n{facts}\n{link}",
         f"*NOW CRITICAL* {headline}\n{facts}\n{link}",
+        f"*UPDATE* {headline}\n{facts}\n{link}",
         f"*RESOLVED* {headline}\n{link}",
     ]
+
+
+def test_slack_gets_one_message_a_second_and_the_first_at_once(slack, receiver, clock):
+    times_s = []
+    receiver.answer = lambda _: times_s.append(clock.now_s) or Reply()
+    for pause_s in (0, 0, 0.25, 60):
+        clock.sleep(pause_s)
+        slack.deliver(page())
+    assert times_s == [0, 1, 2, 62]
 
 
 def test_text_from_telemetry_makes_no_mention_link_or_line_in_slack(slack, receiver):

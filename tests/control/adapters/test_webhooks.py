@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -69,9 +70,12 @@ def test_only_a_repeat_has_the_same_idempotency_key(hook, receiver):
         scheduler(hook).release(order("n1"))
         pager(hook).deliver(page(at_ms=1))
         pager(hook).deliver(page(at_ms=1, event="resolve"))
+        for drain in ("Draining: n1.", "Drained: n1."):
+            pager(hook).deliver(page(at_ms=1, event="update", drain=drain))
     keys = [request.headers["Idempotency-Key"] for request in receiver.requests]
-    assert keys[:5] == keys[5:]
-    assert len(set(keys)) == 5
+    assert keys[:7] == keys[7:]
+    assert len(set(keys)) == 7
+    assert receiver.messages[-1].items() >= {"event": "update", "drain": "Drained: n1."}.items()
 
 
 def test_with_state_only_what_is_free_is_drained_and_only_ours_released(hook, fleet, receiver):
@@ -82,6 +86,14 @@ def test_with_state_only_what_is_free_is_drained_and_only_ours_released(hook, fl
     changes = [(m["type"], m["nodes"]) for m in receiver.messages if m["type"] != "state"]
     assert changes == [("drain", ["n1"]), ("release", ["n1"])]
     assert standings(adapter.nodes()) == fleet
+
+
+def test_the_state_may_say_when_a_node_booted(hook, receiver):
+    nodes = {"n1": {"standing": "ours", "boot_ms": 1_700_000_000_000}, "n2": {"standing": "down"}}
+    receiver.answer = lambda _: Reply(200, json.dumps({"nodes": nodes}))
+    adapter = scheduler(hook | {"reads_state": True})
+    for states in (adapter.nodes(), adapter.drain(order("n1", "n2"))):
+        assert [state.boot_ms for state in states.values()] == [1_700_000_000_000, None]
 
 
 def test_a_drain_counts_only_once_the_state_shows_it(hook, receiver):
@@ -117,7 +129,7 @@ def test_the_example_tells_the_facility_of_each_leak_once(facility, tmp_path):
     with pytest.raises(TryLater):
         adapter.deliver(leak)
     (tmp_path / "broken").unlink()
-    for each in (page(), leak, leak, page(kind="coolant.leak", event="resolve")):
+    for each in (page(), leak, leak, replace(leak, event="update"), replace(leak, event="resolve")):
         adapter.deliver(each)
     (told,) = map(json.loads, (tmp_path / "told").read_text().splitlines())
     assert (told["kind"], told["target"], told["jobs"]) == ("coolant.leak", "r01", ["4711"])

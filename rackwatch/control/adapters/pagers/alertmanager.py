@@ -18,7 +18,9 @@ from rackwatch.core.times import now_ms, to_iso
 
 logger = logging.getLogger(__name__)
 
-LASTS_MS = 15 * 60_000  # Long enough that a restart of Rackwatch does not look like a recovery.
+LASTS_MS = 7 * 86_400_000  # So long that an outage of Rackwatch does not look like a recovery.
+BACKDATED_MS = 5000  # An end that is not yet past by Alertmanager's own clock is ignored.
+REPEATED_MS = 15 * 60_000  # How long an end is repeated, for a clock that is further behind.
 
 
 def _identity(page: Page) -> tuple[str, str, str]:
@@ -28,7 +30,8 @@ def _identity(page: Page) -> tuple[str, str, str]:
 class Alertmanager:
     """The pager for a set of Alertmanager instances.
 
-    A page goes to all of them, and is delivered once any one takes it.
+    A page goes to all of them, and is delivered once any one takes it. An update changes only
+    annotations, of which Alertmanager notifies nobody.
     """
 
     def __init__(self, settings: AlertmanagerSettings) -> None:
@@ -37,12 +40,13 @@ class Alertmanager:
             Sender(f"Alertmanager {url}", f"{url.rstrip('/')}/api/v2/alerts", settings)
             for url in settings.urls
         ]
-        # Each end is repeated until the alert would have lapsed, for an instance that missed it.
+        # With the time of each end. One is kept until every instance has it, or the alert lapses.
         self._ended: dict[tuple[str, str, str], tuple[Page, int]] = {}
         self._lock = threading.Lock()
 
     def deliver(self, page: Page) -> None:
         now = now_ms()
+        past = now - BACKDATED_MS
         firing, ended = ([], [page]) if page.event == "resolve" else ([page], [])
         was = replace(
             page, kind=page.was_kind or page.kind, severity=page.was_severity or page.severity
@@ -51,17 +55,19 @@ class Alertmanager:
             ended.append(was)
         with self._lock:
             self._ended.pop(_identity(page), None)
-            self._ended |= {_identity(each): (each, now) for each in ended}
-        self._post([*((each, now + LASTS_MS) for each in firing), *((e, now) for e in ended)])
+            self._ended |= {_identity(each): (each, past) for each in ended}
+        self._post([*((each, now + LASTS_MS) for each in firing), *((e, past) for e in ended)])
 
     def refresh(self, firing: Sequence[Page]) -> None:
         now = now_ms()
         with self._lock:
-            self._ended = {key: end for key, end in self._ended.items() if now < end[1] + LASTS_MS}
             # An end wins, since it may have been delivered after `firing` was listed.
             alerts = {_identity(page): (page, now + LASTS_MS) for page in firing} | self._ended
-        if alerts:
-            self._post(list(alerts.values()))
+        if not alerts:
+            return
+        kept_ms = REPEATED_MS if self._post(list(alerts.values())) else LASTS_MS
+        with self._lock:
+            self._ended = {key: end for key, end in self._ended.items() if now < end[1] + kept_ms}
 
     def _alert(self, page: Page, end_ms: int) -> dict[str, Any]:
         labels = {"alertname": page.kind, "severity": page.severity, "key": page.key}
@@ -87,8 +93,8 @@ class Alertmanager:
         pair = base64.b64encode(f"{settings.user}:{secret}".encode()).decode()
         return {"Authorization": f"Basic {pair}"}, [secret, pair]
 
-    def _post(self, alerts: list[tuple[Page, int]]) -> None:
-        """To every instance at once. One is enough to notify, and the rest catch up by refresh."""
+    def _post(self, alerts: list[tuple[Page, int]]) -> bool:
+        """Whether every instance took them. One is enough to notify, and the rest catch up."""
         body, login = encode([self._alert(*alert) for alert in alerts]), self._login()
         with ThreadPoolExecutor(len(self._instances)) as pool:
             posts = [pool.submit(instance.post, body, *login) for instance in self._instances]
@@ -102,3 +108,4 @@ class Alertmanager:
             raise next((each for each in failures if isinstance(each, TryLater)), failures[0])
         for failure in failures:
             logger.warning("%s; another instance took the alerts", failure)
+        return not failures

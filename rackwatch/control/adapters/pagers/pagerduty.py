@@ -4,17 +4,30 @@ from collections.abc import Sequence
 
 from rackwatch.control.adapters.http import Sender, encode, read_secret
 from rackwatch.control.adapters.pagers.text import clip, details, headline
+from rackwatch.core.findings import severity_rank
+from rackwatch.core.kinds import LEAK
 from rackwatch.core.pages import Page
 from rackwatch.core.settings.pagers import PagerDutySettings
 from rackwatch.core.times import to_iso
 
 RATE_WINDOW_S = 60
+_KEY_SUFFIXES = ("", "/warning", "/critical", "/leak")  # By severity, and then a critical leak.
+
+
+def _dedup_keys(page: Page) -> list[str]:
+    """The key of its alert, and then each key that the alert may have had while it was less bad.
+
+    They follow from the page alone, so a restart forgets none. The last is the page's own key.
+    """
+    rank = severity_rank(page.severity) + (page.severity == "critical" and page.kind == LEAK)
+    return [page.key + suffix for suffix in _KEY_SUFFIXES[rank::-1]]
 
 
 class PagerDuty:
     """The pager for one PagerDuty integration.
 
-    A page's key names its alert, so a repeated trigger opens no second one.
+    A trigger on an open alert only adds to its log and wakes nobody, which suits a repeat and an
+    update. A page that has got worse must wake someone, so it opens an alert under another key.
     """
 
     def __init__(self, settings: PagerDutySettings) -> None:
@@ -22,12 +35,20 @@ class PagerDuty:
         self._key_file = settings.key_file
 
     def deliver(self, page: Page) -> None:
-        # A trigger on an open alert only adds to its log, and wakes nobody. After a resolve, the
-        # same key opens a new incident at the new urgency, even if the old was acknowledged.
-        if page.event == "resolve" or (page.event == "escalate" and _got_worse(page)):
-            self._send("resolve", page)
+        current, *earlier = _dedup_keys(page)
+        # The trigger comes first: if it is throttled, the fault must not show as resolved.
         if page.event == "resolve":
-            return
+            self._send("resolve", current)
+        else:
+            self._trigger(page, current)
+        if page.event in ("escalate", "resolve"):
+            for dedup_key in earlier:  # PagerDuty drops a resolve for a key that is not open.
+                self._send("resolve", dedup_key)
+
+    def refresh(self, firing: Sequence[Page]) -> None:
+        """An alert stays open until it is resolved."""
+
+    def _trigger(self, page: Page, dedup_key: str) -> None:
         payload = {
             "summary": clip(headline(page), 1024),
             "source": clip(page.target, 255) or "rackwatch",
@@ -39,21 +60,13 @@ class PagerDuty:
         }
         self._send(
             "trigger",
-            page,
+            dedup_key,
             payload={name: value for name, value in payload.items() if value},
             client="Rackwatch",
             links=[{"href": url, "text": label} for label, url in page.links.items()],
         )
 
-    def refresh(self, firing: Sequence[Page]) -> None:
-        """An alert stays open until it is resolved."""
-
-    def _send(self, action: str, page: Page, **fields: object) -> None:
+    def _send(self, action: str, dedup_key: str, **fields: object) -> None:
         key = read_secret(self._key_file)
-        event = {"routing_key": key, "event_action": action, "dedup_key": page.key, **fields}
+        event = {"routing_key": key, "event_action": action, "dedup_key": dedup_key, **fields}
         self._sender.post(encode(event), secrets=[key])
-
-
-def _got_worse(page: Page) -> bool:
-    became_leak = page.kind == "coolant.leak" and page.was_kind not in ("", page.kind)
-    return became_leak or page.was_severity not in (None, page.severity)

@@ -33,7 +33,9 @@ class WebhookPager:
             "drain": page.drain,
             "links": page.links,
         }
-        message_id = stable_id(page.key, page.event, page.at_ms, page.kind, page.severity)
+        message_id = stable_id(
+            page.key, page.event, page.at_ms, page.kind, page.severity, page.drain
+        )
         self._sender.post("page", message_id, fields)
 
     def refresh(self, firing: Sequence[Page]) -> None:

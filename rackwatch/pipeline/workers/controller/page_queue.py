@@ -19,7 +19,8 @@ FIRST_RETRY_S, LONGEST_RETRY_S = 1.0, 60.0
 class PageQueue:
     """The pages that are on their way to one pager.
 
-    Pages of one key keep their order. Otherwise the critical go first, and a failed one last.
+    Pages of one key keep their order. Otherwise those that wake someone go first, and a failed one
+    last.
     """
 
     def __init__(
@@ -64,7 +65,8 @@ class PageQueue:
 
     def _next(self) -> Delivery:
         fresh = [each.page for each in self._queue if each.page.key not in self._failing]
-        urgent = [page for page in fresh if page.severity == "critical"]
+        news = [page for page in fresh if page.event in ("trigger", "escalate")]
+        urgent = [page for page in news if page.severity == "critical"]
         key = (urgent or fresh or [self._queue[0].page])[0].key
         return next(each for each in self._queue if each.page.key == key)
 
@@ -99,8 +101,7 @@ class PageQueue:
 
     def _refresh(self) -> None:
         try:
-            if self._firing:
-                self.pager.refresh(list(self._firing.values()))
+            self.pager.refresh(list(self._firing.values()))
         except Exception as error:
             expected = isinstance(error, UnavailableError | Refused)
             logger.warning("cannot refresh %s: %s", self._name, error, exc_info=not expected)
