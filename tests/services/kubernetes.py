@@ -19,6 +19,15 @@ ACCOUNT = "rackwatch-controller"
 READY = {"conditions": [{"type": "Ready", "status": "True"}]}
 
 
+def _certify(certificate, subject):
+    """Writes a self-signed certificate, and returns the path of its key."""
+    key = certificate.with_suffix(".key")
+    command = [program("openssl"), "req", "-x509", "-nodes", "-newkey", "rsa:2048"]
+    command += ["-subj", subject, "-addext", "subjectAltName=IP:127.0.0.1"]
+    subprocess.run([*command, "-keyout", key, "-out", certificate], check=True, capture_output=True)
+    return key
+
+
 class KubernetesCluster(Daemons):
     """`kubeconfig` logs in as the service account that we ship, with its role and no other."""
 
@@ -28,11 +37,9 @@ class KubernetesCluster(Daemons):
         etcd, peer, port = free_ports(3)
         etcd, peer = f"http://127.0.0.1:{etcd}", f"http://127.0.0.1:{peer}"
         self.url, self._certificate = f"https://127.0.0.1:{port}", home / "server.crt"
-        key = home / "server.key"
-        command = [program("openssl"), "req", "-x509", "-nodes", "-newkey", "rsa:2048"]
-        command += ["-subj", "/CN=test", "-addext", "subjectAltName=IP:127.0.0.1"]
-        command += ["-keyout", key, "-out", self._certificate]
-        subprocess.run(command, check=True, capture_output=True)
+        key = _certify(self._certificate, "/CN=test")
+        self.admin_certificate = home / "admin.crt"
+        self.admin_key = _certify(self.admin_certificate, "/CN=admin/O=system:masters")
         (home / "tokens.csv").write_text("admin,admin,1,system:masters\nnobody,nobody,2\n")
         self._launch(
             "etcd",
@@ -54,6 +61,7 @@ class KubernetesCluster(Daemons):
             tls_cert_file=self._certificate,
             tls_private_key_file=key,
             token_auth_file=home / "tokens.csv",
+            client_ca_file=self.admin_certificate,
             authorization_mode="RBAC",
             endpoint_reconciler_type="none",
             service_account_key_file=key,
@@ -84,16 +92,17 @@ class KubernetesCluster(Daemons):
             path += f"/namespaces/{namespace}" if namespace else ""
             self.ask("POST", f"{path}/{item['kind'].lower()}s?fieldValidation=Strict", item)
         path = f"/api/v1/namespaces/rackwatch/serviceaccounts/{ACCOUNT}/token"
-        self.kubeconfig = self.login("rackwatch", self.ask("POST", path, {})["status"]["token"])
+        token = self.ask("POST", path, {})["status"]["token"]
+        self.kubeconfig = self.login("rackwatch", token=token)
         self.wait_until(lambda: self.allows("list", "nodes"))
 
-    def login(self, name, token):
+    def login(self, name, **user):
         """A kubeconfig file."""
         cluster = {"server": self.url, "certificate-authority": str(self._certificate)}
         config = {
             "current-context": "test",
             "clusters": [{"name": "test", "cluster": cluster}],
-            "users": [{"name": name, "user": {"token": token}}],
+            "users": [{"name": name, "user": user}],
             "contexts": [{"name": "test", "context": {"cluster": "test", "user": name}}],
         }
         path = self.directory / f"{name}.kubeconfig"
@@ -118,8 +127,8 @@ class KubernetesCluster(Daemons):
         path = "/apis/authorization.k8s.io/v1/subjectaccessreviews"
         return self.ask("POST", path, {"spec": spec})["status"]["allowed"]
 
-    def add_node(self, name, gpus=4, ready=True, labels=None):
-        capacity = {"cpu": "8"} | ({} if gpus is None else {"nvidia.com/gpu": str(gpus)})
+    def add_node(self, name, gpus=4, ready=True, labels=None, resource="nvidia.com/gpu"):
+        capacity = {"cpu": "8"} | ({} if gpus is None else {resource: str(gpus)})
         status = {"capacity": capacity} | (READY if ready else {})
         metadata = {"name": name, "labels": labels or {"host": name}}
         self.ask("POST", "/api/v1/nodes", {"metadata": metadata, "status": status})
@@ -130,12 +139,21 @@ class KubernetesCluster(Daemons):
     def cordon(self, name, on=True):
         self.ask("PATCH", f"/api/v1/nodes/{name}", {"spec": {"unschedulable": on or None}})
 
+    def taint(self, name, *taints):
+        self.ask("PATCH", f"/api/v1/nodes/{name}", {"spec": {"taints": taints}})
+
+    def report(self, name, boot_id, ready_since="2020-01-01T00:00:00Z"):
+        """What a kubelet would say. A new boot id alone is a reboot too quick to be not ready."""
+        ready = {"type": "Ready", "status": "True", "lastTransitionTime": ready_since}
+        status = {"nodeInfo": {"bootID": boot_id}, "conditions": [ready]}
+        self.ask("PATCH", f"/api/v1/nodes/{name}/status", {"status": status})
+
     def cordoned(self):
         nodes = self.ask("GET", "/api/v1/nodes")["items"]
         return {node["metadata"]["name"] for node in nodes if node["spec"].get("unschedulable")}
 
-    def add_pod(self, name, node, gpus=1, phase="Running", **metadata):
-        limits = {"nvidia.com/gpu": gpus} if gpus else {}
+    def add_pod(self, name, node, gpus=1, phase="Running", resource="nvidia.com/gpu", **metadata):
+        limits = {resource: gpus} if gpus else {}
         container = {"name": "main", "image": "none", "resources": {"limits": limits}}
         spec = {"nodeName": node, "containers": [container]}
         self.ask("POST", PODS, {"metadata": {"name": name, **metadata}, "spec": spec})

@@ -3,6 +3,7 @@
 import os
 import socket
 import subprocess
+import time
 
 from tests.services import free_ports, require
 from tests.services.daemons import Daemons, program
@@ -23,7 +24,7 @@ def _on_loopback():
 
 class SlurmCluster(Daemons):
     def start(self):
-        slurmctld, slurmd, munged = map(program, ("slurmctld", "slurmd", "munged"))
+        slurmctld, munged = map(program, ("slurmctld", "munged"))
         require(os.geteuid() == 0, "The root user, which slurmd needs,")
         home, self.conf_file = self.directory, self.directory / "slurm.conf"
         self._environment = {"PATH": os.environ["PATH"], "SLURM_CONF": str(self.conf_file)}
@@ -33,12 +34,15 @@ class SlurmCluster(Daemons):
         files = (f"--{part}-file={home}/munge.{part}" for part in ("key", "pid", "seed"))
         self.launch("munged", munged, "--foreground", "--force", f"--socket={home}/munge", *files)
         self.wait_until((home / "munge").exists)
-        host = _on_loopback()
-        self.launch("slurmctld", *host, slurmctld, "-D", "-c", env=self._environment)
+        self.launch("slurmctld", *_on_loopback(), slurmctld, "-D", "-c", env=self._environment)
         self.wait_until(lambda: "UP" in self.run("scontrol", "ping", check=False))
         for node in (*GPU_NODES, CPU_NODE):
-            self.launch(node, *host, slurmd, "-D", "-N", node, env=self._environment)
+            self._launch_slurmd(node)
         self.wait_until(self._all_idle)
+
+    def _launch_slurmd(self, node, *flags):
+        command = [*_on_loopback(), program("slurmd"), "-D", "-N", node, *flags]
+        self.launch(node, *command, env=self._environment)
 
     def _configure(self):
         home = self.directory
@@ -60,6 +64,7 @@ class SlurmCluster(Daemons):
             "TaskPlugin": "task/none",
             "MpiDefault": "none",
             "MailProg": "/bin/true",
+            "RebootProgram": "/bin/true",  # Nothing reboots: see `finish_reboot`.
             "SelectType": "select/cons_tres",
             "SlurmdParameters": "config_overrides",
             "SchedulerParameters": "batch_sched_delay=0",
@@ -89,6 +94,20 @@ class SlurmCluster(Daemons):
 
     def update(self, node, *changes):
         self.run("scontrol", "update", f"NodeName={node}", *changes)
+
+    def show(self, node):
+        return self.run("scontrol", "show", "node", node)
+
+    def await_reboot(self, node):
+        self.wait_until(lambda: "REBOOT_ISSUED" in self.show(node))
+
+    def finish_reboot(self, node):
+        """Stands in for a reboot that was asked for: a new slurmd says that it has just booted."""
+        self.await_reboot(node)
+        self.kill(node)
+        time.sleep(2)  # Slurm counts whole seconds, and the boot must be later than the request.
+        self._launch_slurmd(node, "-b")
+        self.wait_until(lambda: "REBOOT_ISSUED" not in self.show(node))
 
     def _listing(self):
         return self.run("sinfo", "--noheader", "--Node", "--format=%N %T").splitlines()

@@ -31,8 +31,23 @@ class KubernetesSettings(Section):
     context: str | None = Field(None, description="The kubeconfig's current one by default")
     evict: bool = Field(False, description="After a cordon, evict pods as their budgets allow")
     gpu_resources: tuple[str, ...] = Field(
-        ("nvidia.com/gpu*", "nvidia.com/mig-*", "amd.com/gpu", "huawei.com/Ascend*"),
+        (
+            "nvidia.com/gpu*",
+            "nvidia.com/mig-*",
+            "amd.com/gpu",
+            "amd.com/*_nps*",
+            "huawei.com/Ascend*",
+            "huawei.com/npu*",
+        ),
         description="Patterns for the resources that mark a GPU node, and a pod that uses a GPU",
+    )
+    hold_taints: tuple[str, ...] = Field(
+        (
+            "karpenter.sh/disrupt*",
+            "ToBeDeletedByClusterAutoscaler",
+            "node.kubernetes.io/out-of-service",
+        ),
+        description="Patterns for the keys of taints by which someone else holds a node",
     )
     timeout_s: float = Field(10, ge=0.05, le=60, description="How long one request may take")
 

@@ -1,9 +1,12 @@
 """Against a real kube-apiserver, as the service account that we ship."""
 
+import json
+
 import pytest
 from lightkube import Client
 
 from rackwatch.control.adapters.protocols import Refused, TryLater
+from rackwatch.control.adapters.schedulers import kubernetes as module
 from tests.control.adapters.end_to_end import serving_after_a_lost_gpu
 from tests.control.adapters.making import ODD_NAMES, order, scheduler, standings
 from tests.services import free_ports
@@ -167,6 +170,71 @@ def test_the_fleet_is_listed_with_its_gpu_nodes_marked(kubernetes):
     assert [name for name, state in states.items() if state.standing == "down"] == ["lost-all"]
 
 
+@pytest.mark.parametrize("resource", ["huawei.com/npu", "amd.com/cpx_nps4", "amd.com/spx_nps1"])
+def test_npus_and_partitions_count_as_gpus(kubernetes, resource):
+    kubernetes.add_node("other", resource=resource)
+    kubernetes.add_pod("job", "other", resource=resource)
+    state = scheduler(kubernetes.settings()).drain(order("other"))["other"]
+    assert (state.has_gpus, state.busy) == (True, True)
+
+
+@pytest.mark.parametrize(
+    ("key", "effect", "standing"),
+    [
+        ("karpenter.sh/disrupted", "NoSchedule", "theirs"),
+        ("ToBeDeletedByClusterAutoscaler", "NoSchedule", "theirs"),
+        ("node.kubernetes.io/out-of-service", "NoExecute", "theirs"),
+        ("karpenter.sh/disrupted", "PreferNoSchedule", "ours"),
+        ("nvidia.com/gpu", "NoSchedule", "ours"),
+    ],
+)
+def test_a_taint_may_be_anothers_hold_and_ours_is_taken_after_it(kubernetes, key, effect, standing):
+    adapter = scheduler(kubernetes.settings())
+    kubernetes.taint("n1", {"key": key, "effect": effect})
+    assert standings(adapter.drain(order("n1"))) == {"n1": standing}
+    kubernetes.taint("n1")
+    assert standings(adapter.drain(order("n1"))) == {"n1": "ours"}
+
+
+def test_a_release_leaves_a_taint_that_was_added_to_our_cordon(kubernetes):
+    adapter = scheduler(kubernetes.settings(hold_taints=["example.com/*"]))
+    adapter.drain(order("n1"))
+    kubernetes.taint("n1", {"key": "example.com/repair", "effect": "NoSchedule"})
+    adapter.release(order("n1"))
+    state = adapter.nodes()["n1"]
+    assert (state.standing, state.reason) == ("theirs", "tainted with example.com/repair")
+    assert kubernetes.cordoned() == set()
+
+
+def test_our_cordon_is_taken_again_after_one_who_took_it_over_lifts_it(kubernetes):
+    adapter = scheduler(kubernetes.settings())
+    adapter.drain(order("n1"))
+    patch = {"metadata": {"annotations": {"rackwatch/reason": None}}}
+    kubernetes.ask("PATCH", "/api/v1/nodes/n1", patch)
+    kubernetes.cordon("n1", on=False)
+    assert standings(adapter.drain(order("n1", id="order2"))) == {"n1": "ours"}
+
+
+@pytest.mark.parametrize("restarted", [False, True])
+def test_a_boot_is_dated_once_even_if_the_node_stayed_ready(kubernetes, monkeypatch, restarted):
+    adapter = scheduler(kubernetes.settings())
+    kubernetes.report("n1", "first", ready_since="1970-01-01T00:01:00Z")
+    assert adapter.drain(order("n1"))["n1"].boot_ms == 60_000
+    assert adapter.nodes()["n2"].boot_ms is None
+
+    kubernetes.report("n1", "second", ready_since="1970-01-01T00:01:00Z")
+    kubernetes.cordon("n1", on=False)
+    adapter = scheduler(kubernetes.settings()) if restarted else adapter
+    monkeypatch.setattr(module, "now_ms", lambda: 500_000)
+    state = adapter.nodes()["n1"]
+    assert (state.standing, state.boot_ms) == ("in_service", 500_000)
+
+    monkeypatch.setattr(module, "now_ms", lambda: 900_000)
+    kubernetes.report("n1", "second", ready_since="1970-01-01T00:15:00Z")  # The network flapped.
+    state = adapter.drain(order("n1", id="order2"))["n1"]
+    assert (state.standing, state.boot_ms) == ("ours", 500_000)
+
+
 def test_odd_names_cordon_nothing_and_release_nothing(kubernetes):
     adapter = scheduler(kubernetes.settings(evict=True))
     assert standings(adapter.drain(order(*ODD_NAMES, "N1", "n_1", "n3"))) == {"n3": "ours"}
@@ -190,12 +258,63 @@ def test_the_role_grants_nothing_that_we_do_not_use(kubernetes):
 
 
 def test_a_missing_right_is_refused_and_a_replaced_token_is_picked_up(kubernetes):
-    adapter = scheduler(kubernetes.settings(kubeconfig=kubernetes.login("guest", "expired")))
+    adapter = scheduler(kubernetes.settings(kubeconfig=kubernetes.login("guest", token="expired")))
     with pytest.raises(TryLater, match="401"):
         adapter.nodes()
-    kubernetes.login("guest", "nobody")
+    kubernetes.login("guest", token="nobody")
     with pytest.raises(Refused, match=r"403.*cannot get resource"):
         adapter.drain(order("n1"))
+
+
+def through_plugin(kubernetes, script, version="v1", **settings):
+    """An adapter whose kubeconfig runs this script, which lies beside it."""
+    (kubernetes.directory / "plugin").write_text(f"#!/bin/sh\n{script}\n")
+    (kubernetes.directory / "plugin").chmod(0o755)
+    plugin = {"apiVersion": f"client.authentication.k8s.io/{version}", "command": "./plugin"}
+    plugin |= {"args": ["login"], "env": [{"name": "SITE", "value": "east"}]}
+    kubeconfig = kubernetes.login("plugged", exec=plugin)
+    return scheduler(kubernetes.settings(kubeconfig=kubeconfig, **settings))
+
+
+@pytest.mark.parametrize("version", ["v1", "v1beta1"])
+@pytest.mark.parametrize("grant", ["token", "certificate"])
+def test_a_credential_plugin_logs_in_once(kubernetes, tmp_path, version, grant):
+    certificate = {
+        "clientCertificateData": kubernetes.admin_certificate.read_text(),
+        "clientKeyData": kubernetes.admin_key.read_text(),
+    }
+    status = {"token": "admin"} if grant == "token" else certificate
+    (tmp_path / "reply").write_text(json.dumps({"status": status}))
+    script = f'echo "$1 $SITE $KUBERNETES_EXEC_INFO" >>{tmp_path}/asked; cat {tmp_path}/reply'
+    states = through_plugin(kubernetes, script, version).drain(order("n1", "n2"))
+    assert standings(states) == {"n1": "ours", "n2": "ours"}
+    (asked,) = (tmp_path / "asked").read_text().splitlines()
+    assert asked.startswith(f'login east {{"apiVersion": "client.authentication.k8s.io/{version}"')
+
+
+def test_a_plugins_credentials_are_renewed_before_they_are_refused(kubernetes, tmp_path):
+    reply = {"status": {"token": "nobody", "expirationTimestamp": "2020-01-01T00:00:00Z"}}
+    (tmp_path / "reply").write_text(json.dumps(reply))
+    adapter = through_plugin(kubernetes, f"cat {tmp_path}/reply")
+    with pytest.raises(Refused, match="403"):
+        adapter.nodes()
+    (tmp_path / "reply").write_text(json.dumps({"status": {"token": "admin"}}))
+    assert len(adapter.nodes()) == 3
+
+
+@pytest.mark.parametrize(
+    ("script", "timeout_s", "problem"),
+    [
+        ("echo s3cret >&2; exit 3", 60, "exited with 3"),
+        ("echo s3cret", 60, "printed no ExecCredential"),
+        ("""echo '{"status": {"clientKeyData": "s3cret"}}'""", 60, "gave neither a token"),
+        ("exec sleep 600", 0.1, "did not finish"),
+    ],
+)
+def test_a_plugin_that_fails_is_named_and_never_quoted(kubernetes, script, timeout_s, problem):
+    with pytest.raises(TryLater, match=f"plugin ./plugin {problem}") as caught:
+        through_plugin(kubernetes, script, timeout_s=timeout_s).nodes()
+    assert "s3cret" not in str(caught.value)
 
 
 def test_a_server_that_is_away_means_try_later(kubernetes, tmp_path):

@@ -6,7 +6,9 @@ import shutil
 import pytest
 
 from rackwatch.control.adapters.protocols import Refused, TryLater
+from rackwatch.control.adapters.schedulers.orders import having
 from rackwatch.control.adapters.schedulers.slurm import parse_nodes, sign_reason
+from rackwatch.core.times import now_ms
 from tests.control.adapters.end_to_end import serving_after_a_lost_gpu
 from tests.control.adapters.making import ODD_NAMES, order, scheduler, standings
 from tests.support.serving import eventually
@@ -124,6 +126,52 @@ def test_a_release_leaves_a_node_down_if_it_went_down_meanwhile(slurm):
     assert (slurm.states()["n1"], adapter.nodes()["n1"].standing) == ("down", "down")
 
 
+def test_a_reboot_asap_reads_as_the_hold_that_was_there_and_then_as_a_boot(slurm, monkeypatch):
+    monkeypatch.setenv("TZ", "Far-13")
+    monkeypatch.setenv("SLURM_TIME_FORMAT", "relative")
+    adapter, began_ms = scheduler(slurm.settings()), now_ms()
+    slurm.submit("n1", job_until("never"))
+    assert adapter.drain(order("n1"))["n1"].boot_ms < began_ms
+
+    slurm.run("scontrol", "reboot", "ASAP", "n1")
+    assert adapter.nodes()["n1"].standing == "ours"
+    slurm.run("scancel", "--user=root", "--full", "--signal=KILL")
+    slurm.await_reboot("n1")
+    state = adapter.nodes()["n1"]
+    assert (state.standing, state.busy) == ("ours", True)
+    slurm.finish_reboot("n1")
+
+    state = adapter.nodes()["n1"]
+    assert state.standing == "in_service"
+    assert began_ms < state.boot_ms <= now_ms()
+    assert standings(adapter.drain(order("n1", id="order2"))) == {"n1": "ours"}
+
+
+def test_a_node_that_awaits_a_plain_reboot_takes_jobs_and_so_is_drained(slurm):
+    adapter = scheduler(slurm.settings())
+    slurm.submit("n1", job_until("never"))
+    slurm.run("scontrol", "reboot", "reason=new kernel", "n1")
+    assert standings(adapter.drain(order("n1"))) == {"n1": "ours"}
+    slurm.run("scancel", "--user=root", "--full", "--signal=KILL")
+    slurm.finish_reboot("n1")
+    assert adapter.nodes()["n1"].standing == "ours"
+
+
+def test_our_drain_stays_ours_when_slurm_writes_of_missing_gpus_over_it(slurm):
+    adapter = scheduler(slurm.settings())
+    adapter.drain(order("n1", "n2"))
+    slurm.update("n2", "State=DRAIN", "Reason=RMA 17")
+    adapter.nodes()
+    # What 23.02 and later write when a node registers. This release keeps the old reason.
+    slurm.update(
+        "n[1-3]", "State=DRAIN", "Reason=gres/gpu count reported lower than configured (7 < 8)"
+    )
+
+    assert having("ours", adapter.nodes()) == ["n1"]
+    adapter.release(order("n1", "n2", "n3"))
+    assert slurm.states() == {"n1": "idle", "n2": "drained", "n3": "drained", "c1": "idle"}
+
+
 def test_odd_names_drain_nothing_and_release_nothing(slurm):
     adapter = scheduler(slurm.settings(signal="TERM"))
     odd = (*ODD_NAMES, "pair", "localhost", "main", "N1")  # A node set, a host and a partition.
@@ -190,7 +238,13 @@ OURS = sign_reason("Xid 79")
         ("UNKNOWN", "", "down"),
         ("DOWN+NOT_RESPONDING", "Not responding", "down"),
         ("DOWN", "bad DIMM", "theirs"),
-        ("MIXED+REBOOT_REQUESTED", "new kernel", "theirs"),
+        ("MIXED+REBOOT_REQUESTED", "new kernel", "in_service"),
+        ("DOWN+REBOOT_ISSUED", "reboot requested : reboot issued", "down"),
+        ("DOWN+POWERED_DOWN", "ResumeTimeout reached", "down"),
+        ("DOWN+DRAIN+REBOOT_ISSUED", "Reboot ASAP : reboot issued", "theirs"),
+        ("DOWN+DRAIN", f"{OURS} : reboot issued : reboot complete", "ours"),
+        ("DOWN+DRAIN", f"{OURS} : ResumeTimeout reached", "ours"),
+        ("IDLE+DRAIN+INVALID_REG", OURS, "ours"),
         ("MIXED+DRAIN+REBOOT_REQUESTED", "Reboot ASAP", "theirs"),
         ("DOWN+DRAIN+REBOOT_ISSUED", f"{OURS} : reboot issued", "ours"),
         ("DOWN+DRAIN", f"{OURS} : Not responding : Node unexpectedly rebooted", "ours"),
@@ -202,6 +256,7 @@ def test_states_that_the_test_cluster_does_not_reach(state, reason, standing):
     listing = (
         f"NodeName=n1 Arch=x86_64\n   Gres=nic:2,gpu:h100:8(S:0-1)\n   State={state} Weight=1\n"
     )
-    listing += f"   Reason={reason} [slurm@2026-01-02T03:04:05]\n" if reason else ""
+    listing += "   BootTime=None SlurmdStartTime=None\n"
+    listing += f"   Reason={reason} [slurm@1767323045]\n" if reason else ""
     parsed = parse_nodes(f"{listing}   Comment=spare\n\n")["n1"]
-    assert (parsed.standing, parsed.has_gpus) == (standing, True)
+    assert (parsed.standing, parsed.has_gpus, parsed.boot_ms) == (standing, True, None)

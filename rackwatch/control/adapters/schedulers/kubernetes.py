@@ -12,31 +12,39 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
 from fnmatch import fnmatchcase
-from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import httpx2
-import yaml
-from lightkube import ApiError, Client, ConfigError, KubeConfig
+from lightkube import ApiError, Client, ConfigError
 from lightkube.models.meta_v1 import DeleteOptions, ObjectMeta, Preconditions
 from lightkube.resources.core_v1 import Node, Pod
 from lightkube.types import PatchType
 
-from rackwatch.control.adapters.protocols import NodeState, Order, Refused, TryLater
+from rackwatch.control.adapters.protocols import NodeState, Order, Refused, Standing, TryLater
+from rackwatch.control.adapters.schedulers.kubernetes_login import MANAGER, log_in
 from rackwatch.control.adapters.schedulers.orders import plain_names
 from rackwatch.core.settings.scheduler import KubernetesSettings
+from rackwatch.core.times import now_ms, to_ms
 
 logger = logging.getLogger(__name__)
 
-MANAGER = "rackwatch"
 REASON = "rackwatch/reason"
 ORDER = "rackwatch/order"
+BOOT = "rackwatch/boot"
 GPU_LABEL = "nvidia.com/gpu.present"  # With dynamic resource allocation, capacity has no GPUs.
 ATTEMPTS = 4
 PARALLEL_REQUESTS = 8
+RENEW_EARLY_MS = 10_000  # Credentials must outlast the call that uses them.
 
 T = TypeVar("T")
 Resource = Any  # lightkube declares every field optional, even those that a server always sets.
+
+
+class Fields(NamedTuple):
+    """All that Rackwatch sets on a node. The server removes whatever else it had set."""
+
+    spec: dict[str, bool]
+    annotations: dict[str, str]
 
 
 def _cordoned_by(node: Resource) -> list[str]:
@@ -47,6 +55,20 @@ def _cordoned_by(node: Resource) -> list[str]:
 def _note(resource: Resource, key: str) -> str | None:
     notes: dict[str, str] = resource.metadata.annotations or {}
     return notes.get(key)
+
+
+def _boot_id(node: Resource) -> str:
+    return str(node.status.nodeInfo.bootID) if node.status.nodeInfo else ""
+
+
+def _readiness(node: Resource) -> Resource | None:
+    """Its Ready condition, if that is true."""
+    conditions = node.status.conditions or ()
+    return next((c for c in conditions if c.type == "Ready" and c.status == "True"), None)
+
+
+def _matches(name: str, patterns: Iterable[str]) -> bool:
+    return any(fnmatchcase(name, pattern) for pattern in patterns)
 
 
 def _is_movable(pod: Resource) -> bool:
@@ -72,11 +94,16 @@ class Kubernetes:
 
     def __init__(self, settings: KubernetesSettings) -> None:
         self._settings = settings
+        self._client: Client  # Set by `_asking`, since building an adapter does no I/O.
+        self._expires_ms = 0  # Of the client's credentials.
+        self._boots: dict[str, tuple[str, int | None]] = {}  # Each node's boot id, and its time.
 
     def nodes(self) -> Mapping[str, NodeState]:
         with self._asking():
             listed: Iterable[Resource] = self._client.list(Node, chunk_size=500)
             states = {node.metadata.name: self._state(node) for node in listed}
+            for departed in self._boots.keys() - states.keys():
+                self._boots.pop(departed, None)
             ours = [name for name, state in states.items() if state.standing == "ours"]
             for name, pods in _each(self._pods, ours).items():
                 states[name] = replace(states[name], busy=self._use_gpus(pods))
@@ -91,37 +118,34 @@ class Kubernetes:
             return _each(lambda name: self._empty(name, found[name], deadline), list(found))
 
     def release(self, order: Order) -> None:
-        def is_ours(node: Resource) -> bool:
-            return self._state(node).standing == "ours"
+        def lift(node: Resource) -> Fields | None:
+            return Fields({}, {}) if self._state(node).standing == "ours" else None
 
         with self._asking():
-            _each(lambda name: self._apply(name, is_ours, {}, {}), plain_names(order))
+            _each(lambda name: self._apply(name, lift), plain_names(order))
 
     def _cordon(self, name: str, order: Order) -> NodeState | None:
-        def is_due(node: Resource) -> bool:
-            # If this very order has been here before, an operator has since lifted its cordon.
-            return self._state(node).standing == "in_service" and _note(node, ORDER) != order.id
+        def cordon(node: Resource) -> Fields | None:
+            # If this very order has been here before, someone has since lifted its cordon.
+            if self._state(node).standing != "in_service" or _note(node, ORDER) == order.id:
+                return None
+            notes = {REASON: order.reason[:1000], ORDER: order.id, BOOT: _boot_id(node)}
+            return Fields({"unschedulable": True}, notes)
 
-        notes = {REASON: order.reason[:1000], ORDER: order.id}
-        node = self._apply(name, is_due, {"unschedulable": True}, notes)
+        node = self._apply(name, cordon)
         return None if node is None else self._state(node)
 
-    def _apply(
-        self,
-        name: str,
-        is_due: Callable[[Resource], bool],
-        spec: dict[str, bool],
-        notes: dict[str, str],
-    ) -> Resource | None:
-        """Makes these our only fields on the node, if it is still as it was read, and returns it.
+    def _apply(self, name: str, wanted: Callable[[Resource], Fields | None]) -> Resource | None:
+        """Sets the fields that are wanted, if any, on a node that is as it was read. Returns it.
 
         Unlike other patches, an apply is recorded in `managedFields` even where that was empty.
         """
         for _ in range(ATTEMPTS):
             try:
                 node: Resource = self._client.get(Node, name)
-                if not is_due(node):
+                if (fields := wanted(node)) is None:
                     return node
+                spec, notes = fields
                 # Without the UID, an apply would bring back a node that was just deleted.
                 seen = {"uid": node.metadata.uid, "resourceVersion": node.metadata.resourceVersion}
                 metadata = {"name": name, "annotations": notes, **seen}
@@ -171,43 +195,45 @@ class Kubernetes:
 
     def _has_gpus(self, resources: Iterable[str] | None) -> bool:
         """By name and not by count, which is 0 on a node that has lost its GPUs."""
-        patterns = self._settings.gpu_resources
-        return any(fnmatchcase(name, pattern) for name in resources or () for pattern in patterns)
+        return any(_matches(name, self._settings.gpu_resources) for name in resources or ())
 
     def _state(self, node: Resource) -> NodeState:
         labels = node.metadata.labels or {}
         has_gpus = self._has_gpus(node.status.capacity) or labels.get(GPU_LABEL) == "true"
+        return NodeState(*self._standing(node), has_gpus=has_gpus, boot_ms=self._boot_ms(node))
+
+    def _standing(self, node: Resource) -> tuple[Standing, str]:
         if node.spec.unschedulable:
             reason, managers = _note(node, REASON), _cordoned_by(node)
             if reason is not None and managers == [MANAGER]:
-                return NodeState("ours", reason, has_gpus=has_gpus)
+                return "ours", reason
             others = ", ".join(manager for manager in managers if manager != MANAGER)
-            return NodeState("theirs", f"cordoned by {others or 'someone'}", has_gpus=has_gpus)
-        if any(c.type == "Ready" and c.status == "True" for c in node.status.conditions or ()):
-            return NodeState("in_service", has_gpus=has_gpus)
-        return NodeState("down", "not ready", has_gpus=has_gpus)
+            return "theirs", f"cordoned by {others or 'someone'}"
+        for taint in node.spec.taints or ():
+            keeps_pods_off = taint.effect != "PreferNoSchedule"
+            if keeps_pods_off and _matches(taint.key, self._settings.hold_taints):
+                return "theirs", f"tainted with {taint.key}"
+        return ("in_service", "") if _readiness(node) else ("down", "not ready")
 
-    @cached_property
-    def _client(self) -> Client:
-        """Never from a kubeconfig in a home folder, which could be another cluster's."""
-        path = self._settings.kubeconfig
-        try:
-            config = KubeConfig.from_file(path) if path else KubeConfig.from_service_account()
-            return Client(
-                config.get(self._settings.context),
-                timeout=httpx2.Timeout(self._settings.timeout_s),
-                trust_env=False,
-                field_manager=MANAGER,
-            )
-        except (ConfigError, OSError) as error:
-            raise TryLater(f"Kubernetes: {error}; check `scheduler.kubeconfig`") from None
-        except (yaml.YAMLError, LookupError, TypeError, ValueError, AttributeError, AssertionError):
-            # Their text could quote a token.
-            source = f"the kubeconfig {path}" if path else "the pod's service account"
-            raise TryLater(f"Kubernetes: {source} is malformed or incomplete") from None
+    def _boot_ms(self, node: Resource) -> int | None:
+        """When its boot id was seen to change, or else when it became ready.
+
+        A node has no time of boot, and a quick reboot may never show as not ready. Our cordon notes
+        the boot id, so that a reboot is also seen if it came while Rackwatch was stopped.
+        """
+        name, boot_id, ready = node.metadata.name, _boot_id(node), _readiness(node)
+        ready_ms = to_ms(ready.lastTransitionTime) if ready and ready.lastTransitionTime else None
+        if not boot_id:
+            return ready_ms
+        known_id, known_ms = self._boots.get(name) or (_note(node, BOOT) or boot_id, None)
+        boot_ms = (known_ms or ready_ms) if boot_id == known_id else now_ms()
+        self._boots[name] = boot_id, boot_ms
+        return boot_ms
 
     @contextmanager
     def _asking(self) -> Iterator[None]:
+        if now_ms() > self._expires_ms - RENEW_EARLY_MS:
+            self._client, self._expires_ms = log_in(self._settings)
         try:
             yield
         except ApiError as error:
@@ -216,7 +242,7 @@ class Kubernetes:
             if status in (400, 403, 422):
                 raise Refused(problem) from None
             if status == 401:  # A token may have been replaced, so read the kubeconfig again.
-                vars(self).pop("_client", None)
+                self._expires_ms = 0
             raise TryLater(problem) from None
         except (httpx2.LocalProtocolError, ConfigError) as error:  # These could quote a token.
             raise TryLater(f"Kubernetes: unusable credentials ({type(error).__name__})") from None

@@ -8,7 +8,7 @@ import logging
 import os
 import re
 import subprocess
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 
 from rackwatch.control.adapters.protocols import NodeState, Order, Refused, Standing, TryLater
 from rackwatch.control.adapters.schedulers.orders import having, plain_names
@@ -21,13 +21,19 @@ PREFIX = "rackwatch: "
 MAX_REASON = 200
 
 # What slurmctld itself writes, or appends after " : ", about a node that is away.
-_AWAY = re.compile(
-    r"not responding|node unexpectedly rebooted|reboot (asap|requested|issued|timed out)", re.I
+_AWAY = (
+    r"(?i:not responding|node unexpectedly rebooted|ResumeTimeout reached"
+    r"|reboot (?:asap|requested|issued|complete|timed out))"
 )
-_OURS = re.compile(rf"{PREFIX}(.*) #([0-9a-f]{{4}})(?i:(?: : (?:{_AWAY.pattern}))*)")
+_NOBODYS = re.compile(rf"(?:{_AWAY}(?: : {_AWAY})*)?")
+_OURS = re.compile(rf"{PREFIX}(.*) #([0-9a-f]{{4}})(?: : {_AWAY})*")
+# From 23.02 this replaces any reason when a node registers with too few GPUs, and stays when they
+# are back.
+_TOO_FEW_GPUS = re.compile(rf"gres/gpu\S* count [a-z ]+ \(\d+ < \d+\)(?: : {_AWAY})*")
 _HELD = {"DRAIN", "FAIL"}
 _DOWN = {"DOWN", "UNKNOWN", "FUTURE", "ERROR", "NOT_RESPONDING", "INVALID_REG", "REBOOT_ISSUED"}
-_BUSY = {"ALLOCATED", "MIXED", "COMPLETING"}
+# A check must not start on a node that is about to reboot.
+_BUSY = {"ALLOCATED", "MIXED", "COMPLETING", "REBOOT_REQUESTED", "REBOOT_ISSUED"}
 _NOT_FOUND = re.compile(r"^Node \S+ not found$", re.M)  # It exits with 1, and lists the others.
 _FINAL = re.compile(r"Invalid user id|Access/permission denied")
 _SIGNAL_FLAGS = {"steps": [], "batch": ["--batch"], "all": ["--full"]}
@@ -40,17 +46,18 @@ def sign_reason(reason: str) -> str:
     return f"{PREFIX}{text} #{stable_id(text)[:4]}"
 
 
-def _standing(flags: set[str], reason: str) -> Standing:
+def _standing(flags: set[str], reason: str, was_ours: bool) -> Standing:
     marked = _OURS.fullmatch(reason)
-    ours = marked and stable_id(marked[1]).startswith(marked[2])
-    if ours and flags & _HELD == {"DRAIN"}:
-        return "ours"
-    if flags & _HELD or (reason and not ours and not _AWAY.fullmatch(reason)):
-        return "theirs"
-    return "down" if flags & _DOWN else "in_service"
+    signed = marked and stable_id(marked[1]).startswith(marked[2])
+    ours = signed or (was_ours and _TOO_FEW_GPUS.fullmatch(reason))
+    if held := flags & _HELD:
+        return "ours" if ours and held == {"DRAIN"} else "theirs"
+    if not flags & _DOWN:  # Whatever its reason: one that awaits a plain reboot still takes jobs.
+        return "in_service"
+    return "down" if ours or _NOBODYS.fullmatch(reason) else "theirs"
 
 
-def parse_nodes(listing: str) -> dict[str, NodeState]:
+def parse_nodes(listing: str, were_ours: Container[str] = ()) -> dict[str, NodeState]:
     """Reads `scontrol show node`, which has the same form in releases that have no JSON."""
     states = {}
     for record in f"\n{listing}".split("\nNodeName=")[1:]:
@@ -63,12 +70,14 @@ def parse_nodes(listing: str) -> dict[str, NodeState]:
         found = re.search(r"\n   Reason=(.*(?:\n    .*)*)", record)
         stamped = found[1] if found else ""
         reason = " ".join(re.sub(r" \[[^\[\]]*@[^\[\]]*\]$", "", stamped, flags=re.M).split())
-        standing = _standing(flags, reason)
+        standing = _standing(flags, reason, name in were_ours)
+        boot_s = re.search(r"\n   BootTime=(\d+)\s", record)  # It is `None` until one registers.
         states[name] = NodeState(
             standing,
-            reason or ("" if standing == "in_service" else state[1]),
+            "" if standing == "in_service" else reason or state[1],
             busy=bool(flags & _BUSY),
             has_gpus=bool(re.search(r"\n   Gres=(?:.*,)?gpu\b", record)),
+            boot_ms=int(boot_s[1]) * 1000 if boot_s else None,
         )
     return states
 
@@ -81,9 +90,10 @@ class Slurm:
 
     def __init__(self, settings: SlurmSettings) -> None:
         self._settings = settings
+        self._ours: set[str] = set()  # As last read, for when Slurm itself overwrites our reason.
 
     def nodes(self) -> Mapping[str, NodeState]:
-        if states := parse_nodes(self._run("scontrol", "--all", "show", "node")):
+        if states := self._parse(self._run("scontrol", "--all", "show", "node")):
             return states
         raise TryLater("scontrol listed no nodes; check PrivateData, and the user's rights")
 
@@ -106,10 +116,17 @@ class Slurm:
         if not names:
             return {}
         listing = self._run("scontrol", "--all", "show", "node", ",".join(names))
-        states = parse_nodes(listing)
+        states = self._parse(listing)
         if len(states) + len(_NOT_FOUND.findall(listing)) < len(names):
             raise TryLater("scontrol left some nodes out of its answer")
         return {name: states[name] for name in names if name in states}
+
+    def _parse(self, listing: str) -> dict[str, NodeState]:
+        states = parse_nodes(listing, self._ours)
+        ours = having("ours", states)
+        self._ours -= states.keys() - ours
+        self._ours.update(ours)
+        return states
 
     def _update(self, names: Sequence[str], *changes: str) -> None:
         self._run("scontrol", "update", f"NodeName={','.join(names)}", *changes)
@@ -127,8 +144,9 @@ class Slurm:
         settings = self._settings
         path = settings.bin_dir / program if settings.bin_dir else program
         # These would change what a command prints, or which jobs or cluster it acts on.
-        unwanted = ("SCONTROL_", "SCANCEL_", "SLURM_CLUSTERS", "SLURM_TIME_FORMAT")
+        unwanted = ("SCONTROL_", "SCANCEL_", "SLURM_CLUSTERS")
         environment = {k: v for k, v in os.environ.items() if not k.startswith(unwanted)}
+        environment["SLURM_TIME_FORMAT"] = "%s"  # By default times are local, and name no zone.
         if settings.conf_file:
             environment["SLURM_CONF"] = str(settings.conf_file)
         try:
