@@ -4,6 +4,10 @@ import hashlib
 from dataclasses import dataclass, field
 from typing import Literal, get_args
 
+from rackwatch.core.devices import owner_of
+
+_SAME_CLOCK_MS = 60_000
+
 Severity = Literal["info", "warning", "critical"]
 SEVERITIES: tuple[Severity, ...] = get_args(Severity)
 
@@ -38,6 +42,16 @@ class Place:
 
 
 @dataclass(frozen=True, slots=True)
+class Dating:
+    """When something was so by the service's clock, whatever its sender's clock said."""
+
+    true_ms: int
+    age_ms: int = 0  # How long before its arrival that was, if nothing shows that it still held.
+    certain: bool = True  # False if it may as well be new, and from a slow clock.
+    amended: bool = False  # It was passed on before, when it was not certain.
+
+
+@dataclass(frozen=True, slots=True)
 class Finding:
     """One rule's verdict on one signal of one device."""
 
@@ -58,6 +72,8 @@ class Finding:
     until_renewed: bool = False
     consequence: bool = False  # It usually follows another fault on the same node.
     shadow: bool = False
+    dating: Dating | None = None  # None in a replay, where `at_ms` is the only time there is.
+    ended_ms: int | None = None  # Set for history: it was over before anyone could be told.
 
     @property
     def key(self) -> str:
@@ -66,19 +82,63 @@ class Finding:
 
     @property
     def id(self) -> str:
-        return stable_id(self.key, self.at_ms, self.firing, self.severity, self.shadow)
+        parts = (self.key, self.at_ms, self.firing, self.severity, self.shadow)
+        return stable_id(*parts, *_amendment(self.dating))
 
 
 @dataclass(frozen=True, slots=True)
 class Renewal:
-    """The news that a node has rebooted, or that a slot has a new card."""
+    """News of a device or an owner that ends some of its findings, or puts them in doubt."""
 
     at_ms: int
     target: str
+    change: Literal[
+        "restarted",  # A node has rebooted, or a slot has a new card.
+        "reset",  # A GPU has been reset.
+        "gone",  # An owner has sent nothing for so long that it is forgotten.
+        "met",  # A detector that knows nothing of an owner's past has begun to judge it.
+    ] = "restarted"
+    dating: Dating | None = None
 
     @property
     def id(self) -> str:
-        return stable_id("renewal", self.target, self.at_ms)
+        change = () if self.change == "restarted" else (self.change,)
+        return stable_id("renewal", self.target, self.at_ms, *change, *_amendment(self.dating))
+
+    @property
+    def is_boot(self) -> bool:
+        return self.change == "restarted" and "/" not in self.target
+
+    def ends(self, finding: Finding) -> bool:
+        """Whether it ends a finding that came before it."""
+        match self.change:
+            case "restarted" if self.is_boot:
+                return finding.until_renewed and owner_of(finding.target) == self.target
+            case "restarted":
+                return finding.target == self.target
+            case "reset":
+                return finding.until_renewed and finding.target == self.target
+            case "gone":
+                return owner_of(finding.target) == self.target
+            case "met":
+                return False
 
 
 DetectorOutput = Finding | Renewal
+
+
+def dating_of(output: DetectorOutput) -> Dating:
+    return output.dating or Dating(output.at_ms)
+
+
+def precedes(finding: Finding, renewal: Renewal) -> bool:
+    """By their sender's clock, which is exact, unless that was set between the two."""
+    first, second = dating_of(finding), dating_of(renewal)
+    set_by_ms = (renewal.at_ms - second.true_ms) - (finding.at_ms - first.true_ms)
+    if first.certain and second.certain and abs(set_by_ms) > _SAME_CLOCK_MS:
+        return first.true_ms < second.true_ms
+    return finding.at_ms < renewal.at_ms
+
+
+def _amendment(dating: Dating | None) -> tuple[str, ...]:
+    return ("amended",) if dating and dating.amended else ()

@@ -48,6 +48,7 @@ _BUILT_IN: tuple[Rule, ...] = (
     *offenders.RULES,
     *drift.RULES,
 )
+BUILT_IN_NAMES = frozenset(rule.name for rule in _BUILT_IN)
 
 
 @cache

@@ -3,7 +3,8 @@
 import logging
 from collections.abc import Iterable, Iterator
 
-from rackwatch.core.findings import Finding, Place
+from rackwatch.core.findings import SEVERITIES, Finding, Place
+from rackwatch.models.registry import BUILT_IN_NAMES
 
 logger = logging.getLogger(__name__)
 
@@ -23,7 +24,10 @@ class RuleFailures:
     ) -> Iterator[Finding]:
         """Passes on a rule's findings about these times, and ends with a ticket if it raises."""
         try:
-            yield from findings
+            for finding in findings:
+                if finding.severity not in SEVERITIES:
+                    raise ValueError(f"{finding.severity!r} is not one of {', '.join(SEVERITIES)}")
+                yield finding
         except Exception as error:
             if tickets := list(self._tickets(rule, error, times_s)):
                 logger.exception("the rule %s failed", rule)
@@ -43,5 +47,6 @@ class RuleFailures:
                     kind="rackwatch.rule",
                     severity="warning",
                     summary=f"The rule {rule} failed with {said}; mend it, or switch it off.",
+                    evidence={"built_in": int(rule in BUILT_IN_NAMES)},
                     lasts_s=_LASTS_S,
                 )

@@ -48,6 +48,7 @@ def broken(*_):
         (SampleRule("site.hot", HoldSettings, {"gpu": ()}, broken), "ZeroDivisionError: no fan"),
         (EventRule("site.hot", broken), "ZeroDivisionError: no fan"),
         (hot("{device} has {nothing}"), "KeyError: 'nothing'"),
+        (hot("{device} is hot", severity="error"), "'error' is not one of info, warning, critical"),
     ],
 )
 def test_a_rule_that_raises_costs_a_ticket_and_no_other_finding(install, caplog, rule, error):

@@ -6,7 +6,7 @@ import pytest
 from rackwatch.core.findings import Finding
 from rackwatch.core.report import Report
 from rackwatch.models.engine import checkpoint
-from rackwatch.models.engine.runtime import Runtime
+from rackwatch.models.engine.live import LiveRuntime
 from rackwatch.traces.replay import Replayer
 from tests.support.scenes import START_MS, Scene, second
 
@@ -29,7 +29,7 @@ def run_live(runtime, blocks, seconds, skew_ms=0):
     for now_ms in (START_MS + 1000 * each for each in seconds):
         for block in between(blocks, now_ms - 1000, now_ms):
             runtime.add_samples(runtime.narrow(replace(block, time_ms=block.time_ms + skew_ms)))
-        verdicts += runtime.tick(now_ms)
+        verdicts += [each for each in runtime.tick(now_ms) if isinstance(each, Finding)]
     return verdicts
 
 
@@ -66,7 +66,7 @@ def test_results_do_not_depend_on_where_the_stream_is_cut(seed):
 def live():
     scene = troubled()
     blocks = list(scene.blocks())
-    return scene, blocks, run_live(Runtime(scene.site), blocks, range(300))
+    return scene, blocks, run_live(LiveRuntime(scene.site), blocks, range(300))
 
 
 def test_a_live_stream_finds_what_a_replay_finds(live):
@@ -77,25 +77,25 @@ def test_a_live_stream_finds_what_a_replay_finds(live):
 def test_results_do_not_depend_on_how_racks_are_dealt_to_workers(live):
     scene, blocks, together = live
     first = [b for b in blocks if b.devices[0].startswith(("r1", "n1", "n2"))]
-    apart = run_live(Runtime(scene.site), first, range(300))
+    apart = run_live(LiveRuntime(scene.site), first, range(300))
     assert apart == [verdict for verdict in together if verdict.place.rack == "r1"]
 
 
 def test_a_checkpoint_carries_on_exactly(live):
     scene, blocks, unbroken = live
-    runtime, verdicts = Runtime(scene.site), []
+    runtime, verdicts = LiveRuntime(scene.site), []
     for start in range(0, 300, 20):
         verdicts += run_live(runtime, blocks, range(start, start + 20))
         state, offset = checkpoint.restore(checkpoint.dump(runtime.state, start))
         assert offset == start
-        runtime = Runtime(scene.site, state)
+        runtime = LiveRuntime(scene.site, state)
     assert verdicts == unbroken
 
 
 def test_new_settings_apply_without_losing_state():
     scene = Scene(nodes=1, seconds=200).set("n1/gpu0", 50, temperature_c=80)
     scene.set("n1/gpu1", 0, 70, ecc_uncorrected_total=1).set("n1/gpu1", 70, ecc_uncorrected_total=2)
-    blocks, runtime = list(scene.blocks()), Runtime(scene.site)
+    blocks, runtime = list(scene.blocks()), LiveRuntime(scene.site)
     assert run_live(runtime, blocks, range(72)) == []
     scene.settings["rules"] = {"gpu.overheating": {"severity": "critical"}}
     runtime.reconfigure(scene.site)
@@ -108,17 +108,19 @@ def test_new_settings_apply_without_losing_state():
     ]
 
 
-@pytest.mark.parametrize("skew_ms", [-3 * 3_600_000, 60_000])
+@pytest.mark.parametrize("skew_ms", [-3 * 3_600_000, 90_000])
 def test_a_node_with_a_wrong_clock_is_neither_silent_nor_unwatched(skew_ms):
     scene = Scene(nodes=1, seconds=150).set("n1/gpu0", 100, ecc_uncorrected_total=1)
-    verdicts = run_live(Runtime(scene.site), list(scene.blocks()), range(150), skew_ms)
-    assert firing(verdicts) == {("gpu.memory_failing", "n1/gpu0")}
+    verdicts = run_live(LiveRuntime(scene.site), list(scene.blocks()), range(150), skew_ms)
+    tickets = {("telemetry.fault", "n1"), ("telemetry.fault", "r1")}
+    assert firing(verdicts) == {("gpu.memory_failing", "n1/gpu0"), *tickets}
+    assert {each.dating.age_ms // 5000 for each in verdicts} == {0}
 
 
 def test_samples_from_far_ahead_are_reported_and_blind_nothing():
     scene = Scene(nodes=1, seconds=100).set("n1/gpu0", 80, ecc_uncorrected_total=1)
     blocks = [block for block in scene.blocks() if block.schema.kind == "gpu"]
-    runtime = Runtime(scene.site)
+    runtime = LiveRuntime(scene.site)
     assert firing(run_live(runtime, blocks, range(50), 7_200_000)) == {("telemetry.fault", "n1")}
     assert firing(run_live(runtime, blocks, range(50, 100))) == {("gpu.memory_failing", "n1/gpu0")}
 
@@ -126,7 +128,7 @@ def test_samples_from_far_ahead_are_reported_and_blind_nothing():
 def test_late_and_repeated_samples_are_not_judged_but_a_late_leak_is():
     scene = Scene(nodes=1, seconds=200).set("n1/gpu0", 0, ecc_uncorrected_total=3)
     scene.set("n1/gpu0", 0, 50, ecc_uncorrected_total=0, temperature_c=99).set("r1", 20, 25, leak=1)
-    blocks, runtime = list(scene.blocks()), Runtime(scene.site)
+    blocks, runtime = list(scene.blocks()), LiveRuntime(scene.site)
     assert run_live(runtime, blocks, range(100, 120)) == []
     for now_s, expected in [(120, {("coolant.leak", "r1")}), (190, set())]:
         for block in between(blocks, 0, START_MS + 110_000):
@@ -139,7 +141,7 @@ def test_a_second_source_that_lags_is_still_judged():
     scene = Scene(nodes=1, seconds=100)
     faulty = Scene(nodes=1, seconds=100).set("n1/gpu0", 50, row_remap_pending=1)
     slow = [replace(b, schema=replace(b.schema, source="slow")) for b in faulty.blocks()]
-    blocks, runtime, verdicts = list(scene.blocks()), Runtime(scene.site), []
+    blocks, runtime, verdicts = list(scene.blocks()), LiveRuntime(scene.site), []
     for now_s in range(10, 100):
         for block in between(slow, START_MS + (now_s - 11) * 1000, START_MS + (now_s - 10) * 1000):
             runtime.add_samples(runtime.narrow(block))
@@ -150,4 +152,4 @@ def test_a_second_source_that_lags_is_still_judged():
 def test_our_own_downtime_is_not_the_nodes_silence():
     scene = Scene(nodes=1, seconds=700).mute("", 45, 620)
     seconds = [*range(50), *range(600, 700)]
-    assert run_live(Runtime(scene.site), list(scene.blocks()), seconds) == []
+    assert run_live(LiveRuntime(scene.site), list(scene.blocks()), seconds) == []

@@ -1,9 +1,11 @@
 """The first release's detector checkpoint, taken 480 s into a simulated trace."""
 
+from dataclasses import replace
+
 from rackwatch.core.decisions import decode_control
 from rackwatch.core.findings import Renewal
 from rackwatch.models.engine import checkpoint
-from rackwatch.models.engine.runtime import Runtime
+from rackwatch.models.engine.live import LiveRuntime
 from rackwatch.models.registry import load_site
 from tests.released.frozen import START_MS, V1, decoded
 
@@ -12,7 +14,7 @@ BEFORE, AFTER = range(481), range(481, 900)
 
 
 def detectors(state=None):
-    return Runtime(load_site(V1 / "replays/gb200-nvl72.yaml"), state)
+    return LiveRuntime(load_site(V1 / "replays/gb200-nvl72.yaml"), state)
 
 
 def run(runtime, seconds):
@@ -25,7 +27,9 @@ def run(runtime, seconds):
                 found += runtime.add_record(record)
         for block in trace.blocks:
             runtime.add_samples(runtime.narrow(block.take(block.time_ms // 1000 == second)))
-    return found
+    # The first release neither dated its findings nor said which owners it had met.
+    known_then = (each for each in found if getattr(each, "change", "") != "met")
+    return [replace(each, dating=None) for each in known_then]
 
 
 def test_it_holds_an_open_episode_waiting_rows_and_a_pending_card_swap():

@@ -11,6 +11,7 @@ from rackwatch.core.blocks import Schema
 from rackwatch.core.errors import InputError
 from rackwatch.core.findings import Renewal
 from rackwatch.core.records import Event, from_json, to_json
+from rackwatch.models.engine.dating import WaitingRoom
 from rackwatch.models.engine.hysteresis import Episode
 from rackwatch.models.engine.identity import Identities
 from rackwatch.models.engine.intake import Rows
@@ -35,6 +36,8 @@ class _Index:
     tick_s: int
     clears: list[Event] = field(default_factory=list)
     cleared_ms: dict[str, int] = field(default_factory=dict)
+    undated: WaitingRoom = field(default_factory=WaitingRoom)
+    used_tick: dict[str, dict[str, int]] = field(default_factory=dict)
 
 
 def dump(state: State, next_offset: int) -> bytes:
@@ -51,6 +54,8 @@ def dump(state: State, next_offset: int) -> bytes:
         state.tick_s,
         state.clears,
         state.cleared_ms,
+        state.undated,
+        {kind: table.used_tick for kind, table in state.tables.items()},
     )
     arrays: list[Any] = [a for table in state.tables.values() for a in table.memory.values()]
     arrays += [a for rows in state.waiting for a in (rows.slot, rows.time_ms, rows.values)]
@@ -58,17 +63,30 @@ def dump(state: State, next_offset: int) -> bytes:
     body.write(to_json(index) + b"\n")
     for array in arrays:
         np.save(body, array, allow_pickle=False)
-    return bytes([VERSION]) + zstandard.compress(body.getvalue(), 1)
+    return bytes([VERSION]) + zstandard.ZstdCompressor(1, write_checksum=True).compress(
+        body.getvalue()
+    )
+
+
+class DamagedError(ValueError):
+    """The failure to read a checkpoint whose bytes are not as they were written."""
 
 
 def restore(data: bytes) -> tuple[State, int]:
-    if data[0] != VERSION:
+    if data[1:5] == zstandard.FRAME_HEADER and data[0] > VERSION:
         raise InputError(f"detector checkpoint version {data[0]} needs a newer Rackwatch")
-    body = io.BytesIO(zstandard.decompress(data[1:]))
+    try:
+        return _read(io.BytesIO(zstandard.decompress(data[1:])))
+    except (zstandard.ZstdError, InputError, ValueError, EOFError, KeyError, MemoryError) as error:
+        raise DamagedError(f"a detector's checkpoint is damaged: {error}") from None
+
+
+def _read(body: io.BytesIO) -> tuple[State, int]:
     index = from_json(_Index, body.readline())
     tables = {kind: Table(kind) for kind in index.devices}
     for kind, table in tables.items():
         table.slots(index.devices[kind])
+        table.used_tick = index.used_tick.get(kind, {})
         table.memory = {name: np.load(body) for name in index.memory[kind]}
     waiting = [
         Rows(schema, np.load(body), np.load(body), np.load(body), tick)
@@ -84,5 +102,6 @@ def restore(data: bytes) -> tuple[State, int]:
         index.tick_s,
         index.clears,
         index.cleared_ms,
+        index.undated,
     )
     return state, index.next_offset

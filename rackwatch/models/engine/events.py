@@ -22,6 +22,8 @@ def judge(
 ) -> list[DetectorOutput]:
     if event.code == "node.boot":
         return [Renewal(event.time_ms, device)]
+    if event.code == "gpu.reset":
+        return [Renewal(event.time_ms, device, "reset")]
     outputs: list[DetectorOutput] = []
     for rule in all_rules().values():
         own = cast(EventSettings, settings[rule.name])

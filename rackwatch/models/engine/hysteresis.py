@@ -31,7 +31,7 @@ class Episode:
     def worsen(self, now_s: int, for_s: float, reassert_s: float) -> bool:
         """Takes a bad reading, and says whether to assert the finding."""
         # No gap counts for more than half, so it takes three readings however slow the source.
-        self.held_s += min(now_s - self.bad_s, for_s / 2)
+        self.held_s += min(max(0, now_s - self.bad_s), for_s / 2)
         self.bad_s = self.read_s = now_s
         self.calm_s = 0
         due = self.asserted_s is None or now_s - self.asserted_s >= reassert_s
@@ -42,7 +42,7 @@ class Episode:
 
     def ease(self, now_s: int, recovered: bool, flicker_s: float, clear_s: float) -> bool:
         """Takes a reading that is not bad, and says whether the episode is over."""
-        gap_s, self.read_s = now_s - self.read_s, now_s
+        gap_s, self.read_s = max(0, now_s - self.read_s), now_s
         if self.asserted_s is not None and not recovered:
             self.calm_s = 0
             return False

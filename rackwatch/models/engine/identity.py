@@ -1,9 +1,9 @@
 """Joins the names that one GPU has in different sources, and notices a new card."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 
-from rackwatch.core.devices import gpu_name
+from rackwatch.core.devices import gpu_name, owner_of
 from rackwatch.core.records import Gpu, Inventory
 
 Jobs = dict[int, tuple[str, ...]]
@@ -41,6 +41,11 @@ class Identities:
         for history in self.jobs.values():
             while len(history) > 1 and history[1][0] < judged_ms - 2 * _RECENT_MS:
                 del history[0]
+
+    def forget_nodes(self, nodes: Collection[str]) -> None:
+        for known in (self.names, self.cards, self.racks, self.jobs) if nodes else ():
+            for name in [name for name in known if owner_of(name) in nodes]:
+                del known[name]
 
     def usual_name(self, device: str) -> str:
         return self.names.get(device, device)

@@ -13,6 +13,9 @@ from rackwatch.models.engine.window import EVERY_METRIC, Readings, Window
 # A second source may run this far behind a device's first and still be judged.
 MAX_LAG_S = 30
 JUDGED = "judged"  # Starts the name of all that is remembered to recognise repeats.
+JUDGED_STEP_S = f"{JUDGED} step_s"
+_LEAK_MS = f"{JUDGED} leak_ms"
+_RECENT_LEAK_MS = 60_000
 _MAX_WINDOW_CELLS = 2**17
 _MAX_CACHED_SCHEMAS = 1024
 
@@ -84,7 +87,7 @@ def timely(table: Table, batch: Sequence[Rows]) -> tuple[list[Rows], int]:
     Time never runs backwards for a device, so a row from a lagging source moves up to the first
     second that the device has not had judged.
     """
-    judged_s = table.column(f"{JUDGED} step_s")
+    judged_s = table.column(JUDGED_STEP_S)
     kept = []
     for rows in batch:
         behind_s = judged_s[rows.slot] - rows.step_s
@@ -101,9 +104,7 @@ def timely(table: Table, batch: Sequence[Rows]) -> tuple[list[Rows], int]:
         np.fmax.at(judged_s, rows.slot, judged.step_s.astype(float))
         if "leak" in rows.schema.columns:
             wet = _wet(rows)
-            np.fmax.at(
-                table.column(f"{JUDGED} leak_ms"), rows.slot[wet], rows.time_ms[wet].astype(float)
-            )
+            np.fmax.at(table.column(_LEAK_MS), rows.slot[wet], rows.time_ms[wet].astype(float))
     return moved, sum(len(rows.slot) for rows in batch) - sum(len(rows.slot) for rows in kept)
 
 
@@ -116,13 +117,27 @@ def _wet(rows: Rows) -> Bools:
 
 
 def _late_leaks(table: Table, rows: Rows, late: Bools) -> Iterator[Rows]:
-    """A leak is never too late, unless it has been judged before."""
+    """A leak of the last minute is never too late, unless it has been judged before."""
     if late.any() and "leak" in rows.schema.columns:
-        leaks = rows.take(
-            late & _wet(rows) & ~(rows.time_ms <= table.column(f"{JUDGED} leak_ms")[rows.slot])
-        )
+        recent = ~(rows.time_ms < table.column(JUDGED_STEP_S)[rows.slot] * 1000 - _RECENT_LEAK_MS)
+        leaks = rows.take(late & recent & _is_new_leak(table, rows))
         schema = replace(rows.schema, metrics=("leak",))
         yield replace(leaks, schema=schema, values=np.ones((len(leaks.slot), 1)))
+
+
+def _is_new_leak(table: Table, rows: Rows) -> Bools:
+    return _wet(rows) & ~(rows.time_ms <= table.column(_LEAK_MS)[rows.slot])
+
+
+def take_old_leaks(table: Table, rows: Rows) -> Iterator[Block]:
+    """The leak readings from long before what has been judged, if they show one that is new."""
+    if "leak" in rows.schema.columns:
+        old = rows.time_ms < table.column(JUDGED_STEP_S)[rows.slot] * 1000 - _RECENT_LEAK_MS
+        if (wet := old & _is_new_leak(table, rows)).any():
+            np.fmax.at(table.column(_LEAK_MS), rows.slot[wet], rows.time_ms[wet].astype(float))
+            leak = rows.values[old, rows.schema.columns["leak"], None]
+            schema = replace(rows.schema, metrics=("leak",))
+            yield Block(schema, tuple(table.names), rows.slot[old], rows.time_ms[old], leak)
 
 
 def windows(

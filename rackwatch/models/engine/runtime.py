@@ -1,9 +1,8 @@
 """Runs the rules over one stream of telemetry, on event time. It does no I/O and reads no clock.
 
-A live stream is judged at its ticks, and a replay as far as `advance` says that it is complete.
-Either way a rule that watches `OWNERS` sees one column for each node, rack and CDU, with `heard`
-set wherever any of its devices reported. Live, that is by time of arrival and not by the sender's
-clock, so neither a wrong clock nor a backlog looks like silence.
+A replay is judged as far as `advance` says that it is complete. A rule that watches `OWNERS` sees
+one column for each node, rack and CDU, with `heard` set wherever any of its devices reported.
+`LiveRuntime` adds what only a live stream has: times of arrival.
 """
 
 from collections.abc import Iterator, Sequence
@@ -14,11 +13,10 @@ import numpy as np
 
 from rackwatch.core.arrays import Floats, Ints
 from rackwatch.core.blocks import Block, Schema
-from rackwatch.core.devices import PLANT_KINDS, owner_of
+from rackwatch.core.devices import PLANT_KINDS
 from rackwatch.core.findings import DetectorOutput, Finding, Renewal
 from rackwatch.core.records import CLEARED, Event, Inventory
 from rackwatch.core.settings.site import Site
-from rackwatch.core.times import LATEST_MS
 from rackwatch.models.engine import events
 from rackwatch.models.engine.hysteresis import REASSERT_S, follow
 from rackwatch.models.engine.intake import Narrower, Rows, split, timely, windows
@@ -30,10 +28,6 @@ from rackwatch.models.registry import all_rules
 from rackwatch.models.rule import HoldSettings, SampleRule
 from rackwatch.models.rule_failures import RuleFailures
 
-SETTLE_MS = 1500  # How long a second stays open, so that the nodes of a rack line up.
-MAX_WAIT_TICKS = 3  # Samples from a fast clock wait no longer than this.
-MAX_AHEAD_MS = 300_000
-
 _PRESENCE = Schema("", "host", ())
 
 
@@ -42,6 +36,8 @@ class Runtime:
 
     Its findings depend on the samples and their times, and not on how they were batched.
     """
+
+    _live = False
 
     def __init__(self, site: Site, state: State | None = None) -> None:
         self.state = state or State()
@@ -93,20 +89,6 @@ class Runtime:
             self.state.expect(record)
         return []
 
-    def tick(self, now_ms: int) -> list[DetectorOutput]:
-        state = self.state
-        self._scopes.locate(self.state)
-        arrived = [rows for rows in state.waiting if rows.tick == state.ticks]
-        state.ticks += 1
-        outputs = self._drop_future(now_ms)
-        complete_s = (now_ms - SETTLE_MS) // 1000
-        for stretch, _ in self._between_clears(state.take(complete_s, MAX_WAIT_TICKS), complete_s):
-            outputs += self._judge(stretch, LATEST_MS)
-        state.tick_s = max(now_ms // 1000, state.tick_s)
-        presence = [self._presence(rows, state.tick_s * 1000) for rows in arrived]
-        outputs += self._judge_owners(np.array([state.tick_s]), presence)
-        return self._finish(outputs, now_ms)
-
     def advance(self, complete_ms: int) -> list[DetectorOutput]:
         """Judges what is waiting, given that no more samples will come up to this time."""
         self._scopes.locate(self.state)
@@ -118,19 +100,6 @@ class Runtime:
                 presence = [self._presence(rows, rows.time_ms) for rows in stretch]
                 outputs += self._judge_owners(_steps_s(stretch), presence)
         return self._finish(outputs, complete_ms)
-
-    def judge_backlog(self, until_ms: int) -> list[DetectorOutput]:
-        """For a long stretch of a live stream with no ticks. Only a tick can show silence."""
-        self._scopes.locate(self.state)
-        stretches = self._between_clears(self.state.take(until_ms // 1000), until_ms // 1000)
-        outputs = [
-            each for rows, until_s in stretches for each in self._judge(rows, until_s * 1000)
-        ]
-        return self._finish(outputs, until_ms)
-
-    def forget_owner(self, name: str) -> None:
-        """Stops expecting to hear from a node, rack or CDU, until it speaks again."""
-        self.state.forget(OWNERS, [name])
 
     def _finish(self, outputs: list[DetectorOutput], judged_ms: int) -> list[DetectorOutput]:
         outputs = list(map(self._with_jobs, outputs))
@@ -144,19 +113,6 @@ class Runtime:
         nodes = (output.place.node,) if output.place.node or not rack else rack.nodes
         jobs = self.state.identities.jobs_on(output.target, nodes, output.at_ms)
         return replace(output, jobs=jobs)
-
-    def _drop_future(self, now_ms: int) -> list[DetectorOutput]:
-        """Judging these would move a device's time so far on that it would be blind for hours."""
-        owners: set[str] = set()
-        for i, rows in enumerate(self.state.waiting):
-            ahead = rows.time_ms > now_ms + MAX_AHEAD_MS
-            if ahead.any():
-                names = self.state.table(rows.schema.kind).names
-                owners.update(owner_of(names[slot]) for slot in np.unique(rows.slot[ahead]))
-                self.state.waiting[i] = rows.take(~ahead)
-        minute_ms = now_ms - now_ms % 60_000  # So that it is said once a minute.
-        found = (self.add_record(Event(minute_ms, name, "clock.ahead")) for name in sorted(owners))
-        return [output for outputs in found for output in outputs]
 
     def _between_clears(self, batch: list[Rows], until_s: int) -> Iterator[tuple[list[Rows], int]]:
         """The rows in stretches, each with its last second. It starts afresh between them.
@@ -214,9 +170,12 @@ class Runtime:
             return heard
         return heard.take(np.array([not place.node for place in table.places])[rows.slot])
 
-    def _judge_owners(self, steps_s: Ints, presence: Sequence[Rows]) -> Iterator[Finding]:
+    def _judge_owners(
+        self, steps_s: Ints, presence: Sequence[Rows], slots: Ints | None = None
+    ) -> Iterator[Finding]:
         owners = self.state.table(OWNERS)
-        for related in windows({owners: (np.arange(len(owners.names)), presence)}, steps_s):
+        slots = np.arange(len(owners.names)) if slots is None else slots
+        for related in windows({owners: (slots, presence)}, steps_s):
             yield from self._apply_rules(related[OWNERS])
 
     def _apply_rules(self, window: Window) -> Iterator[Finding]:
@@ -236,13 +195,16 @@ class Runtime:
         def settings_of(slot: int) -> HoldSettings:
             return cast(HoldSettings, self._scopes.settings[window.table.scope[slot]][rule.name])
 
-        window.setting = setting
+        window.setting, window.live = setting, self._live
         with np.errstate(all="ignore"):  # NaN is how a rule says "unknown".
             conditions = list(rule.judge(window))
         for condition in conditions:
             if window.kind in PLANT_KINDS:
                 window.faulty |= condition.bad
             key = f"{rule.name} {window.kind} {condition.signal}"
+            if window.kind == RACKS and self._live:  # A rack's time never goes back.
+                new = ~(window.gap_s(key, np.where(condition.known, 0.0, np.nan)) <= 0)
+                condition = replace(condition, bad=condition.bad & new, known=condition.known & new)
             episodes = self.state.episodes.setdefault(key, {})
             yield from follow(rule.name, condition, window, episodes, settings_of)
 

@@ -1,18 +1,21 @@
 """Everything that the detectors remember, which is what a checkpoint holds."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from rackwatch.core.devices import gpu_name, owner_of
 from rackwatch.core.findings import Renewal
 from rackwatch.core.records import Event, Inventory
+from rackwatch.models.engine.dating import WaitingRoom
 from rackwatch.models.engine.hysteresis import Episode
 from rackwatch.models.engine.identity import Identities
-from rackwatch.models.engine.intake import JUDGED, Rows
-from rackwatch.models.engine.table import Table
+from rackwatch.models.engine.intake import JUDGED, JUDGED_STEP_S, Rows
+from rackwatch.models.engine.table import OWNERS, RACKS, Table
 from rackwatch.models.engine.window import HEARD_S
+
+MAX_AHEAD_MS = 60_000  # A tick from further ahead is from a wrong clock.
 
 _REPEATS_MS = 30 * 86_400_000  # How long a clear is remembered, to know a repeat of it.
 
@@ -31,6 +34,7 @@ class State:
     tick_s: int = 0
     clears: list[Event] = field(default_factory=list)  # Those that samples have yet to reach.
     cleared_ms: dict[str, int] = field(default_factory=dict)  # The latest, by target.
+    undated: WaitingRoom = field(default_factory=WaitingRoom)
 
     def table(self, kind: str) -> Table:
         if kind not in self.tables:
@@ -98,5 +102,38 @@ class State:
         for name in table.memory:
             if not name.startswith(JUDGED):
                 table.column(name)[list(slots)] = np.nan
-        own = (each for key, each in self.episodes.items() if key.split(" ")[1] == kind)
-        return [(episodes, slot) for episodes in own for slot in slots & episodes.keys()]
+        return [(each, slot) for each in self.episodes_of(kind) for slot in slots & each.keys()]
+
+    def episodes_of(self, kind: str) -> list[dict[int, Episode]]:
+        return [each for key, each in self.episodes.items() if key.split(" ")[1] == kind]
+
+    def remove(self, kind: str, names: Collection[str]) -> None:
+        """Drops devices altogether, which renumbers the rest."""
+        table = self.table(kind)
+        kept = np.array([name not in names for name in table.names], bool) if names else None
+        if kept is None or kept.all():
+            return
+        new_slot = table.keep(kept)
+        for episodes in self.episodes_of(kind):
+            moved = {int(new_slot[slot]): each for slot, each in episodes.items() if kept[slot]}
+            episodes.clear()
+            episodes.update(moved)
+        for i, rows in enumerate(self.waiting):
+            if rows.schema.kind == kind:
+                rows = rows.take(kept[rows.slot])
+                self.waiting[i] = replace(rows, slot=new_slot[rows.slot])
+        self.unlocate()
+
+    def rewind(self, now_ms: int) -> None:
+        """Drops whatever was judged beyond this time, by a clock that has since been set back."""
+        for kind, table in list(self.tables.items()):
+            ahead = table.column(JUDGED_STEP_S) * 1000 > now_ms + MAX_AHEAD_MS
+            if kind not in (OWNERS, RACKS):
+                self.remove(kind, {table.names[slot] for slot in np.flatnonzero(ahead)})
+        # The owners stay, so that one which never speaks again is still found silent.
+        for kind in (OWNERS, RACKS):
+            self.forget(kind, self.table(kind).names)
+            self.table(kind).memory.clear()
+        self.table(OWNERS).column(HEARD_S)[:] = self.tick_s = now_ms // 1000
+        self.clears.clear()
+        self.cleared_ms.clear()

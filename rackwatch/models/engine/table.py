@@ -1,10 +1,11 @@
 """The devices of one kind, and everything that is remembered about them, in arrays."""
 
 from collections.abc import Callable, Sequence
+from itertools import compress
 
 import numpy as np
 
-from rackwatch.core.arrays import Floats, Ints
+from rackwatch.core.arrays import Bools, Floats, Ints
 from rackwatch.core.findings import Place
 
 # Two tables are not of devices. Owners are the nodes, racks and CDUs that devices belong to. Racks
@@ -24,6 +25,8 @@ class Table:
         self.names: list[str] = []
         self.slot_of: dict[str, int] = {}
         self.memory: dict[str, Floats] = {}
+        self.used_tick: dict[str, int] = {}  # Of each column, as of the last `expire_columns`.
+        self._used: set[str] = set()
         # These follow from the site file, and are filled again when it changes.
         self.places: list[Place] = []
         self.owner: Ints = np.zeros(0, np.int64)  # A slot in the table of owners.
@@ -59,8 +62,23 @@ class Table:
 
     def column(self, name: str, *shape: int) -> Floats:
         """A remembered number, or array of `shape`, for each slot. It starts as NaN."""
+        self._used.add(name)
         column = self.memory.get(name, np.zeros((0, *shape)))
         if len(column) < len(self.names):
             room = np.full((len(self.names) - len(column), *column.shape[1:]), np.nan)
             column = self.memory[name] = np.concatenate([column, room])
         return column
+
+    def expire_columns(self, tick: int, keep_ticks: float) -> None:
+        """Drops those that no rule has asked for in so long, as for a metric that nobody sends."""
+        used = {n: tick if n in self._used else self.used_tick.get(n, tick) for n in self.memory}
+        self.used_tick = {name: at for name, at in used.items() if tick - at <= keep_ticks}
+        self.memory = {name: self.memory[name] for name in self.used_tick}
+        self._used.clear()
+
+    def keep(self, kept: Bools) -> Ints:
+        """Drops the other devices. Returns the new slot for each old one that is kept."""
+        self.memory = {name: each[kept[: len(each)]] for name, each in self.memory.items()}
+        self.names = list(compress(self.names, kept))
+        self.slot_of = {name: slot for slot, name in enumerate(self.names)}
+        return np.cumsum(kept) - 1

@@ -67,6 +67,8 @@ class Window:
         self._grids: dict[tuple[str, str], Any] = {}
         # Where a rule before this one has found a fault in the plant: no baseline learns there.
         self.faulty = np.zeros(self.shape, bool)
+        # Whether arrivals are known, as they are in a live stream and not in a replay.
+        self.live = False
         # The runtime points this at the settings of the rule that it is about to call.
         self.setting: Callable[[str], Floats]
 
@@ -172,7 +174,7 @@ class Window:
         else:
             for row in range(1, len(running)):
                 combine(running[row - 1], running[row], out=running[row])
-        column[self._at] = running[-1]
+        column[self._at] = _finite(running[-1])
         return running[1:]
 
     def smoothed(self, name: str, keep: Floats, add: Floats) -> Floats:
@@ -187,17 +189,28 @@ class Window:
                 result[stride:] += factor[stride:] * result[:-stride]
                 factor[stride:] *= factor[:-stride]
                 stride *= 2
-            column[self._at] = result[-1]
+            column[self._at] = _finite(result[-1])
             return result
 
         return self._cached("smoothed", name, make)
 
     def gap_s(self, name: str, grid: Floats) -> Floats:
-        """For each cell, the time since the last number above it."""
+        """For each cell, the time since the latest number before it.
+
+        What nodes share can be shown a time that it has passed, from one node's backlog or slow
+        clock. There the gap is not positive, and the latest time stays as it was.
+        """
 
         def make() -> Floats:
-            read_s = np.where(np.isnan(grid), np.nan, self.time_s)
-            return self.time_s - self.previous(f"{name} read_s", read_s)
+            column = self.table.column(f"{name} read_s")
+            reached_s = column[self._at].copy()
+            before_s = self.previous(
+                f"{name} read_s", np.where(np.isnan(grid), np.nan, self.time_s)
+            )
+            if (reached_s >= self.steps_s[0]).any():
+                before_s = np.fmax(before_s, reached_s)
+                column[self._at] = np.fmax(column[self._at], reached_s)
+            return self.time_s - before_s
 
         return self._cached("gap", name, make)
 
@@ -208,7 +221,8 @@ class Window:
 
         It starts at the first reading, or else from zero, and holds its value through gaps.
         """
-        gap_s, read = self.gap_s(name, grid), ~np.isnan(grid)
+        gap_s = self.gap_s(name, grid)
+        read = ~np.isnan(grid) & ~(gap_s <= 0)
         keep = np.maximum(np.exp(gap_s / -over_s), 1 - 1 / readings)
         first = np.isnan(keep)
         if read.all() and not first.any():
@@ -279,6 +293,12 @@ class Window:
         return ~self.heard & (self.quiet_s > 1.5 * self.period_s)
 
     @cached_property
+    def newest(self) -> Bools:
+        """Where a node reported for the last time in this window."""
+        reports = self.nodes.total(self.heard) > 0
+        return np.asarray(reports & (reports[::-1].cumsum(axis=0)[::-1] == 1))
+
+    @cached_property
     def nodes(self) -> Groups:
         return Groups(self.table.owner[self.slots])
 
@@ -324,6 +344,11 @@ def _or(values: Floats, otherwise: Floats | float) -> Floats:
     """The values with their NaNs replaced. It may be the same array."""
     missing = np.isnan(values)
     return np.where(missing, otherwise, values) if missing.any() else values
+
+
+def _finite(values: Floats) -> Floats:
+    """An infinity would stay in a memory for ever. NaN starts it again."""
+    return np.where(np.isinf(values), np.nan, values)
 
 
 def _fill_down(grid: Floats) -> Floats:

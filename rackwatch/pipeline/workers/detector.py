@@ -9,14 +9,15 @@ from itertools import groupby
 import numpy as np
 
 from rackwatch.core import frames
+from rackwatch.core.clock import service_ms
 from rackwatch.core.decisions import Pulse, encode_control
-from rackwatch.core.findings import DetectorOutput, Finding
+from rackwatch.core.findings import DetectorOutput, Renewal
 from rackwatch.core.records import Tick
 from rackwatch.core.settings.site import Site
-from rackwatch.core.times import now_ms
 from rackwatch.core.topology import Topology
 from rackwatch.models.engine import checkpoint
-from rackwatch.models.engine.runtime import MAX_AHEAD_MS, SETTLE_MS, Runtime
+from rackwatch.models.engine.live import SETTLE_MS, LiveRuntime
+from rackwatch.models.engine.state import MAX_AHEAD_MS, State
 from rackwatch.models.engine.table import OWNERS
 from rackwatch.pipeline.log.protocol import Log, Record
 
@@ -26,7 +27,6 @@ CHECKPOINT_EVERY_S = 30.0
 PULSE_EVERY_S = 15
 MAX_UNTIMED_ROWS = 200_000  # Agents go on sending while no detector runs to write ticks.
 
-_CLOCKS_DIFFER_S = 60  # A tick further behind than this is a clock that was set back.
 _MOVE_S = 86_400  # How long agents may take to follow a change of the site file.
 _AT_HOME_S = "at_home_s"  # When the site file last placed an owner in this partition.
 
@@ -34,7 +34,7 @@ _AT_HOME_S = "at_home_s"  # When the site file last placed an owner in this part
 @dataclass(slots=True)
 class _Partition:
     number: int
-    runtime: Runtime
+    runtime: LiveRuntime
     next_offset: int
     saved_offset: int = 0  # Saved and committed by this worker.
     untimed_rows: int = 0
@@ -61,12 +61,13 @@ class DetectorWorker:
         site: Site,
         clock: Callable[[], float] = time.monotonic,
         decompress: frames.Decompress = frames.decompress,
+        clock_ms: Callable[[], int] = service_ms,
     ) -> None:
         self._log = log
         self._reader = log.reader("telemetry", "detector")
         self._topology = Topology(site)
         self._wanted_site = site
-        self._clock = clock
+        self._clock, self._clock_ms = clock, clock_ms
         self._decoder = frames.Decoder(decompress)
         self._partitions: dict[int, _Partition] = {}
         self._work = _Work()
@@ -108,11 +109,20 @@ class DetectorWorker:
 
     def _partition(self, number: int) -> _Partition:
         if number not in self._partitions:
-            saved = self._log.load(f"detector-{number}")
-            state, offset = checkpoint.restore(saved) if saved else (None, 0)
-            runtime = Runtime(self._topology.site, state)
+            state, offset = self._restore(number)
+            runtime = LiveRuntime(self._topology.site, state)
             self._partitions[number] = _Partition(number, runtime, offset)
         return self._partitions[number]
+
+    def _restore(self, number: int) -> tuple[State | None, int]:
+        """A checkpoint holds only what can be learned again, so damage is no reason to stop."""
+        saved = self._log.load(f"detector-{number}")
+        try:
+            return checkpoint.restore(saved) if saved else (None, 0)
+        except checkpoint.DamagedError as error:
+            logger.error("partition %d learns its baselines again, because %s", number, error)
+            self._log.set_aside(saved or b"", str(error))
+            return None, 0
 
     def _judge(self, partition: _Partition, records: list[Record]) -> None:
         """The writer sets unreadable frames aside, so here they are only passed over."""
@@ -128,14 +138,15 @@ class DetectorWorker:
                     if isinstance(record, Tick):
                         outputs += self._tick(partition, record.time_ms)
                     else:
-                        outputs += runtime.add_record(record)
+                        outputs += runtime.add_record(record, self._clock_ms())
                 for block in decoded.blocks:
                     runtime.add_samples(runtime.narrow(block))
                     partition.untimed_rows += len(block)
                 if partition.untimed_rows >= MAX_UNTIMED_ROWS:
                     times_ms = np.concatenate([block.time_ms for block in decoded.blocks])
-                    reached_ms = min(int(np.median(times_ms)), now_ms())
-                    outputs += runtime.judge_backlog(reached_ms - SETTLE_MS)
+                    now_ms = self._clock_ms()
+                    reached_ms = min(int(np.median(times_ms)), now_ms)
+                    outputs += runtime.judge_backlog(reached_ms - SETTLE_MS, now_ms)
                     partition.untimed_rows = 0
         self.late_rows += runtime.late_rows
         runtime.late_rows = 0
@@ -147,7 +158,9 @@ class DetectorWorker:
         seen = [record for record in records if record.offset < partition.next_offset]
         ticks = self._decoder.decode(each.value for each in seen if frames.is_tick(each.value))
         newest_s = partition.runtime.state.tick_s
-        if any(t.time_ms // 1000 > newest_s and _is_credible(t.time_ms) for t in ticks.records):
+        if any(
+            t.time_ms // 1000 > newest_s and self._is_credible(t.time_ms) for t in ticks.records
+        ):
             logger.warning("partition %d has begun again; its baselines are kept", partition.number)
             partition.saved_offset = 0
             return records
@@ -155,11 +168,17 @@ class DetectorWorker:
 
     def _tick(self, partition: _Partition, time_ms: int) -> list[DetectorOutput]:
         """Every detector process ticks in every partition, and one tick a second counts."""
-        behind_s = partition.runtime.state.tick_s - time_ms // 1000
-        if 0 <= behind_s < _CLOCKS_DIFFER_S or not _is_credible(time_ms):
+        state = partition.runtime.state
+        if not self._is_credible(state.tick_s * 1000):
+            logger.warning(
+                "the clock has been set back, so partition %d relearns", partition.number
+            )
+            state.rewind(self._clock_ms() - 1000)
+        if time_ms // 1000 <= state.tick_s or not self._is_credible(time_ms):
             return []
         partition.untimed_rows = 0
-        return [self._unless_moved(partition, each) for each in partition.runtime.tick(time_ms)]
+        outputs = (self._unless_moved(partition, each) for each in partition.runtime.tick(time_ms))
+        return list(filter(None, outputs))
 
     def _belongs(self, owner: str, partition: _Partition) -> bool:
         return self._reader.partition_of(self._topology.log_key(owner)) == partition.number
@@ -170,12 +189,15 @@ class DetectorWorker:
             at_home = [self._belongs(name, partition) for name in owners.names]
             owners.column(_AT_HOME_S)[np.array(at_home, bool)] = state.tick_s
 
-    def _unless_moved(self, partition: _Partition, output: DetectorOutput) -> DetectorOutput:
-        """An owner that has moved to another partition is not silent, only elsewhere.
+    def _unless_moved(self, partition: _Partition, output: DetectorOutput) -> DetectorOutput | None:
+        """An owner that has moved to another partition is neither silent nor gone, only elsewhere.
 
         One that never belonged here has an agent with another site file, and is watched here.
         """
-        if not isinstance(output, Finding) or output.rule != "node.silent" or not output.firing:
+        if isinstance(output, Renewal):
+            moved = output.change == "gone" and not self._belongs(output.target, partition)
+            return None if moved else output
+        if output.rule != "node.silent" or not output.firing:
             return output
         state = partition.runtime.state
         owners = state.tables[OWNERS]
@@ -213,7 +235,6 @@ class DetectorWorker:
                 partition.saved_offset = partition.next_offset
         self._checkpoint_due = self._clock() + CHECKPOINT_EVERY_S
 
-
-def _is_credible(tick_ms: int) -> bool:
-    """A partition's time never goes back, so one tick from the future would hide all silence."""
-    return tick_ms <= now_ms() + MAX_AHEAD_MS
+    def _is_credible(self, tick_ms: int) -> bool:
+        """One tick from the future would hide all silence until its time came."""
+        return tick_ms <= self._clock_ms() + MAX_AHEAD_MS

@@ -2,9 +2,9 @@
 
 import time
 
+from rackwatch.core.clock import service_ms
 from rackwatch.core.frames import encode_record
 from rackwatch.core.records import Tick
-from rackwatch.core.times import now_ms
 from rackwatch.pipeline.log.protocol import Log
 from rackwatch.pipeline.workers.runner import PeriodicWorker
 
@@ -17,10 +17,10 @@ class Ticker(PeriodicWorker):
 
     def __init__(self, log: Log) -> None:
         self._log = log
-        self._second = now_ms() // 1000
+        self._second = service_ms() // 1000
 
     def step(self) -> None:
-        time_ms = now_ms()
+        time_ms = service_ms()
         if time_ms // 1000 == self._second:
             time.sleep(min(500, 1000 - time_ms % 1000) / 1000)
         else:

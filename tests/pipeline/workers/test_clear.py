@@ -9,10 +9,11 @@ from rackwatch.core import frames
 from rackwatch.core.commands import Command, event_of_clear
 from rackwatch.core.decisions import encode_control
 from rackwatch.core.errors import UnavailableError
+from rackwatch.core.findings import Finding
 from rackwatch.core.settings.site import Site
 from rackwatch.core.times import now_ms
 from rackwatch.models.engine import checkpoint
-from rackwatch.models.engine.runtime import Runtime
+from rackwatch.models.engine.live import LiveRuntime
 from rackwatch.pipeline.log.sqlite import SqliteLog
 from rackwatch.pipeline.workers.controller.worker import ControllerWorker
 from tests.support.scenes import START_MS, Scene
@@ -77,13 +78,15 @@ def test_a_crash_between_the_decision_and_the_event_loses_nothing(log, monkeypat
 def test_the_detectors_ignore_a_repeat_even_after_a_restart():
     scene = Scene(nodes=1, seconds=200).set("n1/gpu0", 50, clock_event_reasons=0x40)
     event = event_of_clear(clear("n1", at_ms=START_MS + 55_000))
-    runtime, found_s = Runtime(scene.site), []
+    runtime, found_s = LiveRuntime(scene.site), []
     for second in range(200):
         for block in scene.blocks():
             runtime.add_samples(runtime.narrow(block.take(scene.seconds == second)))
         if second in (55, 62):
             runtime.add_record(event)
-            runtime = Runtime(scene.site, checkpoint.restore(checkpoint.dump(runtime.state, 0))[0])
+            runtime = LiveRuntime(
+                scene.site, checkpoint.restore(checkpoint.dump(runtime.state, 0))[0]
+            )
         outputs = runtime.tick(START_MS + second * 1000)
-        found_s += [(each.at_ms - START_MS) / 1000 for each in outputs]
+        found_s += [(each.at_ms - START_MS) / 1000 for each in outputs if isinstance(each, Finding)]
     assert found_s == [86]  # Thirty seconds from the first reading after the clear.

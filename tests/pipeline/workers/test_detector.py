@@ -9,6 +9,7 @@ from rackwatch.core import frames
 from rackwatch.core.blocks import Block, Schema
 from rackwatch.core.decisions import Pulse, decode_control
 from rackwatch.core.errors import UnavailableError
+from rackwatch.core.findings import Finding
 from rackwatch.core.records import Event, Tick
 from rackwatch.core.settings.site import Site
 from rackwatch.core.times import now_ms
@@ -50,7 +51,7 @@ class Log:
         records = [decode_control(value) for _, value in messages]
         if not isinstance(records[0], Pulse):
             self.call("publish")
-            self.verdicts += records
+            self.verdicts += [each for each in records if isinstance(each, Finding)]
 
     def save(self, name, state):
         self.call("checkpoint")
@@ -236,9 +237,28 @@ def test_a_backlog_with_no_ticks_is_judged_as_it_is_read(log, monkeypatch):
     for _ in range(20):
         log.run(int(CHECKPOINT_EVERY_S), failing="a", tickers=0)
         worker.step()
-    assert set(log.found("gpu.memory_failing")) == {"a/gpu0"}
     state, _ = checkpoint.restore(log.saved["detector-0"])
     assert sum(len(rows.slot) for rows in state.waiting) < 100
+    assert log.verdicts == []  # Only its end can tell whether the fault still holds.
+    log.run(15, failing="a")
+    worker.step()
+    assert set(log.found("gpu.memory_failing")) == {"a/gpu0"}
+    assert log.verdicts[0].dating.age_ms < 5000
+
+
+def test_a_damaged_checkpoint_is_set_aside_and_learned_again(log):
+    worker, aside = start(log), []
+    log.run(60)
+    worker.step()
+    whole = log.saved["detector-0"]
+    log.set_aside = lambda value, reason: aside.append(reason)
+    for damaged in (whole[:40], whole[:-9] + bytes(9), b"\0" * 50, whole[:1]):
+        log.saved["detector-0"], log.verdicts = damaged, []
+        worker = start(log)
+        log.run(40, failing="a")
+        worker.step()
+        assert log.found("gpu.memory_failing") == ["a/gpu0"]
+    assert ["checkpoint is damaged" in reason for reason in aside] == [True] * 4
 
 
 def test_a_topic_that_was_made_again_is_read_from_its_start(log):

@@ -1,0 +1,127 @@
+"""Senders' clocks, as the times on their samples compare with the times at which those arrive.
+
+A stream is one source's samples of one device. Its newest time tells which of these it is:
+
+- in step: close to the time of arrival;
+- on a wrong clock: ahead of that, or behind it by an amount that stays the same;
+- a backlog or history: behind, and either gaining on the present or not moving at all.
+
+Samples are moved in time only where they could not be judged otherwise: out of the future, and past
+what has been judged when a clock is set back. A slow clock is left alone, since each device is
+judged on its own timeline, and `dating` gives its findings their true times.
+"""
+
+from collections import defaultdict
+from dataclasses import dataclass, fields, replace
+
+import numpy as np
+
+from rackwatch.core.arrays import Bools, Floats, Ints
+from rackwatch.core.devices import PLANT_KINDS
+from rackwatch.models.engine.intake import JUDGED, JUDGED_STEP_S, MAX_LAG_S, Rows
+from rackwatch.models.engine.table import OWNERS, RACKS, Table
+
+CURRENT_MS = 60_000  # What is no older than this on arrival is the present.
+PACE_MS = 10_000  # A stream that keeps its distance for this long has a wrong clock.
+
+_AHEAD_MS = 3000  # Less than this simply waits for its time.
+_GAIN_MS = 5000
+
+# Columns of the table of owners, by the service's clock. Being `JUDGED`, a clear keeps them.
+ARRIVED_TICK = f"{JUDGED} arrived_tick"  # When anything of it last came. Devices have one too.
+UNSETTLED_MS = f"{JUDGED} unsettled_ms"  # When a stream last gained or slipped. Racks have one too.
+IN_STEP_MS = f"{JUDGED} in_step_ms"
+SKEW_MS = f"{JUDGED} skew_ms"  # How far ahead a wrong clock is, and when that was last seen.
+SKEWED_MS = f"{JUDGED} skewed_ms"
+GAP_START_MS = f"{JUDGED} gap_start_ms"  # The last gap that a stream has caught up across.
+GAP_END_MS = f"{JUDGED} gap_end_ms"
+
+
+@dataclass(slots=True)
+class _Streams:
+    """What is remembered of some streams, with an element for each."""
+
+    newest_ms: Floats  # In the last arrival, as sent.
+    shift_ms: Floats  # Added to its times.
+    reached_ms: Floats  # The latest of its times so far, shifted.
+    lead_ms: Floats  # The distance from the present that it is keeping, and since when.
+    lead_since_ms: Floats
+    skew_ms: Floats  # NaN unless its clock is wrong.
+    known_ms: Floats  # When it last spoke of the present.
+
+
+_FIELDS = [each.name for each in fields(_Streams)]
+
+
+def align(tables: dict[str, Table], arrived: list[Rows], now_ms: int) -> list[Rows]:
+    """Learns from what has come since the last tick, and returns it ready to be judged."""
+    by_source = defaultdict(list)
+    for rows in arrived:
+        by_source[rows.schema.kind, rows.schema.source].append(rows)
+    aligned = []
+    for (kind, source), group in by_source.items():
+        shift_ms = _follow(tables, tables[kind], source, group, now_ms)
+        if shift_ms.any():
+            group = [replace(r, time_ms=np.maximum(r.time_ms + shift_ms[r.slot], 0)) for r in group]
+        aligned += group
+    return aligned
+
+
+def _follow(
+    tables: dict[str, Table], table: Table, source: str, group: list[Rows], now_ms: int
+) -> Ints:
+    """Returns each of the table's shifts for this source."""
+    slot = np.concatenate([rows.slot for rows in group])
+    time_ms = np.concatenate([rows.time_ms for rows in group]).astype(float)
+    newest_ms = np.full(len(table.names), -np.inf)
+    np.maximum.at(newest_ms, slot, time_ms)
+    slots = np.flatnonzero(newest_ms >= 0)
+    memory = table.column(f"{JUDGED} clock {source}", len(_FIELDS))
+    streams = _Streams(*memory[slots].T)
+    if (new := np.isnan(streams.newest_ms)).any():
+        oldest_ms = np.full(len(table.names), float(now_ms))
+        np.minimum.at(oldest_ms, slot, time_ms)
+        streams.known_ms[new], streams.shift_ms[new] = oldest_ms[slots[new]], 0
+    was_skewed, known_ms = ~np.isnan(streams.skew_ms), streams.known_ms
+    judged_ms = table.column(JUDGED_STEP_S)[slots] * 1000
+    unsettled, in_step = _classify(streams, newest_ms[slots], judged_ms, now_ms)
+    memory[slots] = np.column_stack([getattr(streams, name) for name in _FIELDS])
+
+    owners, owner, skewed = tables[OWNERS], table.owner[slots], ~np.isnan(streams.skew_ms)
+    table.column(ARRIVED_TICK)[slots] = owners.column(ARRIVED_TICK)[owner] = group[0].tick
+    owners.column(UNSETTLED_MS)[owner[unsettled]] = now_ms
+    tables[RACKS].column(UNSETTLED_MS)[table.group[slots[unsettled]]] = now_ms
+    owners.column(SKEW_MS)[owner[was_skewed & in_step]] = np.nan
+    owners.column(SKEW_MS)[owner[skewed]] = streams.skew_ms[skewed]
+    owners.column(SKEWED_MS)[owner[skewed]] = now_ms
+    if table.kind in PLANT_KINDS:  # A tray's BMC says nothing of its node's own clock.
+        own = np.array([not table.places[each].node for each in slots.tolist()])
+        in_step, skewed = in_step & own, skewed & own
+    owners.column(IN_STEP_MS)[owner[in_step]] = now_ms
+    closed = (in_step | skewed) & (now_ms - known_ms > CURRENT_MS)
+    owners.column(GAP_START_MS)[owner[closed]] = known_ms[closed]
+    owners.column(GAP_END_MS)[owner[closed]] = now_ms
+    return np.nan_to_num(memory[:, _FIELDS.index("shift_ms")]).astype(np.int64)
+
+
+def _classify(
+    streams: _Streams, newest_ms: Floats, judged_ms: Floats, now_ms: int
+) -> tuple[Bools, Bools]:
+    """Takes an arrival, and says which streams have gained or slipped, and which are in step."""
+    lead_ms, shift_ms = newest_ms - now_ms, streams.shift_ms
+    change_ms = lead_ms - streams.lead_ms
+    kept = (change_ms <= _GAIN_MS) & (change_ms >= -CURRENT_MS) & (newest_ms >= streams.newest_ms)
+    steady = kept & (newest_ms > streams.newest_ms) & (now_ms - streams.lead_since_ms >= PACE_MS)
+    too_late = newest_ms + shift_ms <= np.fmax(streams.reached_ms, judged_ms - MAX_LAG_S * 1000)
+    shift_ms = np.where((lead_ms + shift_ms > _AHEAD_MS) | (steady & too_late), -lead_ms, shift_ms)
+    shift_ms[np.abs(lead_ms) <= _AHEAD_MS] = 0
+    current = lead_ms + shift_ms >= -CURRENT_MS
+    in_step = current & (shift_ms == 0)
+
+    streams.newest_ms, streams.shift_ms = newest_ms, shift_ms
+    streams.reached_ms = np.fmax(streams.reached_ms, newest_ms + shift_ms)
+    streams.lead_ms = np.where(kept, streams.lead_ms, lead_ms)
+    streams.lead_since_ms = np.where(kept, streams.lead_since_ms, now_ms)
+    streams.skew_ms = np.where(~in_step & (current | steady), lead_ms, np.nan)
+    streams.known_ms = np.where(current | steady, now_ms, streams.known_ms)
+    return ~kept, in_step

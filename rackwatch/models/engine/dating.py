@@ -1,0 +1,184 @@
+"""Gives each finding of a live stream its true time, and keeps back old ones until that is known.
+
+What is about the present passes at once. What looks old waits while its owner's streams are still
+moving. By then it is one of four things:
+
+- over: it is passed on as history, which neither pages nor drains;
+- from a wrong clock, or from a backlog that has run on into the present: it acts as of now;
+- old, from an owner whose clock is right: it pages, but is too old to drain on;
+- old, and nothing more is known: the same, and it is passed on again if the clock shows later.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from rackwatch.core.devices import owner_of
+from rackwatch.core.findings import Dating, DetectorOutput, Finding, Renewal
+from rackwatch.models.engine import clocks
+from rackwatch.models.engine.clocks import CURRENT_MS, PACE_MS
+from rackwatch.models.engine.intake import JUDGED_STEP_S
+from rackwatch.models.engine.table import OWNERS, RACKS, Table
+
+_WAIT_MS = PACE_MS + 2000
+_DOUBT_MS = 600_000
+_LATENCY_MS = 5000  # From a sample to its finding, when all is well.
+
+
+@dataclass(frozen=True, slots=True)
+class Undated:
+    """An output that waits for its true time."""
+
+    output: DetectorOutput
+    arrived_ms: int
+    is_event: bool
+    told: bool = False  # It has been passed on once, with a doubt.
+
+
+@dataclass(slots=True)
+class WaitingRoom:
+    """The outputs that wait for their true times, by owner and oldest first."""
+
+    by_owner: dict[str, list[Undated]] = field(default_factory=dict)
+
+    def admit(
+        self, outputs: Iterable[DetectorOutput], now_ms: int, are_events: bool
+    ) -> Iterator[DetectorOutput]:
+        """Yields those that need not wait."""
+        for output in outputs:
+            owner, before = owner_of(output.target), None
+            if isinstance(output, Finding) and not are_events:
+                before = self._take(owner, output.key)
+                if not output.firing:
+                    yield from (*_history(before, output), output)
+                    continue
+            if abs(now_ms - output.at_ms) <= CURRENT_MS:
+                true_ms = max(output.at_ms, now_ms - (0 if are_events else _LATENCY_MS))
+                yield from self._ended_by(output)
+                yield replace(output, dating=Dating(true_ms))
+            else:
+                waiting = self.by_owner.setdefault(owner, [])
+                waiting.append(before or Undated(output, now_ms, are_events))
+
+    def release(self, tables: dict[str, Table], now_ms: int, tick: int) -> Iterator[DetectorOutput]:
+        """Yields those whose wait is over."""
+        for owner in list(self.by_owner):
+            clock = _Clock(tables, owner)
+            if clock[clocks.ARRIVED_TICK] < tick and self._is_all_told(owner, now_ms):
+                continue
+            unsettled_ms = max(clock[clocks.UNSETTLED_MS], _unsettled_rack_ms(tables, owner))
+            events_ms = (each.arrived_ms for each in self.by_owner[owner] if each.is_event)
+            settled = not 0 <= now_ms - max(unsettled_ms, *events_ms, 0) < _WAIT_MS
+            due = [u for u in self.by_owner[owner] if settled or _is_recent(u, clock, now_ms)]
+            for undated in due:
+                yield from self._ended_by(undated.output)
+            waiting = []
+            for undated in self.by_owner.pop(owner, []):
+                if not (settled or _is_recent(undated, clock, now_ms)):
+                    waiting.append(undated)
+                    continue
+                dating = _date(undated, tables, clock, now_ms)
+                if dating.certain or not undated.told:
+                    yield _dated(undated.output, replace(dating, amended=undated.told))
+                if not dating.certain and _is_in_doubt(undated, now_ms):
+                    waiting.append(replace(undated, told=True))
+            if waiting:
+                self.by_owner[owner] = waiting
+
+    def _is_all_told(self, owner: str, now_ms: int) -> bool:
+        return all(each.told and _is_in_doubt(each, now_ms) for each in self.by_owner[owner])
+
+    def _take(self, owner: str, key: str) -> Undated | None:
+        for undated in self.by_owner.get(owner, ()):
+            if isinstance(undated.output, Finding) and undated.output.key == key:
+                self.by_owner[owner].remove(undated)
+                return undated
+        return None
+
+    def _ended_by(self, renewal: DetectorOutput) -> Iterator[Finding]:
+        """Takes out the findings that a later boot, reset or new card has made history."""
+        if not isinstance(renewal, Renewal):
+            return
+        waiting = self.by_owner.get(owner_of(renewal.target), [])
+        for undated in list(waiting):
+            old = undated.output
+            if isinstance(old, Finding) and old.at_ms < renewal.at_ms and renewal.ends(old):
+                waiting.remove(undated)
+                if not undated.told:
+                    yield replace(old, ended_ms=renewal.at_ms)
+
+
+class _Clock:
+    """One owner's columns. What is not known is minus infinity."""
+
+    def __init__(self, tables: dict[str, Table], owner: str) -> None:
+        self._table, self._owner = tables[OWNERS], owner
+
+    def __getitem__(self, column: str) -> float:
+        return _value(self._table, self._owner, column)
+
+    def skews_ms(self, since_ms: int) -> list[int]:
+        """How far ahead each of its clocks that has been seen since then is."""
+        skewed = self[clocks.SKEWED_MS] >= since_ms and self[clocks.SKEW_MS] > -np.inf
+        right = [0] if self[clocks.IN_STEP_MS] >= since_ms else []
+        return [*right, int(self[clocks.SKEW_MS])] if skewed else right
+
+
+def _value(table: Table, name: str, column: str) -> float:
+    if name not in table.slot_of or column not in table.memory:
+        return -np.inf
+    return float(np.fmax(table.column(column)[table.slot_of[name]], -np.inf))
+
+
+def _unsettled_rack_ms(tables: dict[str, Table], name: str) -> float:
+    return _value(tables[RACKS], name, clocks.UNSETTLED_MS)
+
+
+def _is_in_doubt(undated: Undated, now_ms: int) -> bool:
+    return 0 <= now_ms - undated.arrived_ms < _DOUBT_MS
+
+
+def _is_recent(undated: Undated, clock: _Clock, now_ms: int) -> bool:
+    """Whether it is about the present after all, by the service's clock or by a known wrong one."""
+    at_ms = undated.output.at_ms
+    skews_ms = clock.skews_ms(undated.arrived_ms)
+    return at_ms >= now_ms - CURRENT_MS or any(
+        abs(now_ms - at_ms + s) <= CURRENT_MS for s in skews_ms
+    )
+
+
+def _date(undated: Undated, tables: dict[str, Table], clock: _Clock, now_ms: int) -> Dating:
+    output, arrived_ms = undated.output, undated.arrived_ms
+    skews_ms, held_ms = clock.skews_ms(arrived_ms), output.at_ms
+    if not undated.is_event:  # A condition holds for as far as its device has been judged.
+        held_ms, arrived_ms = max(held_ms, _judged_ms(tables, output.target)), now_ms
+    skew_ms = min(skews_ms, key=lambda each: abs(held_ms - each - arrived_ms), default=0)
+    # What lasts until a boot is dated by its start, so that a boot after it can end it.
+    is_state = isinstance(output, Finding) and not output.until_renewed
+    true_ms = min((held_ms if is_state else output.at_ms) - skew_ms, now_ms)
+    # Had the node booted since, the backlog that it has just sent would have said so.
+    in_gap = true_ms >= clock[clocks.GAP_START_MS] - CURRENT_MS
+    if undated.is_event and in_gap and clock[clocks.GAP_END_MS] >= arrived_ms - _DOUBT_MS:
+        return Dating(true_ms, certain=bool(skews_ms))
+    age_ms = max(0, arrived_ms - held_ms + skew_ms)
+    return Dating(true_ms, age_ms, bool(skews_ms) or age_ms <= CURRENT_MS)
+
+
+def _judged_ms(tables: dict[str, Table], device: str) -> int:
+    return int(max(0, *(_value(table, device, JUDGED_STEP_S) for table in tables.values()))) * 1000
+
+
+def _dated(output: DetectorOutput, dating: Dating) -> DetectorOutput:
+    """An event that counts only for a time is history if that time had passed when it came."""
+    if isinstance(output, Finding) and output.lasts_s and dating.age_ms > output.lasts_s * 1000:
+        output = replace(output, ended_ms=output.at_ms + int(output.lasts_s * 1000))
+    return replace(output, dating=dating)
+
+
+def _history(before: Undated | None, withdrawal: Finding) -> Iterator[Finding]:
+    """A condition that began and ended before anyone was told of it."""
+    # A GPU that is back in the same backlog was never away: its part of it only came later.
+    real = withdrawal.rule != "gpu.vanished"
+    if real and before and not before.told and isinstance(before.output, Finding):
+        yield replace(before.output, ended_ms=max(withdrawal.at_ms, before.output.at_ms))

@@ -1,0 +1,40 @@
+"""Drops what the detectors remember of things that have gone, so that those cost nothing more.
+
+Age is counted in ticks, so neither an outage nor a jump of the clock makes anything old.
+"""
+
+from collections.abc import Container
+
+import numpy as np
+
+from rackwatch.core.devices import owner_of
+from rackwatch.models.engine.clocks import ARRIVED_TICK
+from rackwatch.models.engine.state import State
+from rackwatch.models.engine.table import OWNERS, RACKS
+
+
+def expire(state: State, listed: Container[str], keep_ticks: float) -> list[str]:
+    """Forgets the owners, devices and columns that have long had no use, and names the owners.
+
+    An owner that the site file lists is still expected. So is a device that has a finding, such as
+    a GPU that has vanished, for as long as its owner is.
+    """
+    gone = {name for name in _unheard(state, OWNERS, keep_ticks) if name not in listed}
+    for kind, table in list(state.tables.items()):
+        table.expire_columns(state.ticks, keep_ticks)
+        if kind not in (OWNERS, RACKS):
+            troubled = {table.names[slot] for each in state.episodes_of(kind) for slot in each}
+            unheard = _unheard(state, kind, keep_ticks)
+            state.remove(kind, {n for n in unheard if owner_of(n) in gone or n not in troubled})
+    state.remove(OWNERS, gone)
+    state.remove(RACKS, gone)
+    state.identities.forget_nodes(gone)
+    state.episodes = {key: each for key, each in state.episodes.items() if each}
+    return sorted(gone)
+
+
+def _unheard(state: State, kind: str, keep_ticks: float) -> list[str]:
+    table = state.table(kind)
+    arrived = table.column(ARRIVED_TICK)
+    arrived[np.isnan(arrived)] = state.ticks  # One that is only expected counts from now.
+    return [table.names[slot] for slot in np.flatnonzero(state.ticks - arrived > keep_ticks)]

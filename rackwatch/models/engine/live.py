@@ -1,0 +1,137 @@
+"""The runtime for a partition of the log, where ticks tell when everything arrived."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import cast
+
+import numpy as np
+
+from rackwatch.core.findings import DetectorOutput, Finding, Place, Renewal
+from rackwatch.core.records import Event, Inventory
+from rackwatch.core.settings.site import Site
+from rackwatch.core.times import LATEST_MS
+from rackwatch.models.engine import clocks
+from rackwatch.models.engine.expiry import expire
+from rackwatch.models.engine.intake import JUDGED, Rows, take_old_leaks
+from rackwatch.models.engine.runtime import Runtime
+from rackwatch.models.engine.scopes import Scopes
+from rackwatch.models.engine.table import OWNERS
+from rackwatch.models.rules.presence import SilentSettings
+
+SETTLE_MS = 1500  # How long a second stays open, so that the nodes of a rack line up.
+MAX_WAIT_TICKS = 3  # Samples from a clock that is a little fast wait no longer than this.
+EXPIRE_EVERY_TICKS = 300
+
+_MET = f"{JUDGED} met"
+_PARKED = "parked"  # An owner that has been found silent, and needs no judging until it speaks.
+
+
+class LiveRuntime(Runtime):
+    """The detectors of one partition of the log, judged at its ticks.
+
+    Owners are heard by time of arrival, so neither a wrong clock nor a backlog looks like silence.
+    Every finding that leaves has its `dating`, and none leaves before that is known.
+    """
+
+    _live = True
+
+    def reconfigure(self, site: Site) -> None:
+        super().reconfigure(site)
+        self.state.table(OWNERS).column(_PARKED)[:] = np.nan
+
+    def add_record(self, record: Event | Inventory, now_ms: int = 0) -> list[DetectorOutput]:
+        """It arrived at the last tick, or at `now_ms` if there has been none."""
+        outputs = super().add_record(record)
+        return list(self.state.undated.admit(outputs, self.state.tick_s * 1000 or now_ms, True))
+
+    def tick(self, now_ms: int) -> list[DetectorOutput]:
+        state, tick = self.state, self.state.ticks
+        self._scopes.locate(state)
+        arrived = [rows for rows in state.waiting if rows.tick == tick]
+        arrived = clocks.align(state.tables, arrived, now_ms)
+        state.waiting = [*(rows for rows in state.waiting if rows.tick != tick), *arrived]
+        state.ticks += 1
+        state.tick_s = max(now_ms // 1000, state.tick_s)
+        history = [each for rows in arrived for each in self._old_leaks(rows)]
+        outputs = self._judge_until((now_ms - SETTLE_MS) // 1000, MAX_WAIT_TICKS)
+        outputs += self._judge_arrivals(arrived)
+        dated = [
+            *state.undated.admit(self._finish(outputs, now_ms), now_ms, are_events=False),
+            *state.undated.release(state.tables, now_ms, tick),
+        ]
+        return [*self._meet(now_ms), *self._stored(history + dated, now_ms), *self._expire(now_ms)]
+
+    def judge_backlog(self, until_ms: int, now_ms: int) -> list[DetectorOutput]:
+        """For a long stretch with no ticks. Only a tick can show silence, or date what is old."""
+        self._scopes.locate(self.state)
+        outputs = self._finish(self._judge_until(until_ms // 1000), until_ms)
+        return self._stored(list(self.state.undated.admit(outputs, now_ms, False)), now_ms)
+
+    def forget_owner(self, name: str) -> None:
+        """Stops expecting to hear from a node, rack or CDU, until it speaks again."""
+        self.state.forget(OWNERS, [name])
+
+    def _judge_until(self, until_s: int, max_ticks: int | None = None) -> list[DetectorOutput]:
+        stretches = self._between_clears(self.state.take(until_s, max_ticks), until_s)
+        swaps_ms = LATEST_MS if max_ticks else until_s * 1000  # A tick has them all, by any clock.
+        return [each for rows, _ in stretches for each in self._judge(rows, swaps_ms)]
+
+    def _judge_arrivals(self, arrived: list[Rows]) -> list[Finding]:
+        tick_s, owners = self.state.tick_s, self.state.table(OWNERS)
+        presence = [self._presence(rows, tick_s * 1000) for rows in arrived]
+        parked = owners.column(_PARKED)
+        for rows in presence:
+            parked[rows.slot] = np.nan
+        slots = np.flatnonzero(np.isnan(parked))
+        findings = list(self._judge_owners(np.array([tick_s]), presence, slots))
+        for finding in findings:
+            if finding.firing and finding.rule == "node.silent":
+                parked[owners.slot_of[finding.target]] = 1
+        return findings
+
+    def _old_leaks(self, rows: Rows) -> Iterator[Finding]:
+        """Those that later readings have overtaken, as history. They get a runtime of their own."""
+        for block in take_old_leaks(self.state.table(rows.schema.kind), rows):
+            apart = Runtime(self._scopes.topology.site)
+            apart.add_samples(block.compacted())
+            found = [f for f in cast(list[Finding], apart.advance(LATEST_MS)) if f.signal == "leak"]
+            begun: dict[str, Finding] = {}
+            for each in found:
+                if each.firing:
+                    begun.setdefault(each.key, each)
+                else:
+                    yield replace(begun.pop(each.key), ended_ms=each.at_ms)
+            end_ms = int(block.time_ms.max())
+            yield from (replace(each, ended_ms=max(end_ms, each.at_ms)) for each in begun.values())
+
+    def _stored(self, outputs: list[DetectorOutput], now_ms: int) -> list[DetectorOutput]:
+        """Samples too old to store are judged only in case their clock is wrong."""
+        earliest_ms = self._scopes.topology.site.store.earliest_ms(now_ms)
+        return [
+            each
+            for each in outputs
+            if isinstance(each, Renewal)
+            or each.until_renewed
+            or not each.firing
+            or (each.dating.true_ms if each.dating else each.at_ms) >= earliest_ms
+        ]
+
+    def _meet(self, now_ms: int) -> list[Renewal]:
+        """The controller may hold findings on a new owner that nothing here would withdraw."""
+        owners = self.state.table(OWNERS)
+        met = owners.column(_MET)
+        new = np.flatnonzero(np.isnan(met))
+        met[new] = 1
+        return [Renewal(now_ms, owners.names[slot], "met") for slot in new.tolist()]
+
+    def _expire(self, now_ms: int) -> list[Renewal]:
+        if self.state.ticks % EXPIRE_EVERY_TICKS:
+            return []
+        topology, scopes = self._scopes.topology, self._scopes
+        settings = cast(SilentSettings, scopes.settings[scopes.of(Place())]["node.silent"])
+        listed = {*topology.racks, *topology.racks_of_cdu}
+        listed.update(filter(topology.is_active, topology.rack_of_node))
+        gone = expire(self.state, listed, settings.forget_s)
+        if gone:
+            self._scopes = Scopes(topology.site)  # It remembers each place that it has seen.
+        return [Renewal(now_ms, name, "gone") for name in gone]
