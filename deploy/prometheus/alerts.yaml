@@ -18,6 +18,13 @@ groups:
         annotations:
           summary: No detector or no controller works, so no fault is paged or drained; check the service and Kafka.
 
+      - alert: RackwatchCouldMissAFault
+        expr: max by (part) (rackwatch_trouble) == 1
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "A critical fault could go unseen or untold, because of trouble with {{ $labels.part }}; `rackwatch status` says what."
+
       - alert: RackwatchWorkerDown
         expr: rackwatch_worker_up == 0
         for: 5m

@@ -13,6 +13,7 @@ from prometheus_client.registry import Collector
 from rackwatch.api.errors import error_response
 from rackwatch.pipeline.service import Service
 
+_PARTS = ("controller", "detectors", "log", "paging", "rules")
 _COUNTERS = {
     "ingest_samples": "Samples acknowledged, repeats included",
     "ingest_rejected_values": "Values outside physical bounds",
@@ -22,6 +23,8 @@ _COUNTERS = {
     "stored_samples": "Samples written to the store, repeats included",
     "values_rejected": "Values that the writer dropped as outside physical bounds",
     "frames_set_aside": "Frames that the writer set aside as unreadable or out of time",
+    "failed_pages": "Attempts to deliver a page that failed or were refused",
+    "failed_drains": "Calls to drain or release that failed or were refused",
     "late_rows": "Rows that came too late to be judged",
 }
 
@@ -42,7 +45,7 @@ def routes(service: Service) -> APIRouter:
     @router.get("/readyz")
     async def readyz() -> Response:
         if not service.ready:
-            return error_response(503, "the workers are not all running")
+            return error_response(503, "the workers are not all running, or the log takes nothing")
         return JSONResponse({"status": "ready"})
 
     @router.get("/metrics", response_class=PlainTextResponse)
@@ -70,7 +73,12 @@ class _ServiceMetrics(Collector):
             up.add_metric([name], worker["lag"] is not None and not worker["trouble"])
             if worker["lag"] is not None:
                 lag.add_metric([name], worker["lag"])
-        yield from (up, lag)
+        trouble = GaugeMetricFamily(
+            "rackwatch_trouble", "1 while this part stops the heartbeat", labels=["part"]
+        )
+        for part in _PARTS:
+            trouble.add_metric([part], part in status["troubles"])
+        yield from (up, lag, trouble)
         settings = status["settings"]
         yield CounterMetricFamily(
             "rackwatch_settings_reloads", "Reloads that worked", settings["reloads"]

@@ -10,9 +10,10 @@ from rackwatch.api.errors import error_response
 from rackwatch.api.incidents import find_incident
 from rackwatch.api.pagination import Limit, Listed, listed, paged
 from rackwatch.api.parameters import TimeMs
+from rackwatch.core.clock import service_ms
 from rackwatch.core.commands import Command, Receipt, Verb
 from rackwatch.core.errors import InputError
-from rackwatch.core.times import LATEST_MS, now_ms
+from rackwatch.core.times import LATEST_MS
 from rackwatch.pipeline.service import Service
 from rackwatch.pipeline.store import operations
 
@@ -39,6 +40,12 @@ class Order(BaseModel):
     start: TimeMs | None = Field(None, description="A silence's; at once by default")
     end: TimeMs | None = Field(None, description="A silence needs this or `for_s`")
     for_s: float | None = Field(None, gt=0, le=LATEST_MS // 1000, description="A silence's length")
+    hold: str = Field("", description="The id of the hold that you saw; any other refuses it")
+    incidents: tuple[str, ...] | None = Field(
+        None,
+        max_length=1000,
+        description="Those that you saw; any other refuses a release or reject",
+    )
     id: str | None = Field(
         None, pattern=r"^[A-Za-z0-9_-]{8,64}$", description="Choose one, and a retry is harmless"
     )
@@ -57,8 +64,8 @@ class Order(BaseModel):
         if self.for_s:
             if end_ms is not None:
                 raise InputError("silence: give `end` or `for_s`, and not both")
-            end_ms = (self.start or now_ms()) + round(self.for_s * 1000)
-        given = self.model_dump(include={"verb", "target", "why", "real", "kind", "id"})
+            end_ms = (self.start or service_ms()) + round(self.for_s * 1000)
+        given = self.model_dump(exclude={"start", "end", "for_s"})
         given = {name: value for name, value in given.items() if value is not None}
         return Command(who=who, start_ms=self.start, end_ms=end_ms, **given)
 
@@ -114,7 +121,7 @@ def routes(service: Service) -> APIRouter:
         limit: Limit = 100, cursor: str | None = None, open_only: _OpenOnly = False
     ) -> Listed:
         """Those made by command, newest first. Maintenance windows are in the site file."""
-        after_ms = now_ms() if open_only else 0
+        after_ms = service_ms() if open_only else 0
         return listed(operations.list_silences(service.store.database, limit, cursor, after_ms))
 
     @router.get("/capacity")

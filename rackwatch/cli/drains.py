@@ -15,6 +15,9 @@ _Held = Annotated[str, Argument(help="A node or a rack.")]
 _Waiting = Annotated[
     str, Argument(help="A node or rack; or a CDU or incident, for all of its own.")
 ]
+_Hold = Annotated[
+    str, Option("--hold", metavar="ID", help="Refuse if the target's hold is no longer this one.")
+]
 _COLOURS = {"waiting": "yellow", "draining": "red", "held": "red"}
 
 
@@ -41,8 +44,8 @@ def list_(
         return
     for drain in reversed(drains):
         heading = f"{drain['state'].upper():<9} {drain['target']}  since {drain['since'][:19]}Z"
-        say(heading, fg=_COLOURS.get(drain["state"]), bold=True)
-        for line in filter(None, (drain["cause"], drain["detail"], drain["error"])):
+        say(f"{heading}  hold {drain['id']}", fg=_COLOURS.get(drain["state"]), bold=True)
+        for line in filter(None, dict.fromkeys((drain["cause"], drain["detail"], drain["error"]))):
             say(f"  {line}")
     exceptions = "".join(f", {each} for {kind}" for kind, each in mode["modes"].items())
     say(f"{counted(len(drains), 'drain')}. The mode is {mode['mode']}{exceptions}.", bold=True)
@@ -54,19 +57,24 @@ def list_(
 def approve(
     target: _Waiting,
     why: Why = "",
+    hold: _Hold = "",
     url: options.Url = options.DEFAULT_URL,
     json: options.Json = False,
 ) -> None:
     """Let a drain that waits go ahead."""
-    give(url, json, "approve", target, why)
+    give(url, json, "approve", target, why, hold=hold)
 
 
 @command.command()
 def reject(
-    target: _Waiting, why: Why, url: options.Url = options.DEFAULT_URL, json: options.Json = False
+    target: _Waiting,
+    why: Why,
+    hold: _Hold = "",
+    url: options.Url = options.DEFAULT_URL,
+    json: options.Json = False,
 ) -> None:
-    """Refuse a drain that waits. Only new evidence asks for it again."""
-    give(url, json, "reject", target, why)
+    """Refuse a drain that waits. Only a new fault asks for it again."""
+    give(url, json, "reject", target, why, hold=hold)
 
 
 @command.command()
@@ -79,21 +87,26 @@ def add(
 
 @command.command()
 def release(
-    target: _Held, why: Why, url: options.Url = options.DEFAULT_URL, json: options.Json = False
+    target: Annotated[str, Argument(help="A node or a rack, or the incident that it is held for.")],
+    why: Why,
+    hold: _Hold = "",
+    url: options.Url = options.DEFAULT_URL,
+    json: options.Json = False,
 ) -> None:
     """Give back a node or a rack that Rackwatch holds."""
-    give(url, json, "release", target, why)
+    give(url, json, "release", target, why, hold=hold)
 
 
 @command.command()
 def clear(
     target: Annotated[str, Argument(help="A device, a node, a rack or a CDU.")],
     why: Why,
+    hold: _Hold = "",
     url: options.Url = options.DEFAULT_URL,
     json: options.Json = False,
 ) -> None:
-    """After a repair, forget its faults, and release it if none is left."""
-    give(url, json, "clear", target, why)
+    """After a repair, forget its faults, run its check, and release it."""
+    give(url, json, "clear", target, why, hold=hold)
 
 
 @command.command()

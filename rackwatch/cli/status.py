@@ -17,6 +17,8 @@ def command(url: options.Url = options.DEFAULT_URL, json: options.Json = False) 
         return
     state = "ready" if status["ready"] else "not ready"
     say(f"{url} is {state}; started {status['started_at']}", bold=True)
+    for trouble in status["troubles"].values():
+        say(f"A critical fault could be missed, so the heartbeat has stopped: {trouble}", fg="red")
     say(f"Roles: {', '.join(status['roles'])}")
     for name, worker in status["workers"].items():
         lag = _LAGS.get(worker["lag"]) or f"{counted(worker['lag'], 'record')} behind"

@@ -12,6 +12,7 @@ from rackwatch.core.times import to_ms
 from rackwatch.core.topology import Topology
 
 BLIND_MS = 90_000  # A partition whose detector is further behind than this is not being watched.
+_LEFT_MS = 86_400_000
 
 IN_SERVICE = NodeState("in_service")
 
@@ -51,7 +52,12 @@ class ClusterView:
     The answer to a drain or release outranks any reading of the scheduler that began before it.
     """
 
-    def __init__(self, site: Site, wiring: Wiring | None) -> None:
+    def __init__(self, site: Site, wiring: Wiring | None, last_ms: int = 0) -> None:
+        """`last_ms` is when an earlier controller is last known to have been at work."""
+        self.read_before_ms = self._read_ms = last_ms  # Of the last two readings that worked.
+        self._left_ms: dict[str, int] = {}  # When nodes dropped out of the scheduler's list.
+        self._known: frozenset[str] = frozenset()
+        self._theirs: frozenset[str] | None = None
         self.reading = _UNREAD
         self.nodes_seen = 0
         self._answers: dict[str, tuple[int, NodeState]] = {}  # Newer than the reading.
@@ -81,6 +87,11 @@ class ClusterView:
         reading = self.reading
         return self._listed or reading.gpu_nodes or len(reading.known or ()) or self.nodes_seen
 
+    @property
+    def reporting(self) -> int:
+        """The number of nodes that should be sending telemetry."""
+        return self._listed or self.nodes_seen
+
     def nodes_out(self) -> set[str]:
         """The nodes of the fleet that the scheduler gives no jobs."""
         topology, reading = self.topology, self.reading
@@ -97,9 +108,41 @@ class ClusterView:
             )
         }
 
-    def take_reading(self, reading: SchedulerReading) -> None:
-        self.reading = reading
+    def take_reading(self, reading: SchedulerReading) -> set[str] | None:
+        """Returns the nodes for which `is_away` may have changed, or None for all of them."""
+        self.reading, before = reading, self._theirs
         self._answers = {n: each for n, each in self._answers.items() if each[0] >= reading.at_ms}
+        if reading.error:
+            self._theirs = before or frozenset()
+            return None if before is None else set()
+        self.read_before_ms, self._read_ms = self._read_ms, reading.at_ms
+        known, since_ms = reading.known or frozenset(), reading.at_ms - _LEFT_MS
+        left = {n: ms for n, ms in self._left_ms.items() if ms > since_ms and n not in known}
+        newly_left, self._known = self._known - known, known
+        self._left_ms = left | dict.fromkeys(newly_left, reading.at_ms)
+        self._theirs = frozenset(n for n, each in reading.out.items() if each.standing == "theirs")
+        return None if before is None else {*newly_left, *(before ^ self._theirs)}
+
+    def is_away(self, node: str) -> bool | None:
+        """Whether somebody means it to be off. None until the scheduler has first been asked."""
+        if self.topology.state_of(node) == "retired" or self.has_left(node):
+            return True
+        if self._theirs is None:
+            return None if self.has_scheduler else False
+        return self.has_scheduler and node in self._theirs
+
+    def has_left(self, node: str) -> bool:
+        """Whether it has lately dropped out of the scheduler's list, as when it is scaled away."""
+        return node in self._left_ms and node not in self.topology.rack_of_node
+
+    @property
+    def has_asked(self) -> bool:
+        return self.reading is not _UNREAD
+
+    def follow_step(self, step_ms: int) -> None:
+        """Forgets what was timed by the clock as it was. It is soon learned again."""
+        self.reading, self._answers, self._pulses = _UNREAD, {}, {}
+        self._judged_ms, self._read_ms = 0, self._read_ms + step_ms
 
     def take_answers(self, nodes: Mapping[str, NodeState], now_ms: int) -> None:
         """A reading that began before a drain or release ended must not undo what that said."""
@@ -107,7 +150,7 @@ class ClusterView:
 
     def unreadable(self, now_ms: int) -> str:
         """Why the scheduler's state is not known, or nothing if it is."""
-        late = now_ms - self.reading.at_ms > 3000 * self.settings.read_scheduler_s + 30_000
+        late = abs(now_ms - self.reading.at_ms) > 3000 * self.settings.read_scheduler_s + 30_000
         return self.reading.error or ("its last reading is too old" if late else "")
 
     @property
@@ -130,7 +173,6 @@ class ClusterView:
         was_blind = self.sight_ms(now_ms) is None
         self._pulses[pulse.partition] = pulse
         self._judged_ms = min(each.at_ms for each in self._pulses.values())
-        self.nodes_seen = sum(each.gpu_nodes for each in self._pulses.values())
         if was_blind:
             self._sight_ms = now_ms
         return was_blind and self.sight_ms(now_ms) is not None
@@ -139,4 +181,4 @@ class ClusterView:
         """Since when every detector has kept up without a break. None if one is behind now."""
         if not self.live:
             return 0
-        return self._sight_ms if now_ms - self._judged_ms <= BLIND_MS else None
+        return self._sight_ms if abs(now_ms - self._judged_ms) <= BLIND_MS else None

@@ -1,5 +1,7 @@
 """Carries out operators' commands, and answers each in the audit trail."""
 
+import difflib
+import re
 from dataclasses import replace
 
 from rackwatch.control.cluster_view import ClusterView
@@ -7,6 +9,7 @@ from rackwatch.control.drains import transitions
 from rackwatch.control.drains.lifecycle import HoldLifecycle
 from rackwatch.control.incidents.lifecycle import IncidentLifecycle
 from rackwatch.control.state import State
+from rackwatch.core import hostlist
 from rackwatch.core.commands import Command, Receipt, event_of_clear
 from rackwatch.core.devices import owner_of
 from rackwatch.core.holds import Hold, Silence
@@ -14,6 +17,7 @@ from rackwatch.core.times import to_iso
 
 # These change what is in service, so one that has lain in the log may no longer be meant.
 _PERISHABLE = ("approve", "drain", "release", "clear", "resume")
+_CLOCKS_DIFFER_MS = 5000  # The API and the controller may be on two hosts.
 
 
 class _Refusal(Exception):
@@ -61,23 +65,51 @@ class CommandHandler:
         return f"acknowledged {incident.kind} on {incident.target}"
 
     def _verdict(self, command: Command) -> str:
+        for hold in self._state.holds.values() if command.real else ():
+            if command.target in hold.incidents:
+                self._state.marks.confirm(hold)
+        self._holds.budgets.recount()
         return f"recorded as a {'real fault' if command.real else 'false alarm'}"
 
-    def _waiting_for(self, target: str) -> list[Hold]:
-        waiting = [hold for hold in self._state.holds.values() if hold.state == "waiting"]
+    def _configure(self, command: Command) -> str:
+        raise _Refusal("settings are changed in the site file")
+
+    def _waiting_for(self, command: Command) -> list[Hold]:
+        target = command.target
         found = [
             hold
-            for hold in waiting
-            if target in (hold.target, *hold.incidents)
-            or (hold.scope, hold.cdu) == ("rack", target)
+            for hold in self._state.holds.values()
+            if hold.state == "waiting"
+            and (
+                target in (hold.target, *hold.incidents)
+                or (hold.scope, hold.cdu) == ("rack", target)
+            )
         ]
         if not found:
             raise _NotFound(f"no drain of {target!r} is waiting")
+        for hold in found:
+            self._check_hold(command, hold)
         return found
+
+    def _check_hold(self, command: Command, hold: Hold) -> None:
+        """Refuses a command that was meant for an earlier hold."""
+        if command.hold not in ("", hold.id) or hold.opened_ms > command.at_ms + _CLOCKS_DIFFER_MS:
+            raise _Refusal(f"{hold.target} now has a new hold, for {hold.cause}; look again")
+
+    def _check_faults(self, command: Command, hold: Hold) -> list[str]:
+        """Names the faults that a person is about to accept, who must have seen them all."""
+        open_ = {claim.incident.id: claim.incident for claim in self._holds.claims(hold.target)}
+        named = {key: f"{each.kind} on {each.target}" for key, each in open_.items()}
+        seen = (command.target,) if command.target in hold.incidents else command.incidents
+        if seen is not None and (
+            unseen := [f"{named[i]} (incident {i})" for i in named if i not in seen]
+        ):
+            raise _Refusal(f"{hold.target} also has {', '.join(unseen)}; deal with that too")
+        return list(named.values())
 
     def _approve(self, command: Command) -> str:
         now_ms, settings = self._state.now_ms, self._view.settings
-        waiting = self._waiting_for(command.target)
+        waiting = self._waiting_for(command)
         holds = [h for h in waiting if h.drained_by or self._view.mode(h.kind) != "observe"]
         if not holds:
             raise _Refusal("nothing is drained in observe mode; set `actions.mode` to approve")
@@ -90,7 +122,9 @@ class CommandHandler:
         return f"approved the drain of {_names(holds)}{self._unless_paused()}"
 
     def _reject(self, command: Command) -> str:
-        holds = self._waiting_for(command.target)
+        holds = self._waiting_for(command)
+        for hold in holds:
+            self._check_faults(command, hold)
         for hold in holds:
             self._state.marks.overrule(hold.target, self._state.now_ms)
             self._let_go(hold, f"rejected by {_by(command)}")
@@ -106,6 +140,7 @@ class CommandHandler:
         hold = self._state.holds.get(target) or self._open(target, cause, command.id)
         if hold.state == "releasing":
             raise _Refusal(f"{target} is being released; ask again when that is done")
+        self._state.marks.confirm(hold)
         self._put(transitions.demand(hold, command.who, self._state.now_ms))
         return f"{target} stays out until it is released{self._unless_paused()}"
 
@@ -120,19 +155,26 @@ class CommandHandler:
         return transitions.open_node(target, place, topology, cause, origin, now_ms)
 
     def _release(self, command: Command) -> str:
-        target = command.target
-        hold = self._state.holds.get(target)
-        racks = (h for h in self._state.holds.values() if h.scope == "rack" and h.is_real)
+        holds = self._state.holds
+        own = [each for each in holds.values() if command.target in each.incidents]
+        if len(own) > 1:
+            raise _Refusal(f"that incident holds {_names(own)}; release each by its name")
+        target = own[0].target if own else command.target
+        hold = holds.get(target)
+        racks = (h for h in holds.values() if h.scope == "rack" and h.is_real)
         rack = next((each.target for each in racks if target in each.nodes), None)
         if not hold and rack:
             raise _Refusal(f"{target} is held with its rack; release {rack}")
         if not hold:
             raise _NotFound(f"Rackwatch has no hold on {target!r}")
+        self._check_hold(command, hold)
+        faults = self._check_faults(command, hold)
         self._state.marks.overrule(target, self._state.now_ms)
         self._let_go(hold, f"released by {_by(command)}")
         if not hold.is_real:
             return f"{target} had not been drained, and now will not be"
-        return f"{target} stays out with {rack}" if rack else f"releasing {target}"
+        accepted = f", in spite of {', '.join(faults)}" if faults else ""
+        return f"{target} stays out with {rack}" if rack else f"releasing {target}{accepted}"
 
     def _let_go(self, hold: Hold, why: str) -> None:
         let_go = transitions.start_release if hold.is_real else transitions.end
@@ -140,6 +182,9 @@ class CommandHandler:
 
     def _clear(self, command: Command) -> str:
         target = command.target
+        self._check_names(target, [target])
+        if named := self._state.holds.get(owner_of(target)):
+            self._check_hold(command, named)
         count = self._incidents.findings.clear(target, command.at_ms)
         self._state.owe_event(command.id, event_of_clear(command))
         self._incidents.settle()
@@ -153,19 +198,45 @@ class CommandHandler:
             if hold.drained_by or self._holds.claims(hold.target) or (excused.gates and not whole):
                 self._put(hold if hold.drained_by else excused)
                 told.append(f"{hold.target} is still held for another reason")
-            elif hold.is_out:
+            elif self._needs_check(hold):
+                self._put(transitions.await_check(hold, _by(command)))
+                told.append(f"{hold.target} will be released once its check has passed")
+            elif hold.is_out or hold.retakes:
                 self._let_go(transitions.excuse(hold, hold.gates), f"cleared by {_by(command)}")
                 told.append(f"releasing {hold.target}")
         return "; ".join(told)
 
+    def _needs_check(self, hold: Hold) -> bool:
+        """A rack's nodes are tested only if its fault was one that a test can show."""
+        was_out = hold.state == "held" or (hold.state == "waiting" and hold.retakes)
+        testable = hold.scope == "node" or hold.gate == "check"
+        return bool(self._view.settings.release.check and was_out and testable)
+
     def _silence(self, command: Command) -> str:
         targets = (command.target,) if command.target else ()
+        self._check_names(command.target, hostlist.expand(command.target))
         start_ms, end_ms = command.start_ms or command.at_ms, command.end_ms or 0
         self._state.silence(
             Silence(command.id, targets, command.kind, start_ms, end_ms, command.who, command.why)
         )
         what = f"{command.kind or 'all but leaks'} on {command.target or 'the whole site'}"
         return f"silenced {what} until {to_iso(end_ms)}"
+
+    def _check_names(self, target: str, names: list[str]) -> None:
+        """Refuses a slip of the keys. A node that has yet to be seen resembles no known name."""
+        if incident := self._state.open.get(target):
+            raise _Refusal(f"that is an incident's id; name its target, {incident.target}")
+        known = {
+            *self._view.topology.names(),
+            *(self._view.reading.known or ()),
+            *self._state.holds,
+        }
+        owners = list(map(owner_of, names))
+        if not owners or any(name in known or self._incidents.findings.at(name) for name in owners):
+            return
+        alike = sorted(name for name in known if _plain(name) == _plain(owners[0]))
+        for likely in alike or difflib.get_close_matches(owners[0], known, 1, 0.8):
+            raise _Refusal(f"nothing here is named {target!r}; did you mean {likely!r}?")
 
     def _unsilence(self, command: Command) -> str:
         silence = self._state.silences.get(command.target)
@@ -187,6 +258,11 @@ class CommandHandler:
 
     def _unless_paused(self) -> str:
         return ", once drains are resumed" if self._state.marks.paused_by else ""
+
+
+def _plain(name: str) -> str:
+    """Without its case, its domain, or the zeros that pad its numbers."""
+    return re.sub(r"(?<![0-9])0+(?=[0-9])", "", name.lower().partition(".")[0])
 
 
 def _by(command: Command) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from rackwatch.control.clock_steps import follow_step
 from rackwatch.control.cluster_view import ClusterView, SchedulerReading, Wiring
 from rackwatch.control.commands import CommandHandler
 from rackwatch.control.drains import reconcile, transitions
@@ -12,12 +13,17 @@ from rackwatch.control.incidents.lifecycle import IncidentLifecycle
 from rackwatch.control.paging.delivery import Delivered, PageDelivery
 from rackwatch.control.paging.policy import PagingPolicy
 from rackwatch.control.paging.self_alerts import SelfAlerts
+from rackwatch.control.recall import recall
+from rackwatch.control.site_audit import audit_site
 from rackwatch.control.state import State
+from rackwatch.control.watchdog import troubles
 from rackwatch.core.commands import Command
-from rackwatch.core.decisions import Pulse
-from rackwatch.core.findings import Finding, Renewal
+from rackwatch.core.decisions import Pulse, Recollection
+from rackwatch.core.findings import Finding, Renewal, dating_of
 from rackwatch.core.holds import Hold
 from rackwatch.core.settings.site import Site
+
+_SET_BACK_MS = 5000  # Less than this is only two hosts' clocks, and is waited out.
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,7 +33,17 @@ class Appended:
     command_id: str
 
 
-Input = Finding | Renewal | Pulse | Command | SchedulerReading | Outcome | Delivered | Appended
+Input = (
+    Finding
+    | Renewal
+    | Pulse
+    | Command
+    | SchedulerReading
+    | Outcome
+    | Delivered
+    | Appended
+    | Recollection
+)
 
 
 class Controller:
@@ -42,7 +58,9 @@ class Controller:
         self, site: Site, state: State | None = None, wiring: Wiring | None = None
     ) -> None:
         self.state = state = state or State()
-        self.view = ClusterView(site, wiring)
+        self.view = ClusterView(site, wiring, state.now_ms)
+        self.view.nodes_seen = sum(state.marks.gpu_nodes.values())
+        self._unaudited = site if wiring else None
         for hold in [each for each in state.holds.values() if each.errand]:
             # Whoever was carrying it out is gone, and the scheduler will say how far they got.
             state.hold(transitions.next_revision(transitions.abandon_effect(hold)))
@@ -50,11 +68,21 @@ class Controller:
 
     def reconfigure(self, site: Site, wiring: Wiring | None = None) -> None:
         self.view.reconfigure(site, wiring)
+        self._unaudited = site if wiring else None
         self._assemble()
+
+    def follow_step(self, step_ms: int) -> None:
+        """The service's clock has jumped. No timer runs any shorter or longer for that."""
+        follow_step(self.state, step_ms)
+        self.view.follow_step(step_ms)
+        self._assemble()
+
+    def troubles(self) -> dict[str, str]:
+        return troubles(self.state, self.view)
 
     def _assemble(self) -> None:
         state, view = self.state, self.view
-        self._incidents = IncidentLifecycle(state, view.topology)
+        self._incidents = IncidentLifecycle(state, view)
         self._holds = HoldLifecycle(state, view, self._incidents)
         self._commands = CommandHandler(state, view, self._incidents, self._holds)
         self._delivery = PageDelivery(state, view)
@@ -69,12 +97,17 @@ class Controller:
     def apply(self, inputs: Iterable[Input], now_ms: int) -> None:
         """Takes what became known at `now_ms`, having first done what fell due."""
         state = self.state
+        if self.view.live and now_ms < state.now_ms - _SET_BACK_MS:
+            self.follow_step(now_ms - state.now_ms)
         while (wake_ms := self._wake_ms()) is not None and wake_ms < now_ms:
             state.now_ms = max(state.now_ms, wake_ms)
             self._incidents.settle()
             if not self.view.live:  # A live one that has been away must act by today's facts.
                 self._act()
         state.now_ms = max(state.now_ms, now_ms)
+        if self._unaudited:
+            audit_site(state, self._unaudited)
+            self._unaudited = None
         for each in inputs:
             self._take(each)
         self._incidents.settle()
@@ -89,40 +122,63 @@ class Controller:
         timers = [self._incidents.findings.timers]
         if not self.view.live:
             timers += self.state.marks.timers, self._holds.timers, self._paging.timers
-            timers.append(self._self_alerts.timers)
+            timers += self._paging.storms.timers, self._self_alerts.timers
         return min((each.next_ms for each in timers if each.next_ms is not None), default=None)
 
     def _take(self, given: Input) -> None:
-        state, view = self.state, self.view
+        state = self.state
+        if isinstance(given, Finding | Renewal | Command) and not state.see(given.id):
+            return
         match given:
-            case Finding() if state.see(given.id):
-                self._incidents.findings.take(given, view.sight_ms(state.now_ms) is not None)
-            case Renewal() if state.see(given.id):
+            case Finding():
+                self._incidents.findings.take(given)
+            case Renewal():
                 self._renew(given)
-            case Command() if state.see(given.id):
+            case Command():
                 self._incidents.settle()
                 self._commands.take(given)
                 self._review_all_that_waits()
-            case Pulse() if view.take_pulse(given, state.now_ms):
-                self._targets.update(state.holds)
+            case Pulse():
+                self._take_pulse(given)
             case SchedulerReading():
-                view.take_reading(given)
-                self._holds.budgets.recount()
-                self._targets.update(state.holds)
-                self._has_new_reading = not given.error
+                self._take_reading(given)
             case Outcome():
                 self._holds.take(given)
             case Delivered():
                 self._delivery.take(given)
             case Appended():
                 state.owe_event(given.command_id, None)
+            case Recollection() if state.marks.recalling:
+                self._recall(given)
+
+    def _take_pulse(self, pulse: Pulse) -> None:
+        marks, now_ms = self.state.marks, self.state.now_ms
+        marks.note_gpu_nodes(pulse.partition, pulse.gpu_nodes, now_ms)
+        self.view.nodes_seen = sum(marks.gpu_nodes.values())
+        if self.view.take_pulse(pulse, now_ms):
+            self._targets.update(self.state.holds)
+
+    def _take_reading(self, reading: SchedulerReading) -> None:
+        self._incidents.findings.unsettle_silent(self.view.take_reading(reading))
+        self._holds.budgets.recount()
+        self._targets.update(self.state.holds)
+        self._has_new_reading = not reading.error
 
     def _renew(self, renewal: Renewal) -> None:
+        state, dating = self.state, dating_of(renewal)
         self._incidents.findings.renew(renewal)
-        settings, at_ms = self.view.settings, min(renewal.at_ms, self.state.now_ms)
-        until_ms = at_ms + int(max(settings.boot_grace_s, settings.evidence_s) * 1000)
-        if "/" not in renewal.target and until_ms > self.state.now_ms:
-            self.state.marks.note_boot(renewal.target, at_ms, until_ms)
+        is_history = dating.certain and dating.true_ms < (state.marks.boot_ms(renewal.target) or 0)
+        if renewal.is_boot and not is_history:
+            state.marks.note_boot(renewal, state.now_ms)
+            for hold in reconcile.after_boot(renewal.target, dating.true_ms, state, self.view):
+                self._holds.recorder.put(hold)
+
+    def _recall(self, stored: Recollection) -> None:
+        self._incidents.settle()
+        self._act()
+        recall(self.state, stored)
+        self._assemble()
+        self._has_new_reading = self.view.sees_nodes
 
     def _review_all_that_waits(self) -> None:
         state = self.state
@@ -136,6 +192,7 @@ class Controller:
         state, lifecycle, now_ms = self.state, self._incidents, self.state.now_ms
         state.expire_silences()
         if state.marks.expire(now_ms):
+            self._holds.budgets.recount()
             self._targets |= self._queued()
         self._targets.update(self._holds.timers.take(now_ms), lifecycle.targets)
         for place in lifecycle.findings.stirred:
@@ -153,6 +210,7 @@ class Controller:
             incidents.values(), key=lambda i: (i.resolved_ms or 0, i.opened_ms, i.target, i.id)
         ):
             self._paging.review(incident, explains_a_page=incident.id in explaining)
+        self._paging.storms.review()
         if self._self_alerts.timers.take(now_ms) or changed:
             self._self_alerts.review()
         if self._delivery.timers.take(now_ms):

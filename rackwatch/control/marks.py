@@ -1,20 +1,22 @@
 """What the controller bears in mind for a time. The names of the groups here are stored."""
 
+import json
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple, cast
 
 from rackwatch.control.timers import Timers
-from rackwatch.core.decisions import Mark
-from rackwatch.core.findings import Severity
+from rackwatch.core.decisions import RECALLING, Mark
+from rackwatch.core.findings import Dating, Renewal, Severity, dating_of
 from rackwatch.core.holds import Hold, HoldScope
 from rackwatch.core.pages import Page
 from rackwatch.core.times import LATEST_MS
 
-REMEMBER_MS = 30 * 86_400_000  # How long a clear or an overruling counts.
+REMEMBER_MS = 30 * 86_400_000  # How long a boot, a clear or an overruling counts.
 
 _BOOTED, _CLEARED, _OVERRULED = "booted", "cleared", "overruled"
-_APPROVED, _PAUSED = "approved", "paused"
+_APPROVED, _PAUSED, _UNCONFIRMED = "approved", "paused", "unconfirmed"
+_RESUMED, _RETAKEN, _SETTINGS, _GPU_NODES = "resumed", "retaken", "settings", "gpu nodes"
 _SPENT = {
     (scope, planned): f"{'planned' if planned else 'made'} {scope} drains"
     for scope in ("node", "rack")
@@ -29,6 +31,16 @@ class Missed(NamedTuple):
     was_kind: str = ""
 
 
+class Resumed(NamedTuple):
+    """The lifting of a drain, and what is needed to put its hold back."""
+
+    at_ms: int
+    target: str
+    opened_ms: int
+    kind: str
+    gate: str
+
+
 class Marks:
     """Named facts that run out by themselves, with an accessor for each use.
 
@@ -41,11 +53,43 @@ class Marks:
         self._record = record
 
     def boot_ms(self, node: str) -> int | None:
-        """When it booted, if that was lately."""
+        """When it last booted, by the service's clock."""
         return self._at_ms(_BOOTED, node)
 
-    def note_boot(self, node: str, at_ms: int, until_ms: int) -> None:
-        self._put(_BOOTED, node, Mark(at_ms, until_ms))
+    def boot(self, node: str) -> Renewal | None:
+        if not (mark := self._groups[_BOOTED].get(node)):
+            return None
+        sent_ms, _, doubt = mark.note.partition(" ")
+        dating = Dating(mark.at_ms, certain=not doubt)
+        return Renewal(int(sent_ms or mark.at_ms), node, dating=dating)
+
+    def note_boot(self, boot: Renewal, now_ms: int) -> None:
+        dating = dating_of(boot)
+        note = str(boot.at_ms) if dating.certain else f"{boot.at_ms} doubtful"
+        self._put(
+            _BOOTED, boot.target, Mark(min(dating.true_ms, now_ms), now_ms + REMEMBER_MS, note)
+        )
+
+    def resumed(self, node: str) -> Resumed | None:
+        """Set if a drain of ours on it has lately been lifted, seemingly by a person."""
+        mark = self._groups[_RESUMED].get(node)
+        return Resumed(mark.at_ms, *json.loads(mark.note)) if mark else None
+
+    def note_resumed(self, node: str, hold: Hold, now_ms: int, until_ms: int) -> None:
+        note = json.dumps([hold.target, hold.opened_ms, hold.kind, hold.gate])
+        self._put(_RESUMED, node, Mark(now_ms, until_ms, note))
+
+    def undo_resume(self, node: str) -> None:
+        if self.overruled_ms(node) == self._at_ms(_RESUMED, node):
+            self._put(_OVERRULED, node, None)
+        self._put(_RESUMED, node, None)
+
+    def retaken_ms(self, node: str) -> int | None:
+        """When a boot was last taken to have lifted its drain."""
+        return self._at_ms(_RETAKEN, node)
+
+    def note_retaken(self, node: str, now_ms: int, until_ms: int) -> None:
+        self._put(_RETAKEN, node, Mark(now_ms, until_ms))
 
     def cleared_ms(self, target: str) -> int | None:
         """Evidence on this device or owner up to this time is ignored."""
@@ -78,6 +122,44 @@ class Marks:
 
     def resume(self) -> None:
         self._put(_PAUSED, "", None)
+
+    @property
+    def recalling(self) -> bool:
+        """Whether the log is new, and the store has yet to say what was in force before it."""
+        return bool(self._groups[RECALLING])
+
+    def begin_recall(self, now_ms: int) -> None:
+        self._put(RECALLING, "", Mark(now_ms, LATEST_MS))
+
+    def end_recall(self) -> None:
+        self._put(RECALLING, "", None)
+
+    @property
+    def settings(self) -> dict[str, str] | None:
+        """Those of the site file that was last in force, by their dotted names."""
+        return cast(dict[str, str] | None, json.loads(self._note(_SETTINGS, "") or "null"))
+
+    def note_settings(self, settings: dict[str, str], now_ms: int) -> None:
+        self._put(_SETTINGS, "", Mark(now_ms, LATEST_MS, json.dumps(settings)))
+
+    @property
+    def gpu_nodes(self) -> dict[int, int]:
+        """How many each partition's detector knows of."""
+        return {int(name): int(mark.note) for name, mark in self._groups[_GPU_NODES].items()}
+
+    def note_gpu_nodes(self, partition: int, count: int, now_ms: int) -> None:
+        if (self._note(_GPU_NODES, str(partition)) or "0") != str(count):
+            self._put(_GPU_NODES, str(partition), Mark(now_ms, LATEST_MS, str(count)))
+
+    def is_unconfirmed(self, hold: Hold) -> bool:
+        """Whether it was drained lately, and no person has said that this was right."""
+        return hold.id in self._groups[_UNCONFIRMED]
+
+    def note_unconfirmed(self, hold: Hold, now_ms: int, until_ms: int) -> None:
+        self._put(_UNCONFIRMED, hold.id, Mark(now_ms, until_ms))
+
+    def confirm(self, hold: Hold) -> None:
+        self._put(_UNCONFIRMED, hold.id, None)
 
     def recent_drains(self, scope: HoldScope, planned: bool) -> Iterable[str]:
         """The ids of the holds that count against a rate. No drain can count twice."""
@@ -117,8 +199,15 @@ class Marks:
             group, _, name = key.partition("\0")
             if (mark := self._groups[group].get(name)) and mark.until_ms <= now_ms:
                 self._put(group, name, None)
-                freed |= group in _SPENT.values()
+                freed |= group in (*_SPENT.values(), _UNCONFIRMED)
         return freed
+
+    def shift(self, step_ms: int) -> None:
+        for group, marks in self.snapshot().items():
+            for name, mark in marks.items():
+                if mark and mark.until_ms != LATEST_MS:
+                    until_ms = mark.until_ms + step_ms
+                    self._put(group, name, Mark(mark.at_ms + step_ms, until_ms, mark.note))
 
     def recover(self, groups: Mapping[str, Mapping[str, Mark | None]]) -> None:
         for group, marks in groups.items():
@@ -139,7 +228,9 @@ class Marks:
     def _put(self, group: str, name: str, mark: Mark | None) -> None:
         if mark:
             self._groups[group][name] = mark
-            self.timers.add(mark.until_ms, f"{group}\0{name}")
+            self.timers.add(
+                mark.until_ms if mark.until_ms != LATEST_MS else None, f"{group}\0{name}"
+            )
         elif not self._groups[group].pop(name, None):
             return
         self._record(group, name, mark)

@@ -1,5 +1,6 @@
 """The controller's state, which changes only in ways that a `Decision` records."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import TypeVar
 
@@ -40,9 +41,19 @@ class State:
         self.marks = Marks(self._note_mark)
         self.alerts: dict[str, Alert] = {}
         self.outbox: dict[str, Delivery] = {}  # Oldest first.
+        self.owed_resolves: dict[str, Alert] = {}  # By key, with the pagers that lack each.
         self.owed_events: dict[str, Event] = {}  # To the telemetry log, by command.
         self._revision = 0
         self._changes = Decision()
+
+    def begin_anew(self, now_ms: int) -> None:
+        """For a log with no decisions. The store may hold an earlier one's, which ours outrank."""
+        self.now_ms, self._revision = now_ms, now_ms * 1000
+        self.marks.begin_recall(now_ms)
+
+    def holds_of(self, incidents: Iterable[Incident]) -> list[Hold]:
+        targets = dict.fromkeys(target for each in incidents for target in each.holds)
+        return list(filter(None, map(self.holds.get, targets)))
 
     def see(self, input_id: str) -> bool:
         """Says whether the input is new."""
@@ -80,6 +91,10 @@ class State:
     def post(self, action_id: str, delivery: Delivery | None) -> None:
         _set(self.outbox, action_id, delivery)
         self._changes.outbox[action_id] = delivery
+
+    def owe_resolve(self, key: str, alert: Alert | None) -> None:
+        _set(self.owed_resolves, key, alert)
+        self._changes.owed_resolves[key] = alert
 
     def owe_event(self, command_id: str, event: Event | None) -> None:
         _set(self.owed_events, command_id, event)
@@ -124,6 +139,8 @@ class State:
             self.alert(name, alert)
         for action_id, delivery in decision.outbox.items():
             self.post(action_id, delivery)
+        for key, alert in decision.owed_resolves.items():
+            self.owe_resolve(key, alert)
         for command_id, event in decision.owed_events.items():
             self.owe_event(command_id, event)
         self._changes = Decision()
@@ -141,5 +158,6 @@ class State:
             marks=self.marks.snapshot(),
             alerts=dict(self.alerts),
             outbox=dict(self.outbox),
+            owed_resolves=dict(self.owed_resolves),
             owed_events=dict(self.owed_events),
         )

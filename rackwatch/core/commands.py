@@ -5,11 +5,12 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from rackwatch.core import hostlist
+from rackwatch.core.clock import service_ms
 from rackwatch.core.errors import InputError
 from rackwatch.core.findings import stable_id
 from rackwatch.core.kinds import check_kind
 from rackwatch.core.records import CLEARED, MAX_NAME_LENGTH, Event
-from rackwatch.core.times import LATEST_MS, now_ms, to_iso
+from rackwatch.core.times import LATEST_MS, to_iso
 
 MAX_WHY_LENGTH = 500
 
@@ -18,17 +19,18 @@ Verb = Literal[
     "acknowledge",  # An open incident's id.
     "verdict",  # Any incident's id, with `real`.
     "approve",  # A node or rack whose drain waits; or a CDU or incident id, for all of its drains.
-    "reject",  # The same. The evidence so far will not ask for that drain again.
+    "reject",  # The same. Its faults are accepted, and will not ask for that drain again.
     "drain",  # A node or rack. It stays out until a person releases it.
-    "release",  # A node or rack that we hold. The evidence so far will not drain it again.
+    "release",  # A node or rack that we hold, or its incident. Its faults are then accepted.
     "clear",  # A device, node, rack or CDU: forgets its faults, and releases it if none is left.
     "silence",  # A device, or a host list of nodes, racks or CDUs; empty for all. See `kind`.
     "unsilence",  # A silence's id, which is that of the command that made it.
     "pause",  # Nothing. Stops all drains and automatic releases.
     "resume",  # Nothing.
+    "configure",  # Nothing. Only the audit trail has it, for a change of the site file.
 ]
 
-_UNTARGETED = ("pause", "resume", "silence")
+_UNTARGETED = ("pause", "resume", "silence", "configure")
 _NEED_A_REASON = ("reject", "drain", "release", "clear", "silence", "pause")
 
 
@@ -48,7 +50,10 @@ class Command:
     end_ms: int | None = None  # A silence must have one.
     real: bool | None = None  # A verdict's: true for a real fault, false for a false alarm.
     id: str = field(default_factory=lambda: uuid.uuid4().hex[:16])
-    at_ms: int = field(default_factory=now_ms)
+    at_ms: int = field(default_factory=service_ms)
+    # What its sender saw. It is refused if the hold is now another, or has a fault not listed here.
+    hold: str = ""
+    incidents: tuple[str, ...] | None = None
 
     def __post_init__(self) -> None:
         if problem := self._problem():
@@ -58,7 +63,7 @@ class Command:
             check_kind(self.kind)
 
     def _problem(self) -> str | None:
-        names = (self.who, self.target, self.kind, self.id)
+        names = (self.who, self.target, self.kind, self.id, self.hold, *(self.incidents or ()))
         if not all(text.isprintable() for text in (*names, self.why)):
             return "give one line of printable text"
         if max(map(len, names)) > MAX_NAME_LENGTH or len(self.why) > MAX_WHY_LENGTH:

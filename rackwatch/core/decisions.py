@@ -31,13 +31,19 @@ class Tracked:
     expires_ms: int | None = None
     incident: str | None = None
     orphaned: bool = False  # Its incident's cause has cleared, and it is given time to follow.
-    began_ms: int = 0  # When the condition began, or the event last happened.
+    began_ms: int = 0  # When the controller first heard of the fault that it shows.
     true_ms: int = 0  # When it was last known to be so.
     heard_ms: int = 0  # When it last arrived.
 
     @property
+    def age_ms(self) -> int:
+        """How old it was when it reached the service. Waiting there does not age it."""
+        dating = self.finding.dating
+        return dating.age_ms if dating else self.heard_ms - self.true_ms
+
+    @property
     def withdrawn(self) -> bool:
-        """It has cleared, and stays only until it has opened its incident."""
+        """It has cleared, or is in doubt, and will lapse unless it is found again."""
         return self.expires_ms is not None and self.finding.lasts_s is None
 
 
@@ -68,13 +74,27 @@ class Decision:
     marks: dict[str, dict[str, Mark | None]] = field(default_factory=dict)  # By group and name.
     alerts: dict[str, Alert | None] = field(default_factory=dict)
     outbox: dict[str, Delivery | None] = field(default_factory=dict)  # By its action's id.
+    owed_resolves: dict[str, Alert | None] = field(default_factory=dict)  # By the page's key.
     # For the telemetry log, by the id of the command behind each.
     owed_events: dict[str, Event | None] = field(default_factory=dict)
     actions: dict[str, Action] = field(default_factory=dict)
     receipts: list[Receipt] = field(default_factory=list)
 
 
-ControlRecord = Finding | Renewal | Pulse | Command | Decision
+RECALLING = "recalling"  # The group of the mark with which a new log asks for a recollection.
+
+
+@dataclass(frozen=True, slots=True)
+class Recollection:
+    """What the store shows as in force, for a controller whose log is new or was lost."""
+
+    pause: Command | None
+    silences: list[Silence]
+    holds: list[Hold]
+    incidents: list[Incident]
+
+
+ControlRecord = Finding | Renewal | Pulse | Command | Decision | Recollection
 
 _SHAPES: dict[bytes, type[ControlRecord]] = {
     b"finding": Finding,
@@ -82,6 +102,7 @@ _SHAPES: dict[bytes, type[ControlRecord]] = {
     b"pulse": Pulse,
     b"command": Command,
     b"decision": Decision,
+    b"recollection": Recollection,
 }
 _TAGS = {shape: tag for tag, shape in _SHAPES.items()}
 

@@ -58,6 +58,8 @@ class Hold:
     retry_ms: int = 0  # The next follows a reading of the scheduler that began after this.
     failures: int = 0  # In a row.
     error: str = ""  # The last of them.
+    retakes: int = 0  # How often its drain has been lifted or taken over, and so is wanted again.
+    cleared_by: str = ""  # Who has said that it is mended, and why. Only its check is left.
     revision: int = 0  # The highest is current.
 
     @property

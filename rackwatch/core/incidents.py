@@ -7,7 +7,7 @@ from typing import Any, Literal
 from rackwatch.core.findings import Finding, Place, Severity
 from rackwatch.core.times import to_datetime, to_iso
 
-ActionType = Literal["drain", "release", "page", "resolve"]
+ActionType = Literal["drain", "release", "page", "update", "resolve"]
 # `planned` is what would have been done. `pending` is an intent, which ends `done` or `failed`.
 ActionStatus = Literal["planned", "blocked", "pending", "done", "failed"]
 

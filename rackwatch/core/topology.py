@@ -29,9 +29,19 @@ class Topology:
         rack = self.rack_of_node.get(owner)
         return rack.name if rack else owner
 
-    def is_active(self, node: str) -> bool:
+    def state_of(self, node: str) -> str:
         states = [each.state for each in self._node_sections.get(node, []) if each.state]
-        return not states or states[-1] == "active"
+        return states[-1] if states else "active"
+
+    def is_active(self, node: str) -> bool:
+        return self.state_of(node) == "active"
+
+    def names(self) -> set[str]:
+        """Every node, rack, CDU, domain and switch that the site file names."""
+        shared = [name for rack in self.site.racks for name in (rack.domain, rack.switch)]
+        shared += [name for each in self.site.nodes for name in (each.switch, *each.rails.values())]
+        owners = (*self.racks, *self.rack_of_node, *self.racks_of_cdu, *self._node_sections)
+        return {*owners, *filter(None, shared)}
 
     def domain(self, rack: str) -> str:
         """The NVLink domain of a rack, which is the rack itself unless the site says otherwise."""

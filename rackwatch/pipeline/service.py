@@ -11,6 +11,7 @@ from typing import Any, Literal, Self
 
 from rackwatch.control.cluster_view import SchedulerReading
 from rackwatch.control.drains.capacity import capacity
+from rackwatch.core.clock import service_ms
 from rackwatch.core.errors import InputError, UnavailableError
 from rackwatch.core.frames import decompress, is_tick
 from rackwatch.core.holds import Capacity
@@ -26,6 +27,7 @@ from rackwatch.pipeline.ingest import Ingest
 from rackwatch.pipeline.log.protocol import Log
 from rackwatch.pipeline.log.sqlite import SqliteLog
 from rackwatch.pipeline.store import Store, open_store, operations
+from rackwatch.pipeline.watchdog import Watchdog
 from rackwatch.pipeline.workers.controller.worker import SAVED_READING, ControllerWorker
 from rackwatch.pipeline.workers.decision_writer import DecisionWriter
 from rackwatch.pipeline.workers.detector import DetectorWorker
@@ -100,13 +102,22 @@ class Service:
         self.stop()
 
     def start(self) -> None:
+        if "controller" in self.roles:
+            self._warn_if_mute()
         self.log = self._open_kafka() if self.site.kafka.brokers else self._open_sqlite()
         backpressure = Backpressure(self._telemetry_lag)
         self.ingest = Ingest(self.log, lambda: self.topology, backpressure, self._decompress)
         self.commands = CommandSubmitter(self.log, lambda: self.store)
+        self._watchdog = Watchdog(self.log, service_ms)
         self.runners = {name: Runner(name, make, self._fail) for name, make in self._workers()}
         for runner in self.runners.values():
             runner.start()
+
+    def _warn_if_mute(self) -> None:
+        if not self.site.pagers or not self.site.actions.paging.enabled:
+            logger.warning("no pager is set up, so nobody will be told of a fault; see `pagers`")
+        if not self.site.heartbeat:
+            logger.warning("no heartbeat is set up, so nobody will be told if Rackwatch fails")
 
     def _open_sqlite(self) -> Log:
         if absent := [role for role in ROLES if role not in self.roles and role != "api"]:
@@ -130,7 +141,8 @@ class Service:
             yield "detector", lambda: self._following_the_site(detector)
             yield "ticker", lambda: Ticker(self.log)
         if "controller" in self.roles:
-            yield "controller", lambda: self._following_the_site(ControllerWorker)
+            controller = partial(ControllerWorker, recalls=True, other_troubles=self._log_troubles)
+            yield "controller", lambda: self._following_the_site(controller)
         if self.site.store.url:  # Grafana reads only a server.
             yield "vitals", lambda: SelfMetrics(self.status, lambda: self.store)
         if watcher := self.watcher:
@@ -181,7 +193,7 @@ class Service:
         saved = self.log.load(SAVED_READING)
         reading = from_json(SchedulerReading, saved) if saved else None
         database = self.store.database
-        holds, incidents = operations.open_holds(database), operations.silent_incidents(database)
+        holds, incidents = operations.open_holds(database), operations.unfitting_incidents(database)
         return capacity(self.topology, holds, incidents, reading, by)
 
     def _telemetry_lag(self) -> int:
@@ -195,9 +207,26 @@ class Service:
 
     @property
     def ready(self) -> bool:
-        """A worker that waits out an outage counts: the others can still take telemetry."""
+        """A worker that waits out an outage counts, as long as telemetry can still be taken."""
         started = all(runner.started for runner in self.runners.values())
-        return started and self.failure is None
+        return started and self.failure is None and "log" not in self._log_troubles()
+
+    def _log_troubles(self) -> dict[str, str]:
+        """A log that refuses ticks refuses leaks too. The controller would notice only later."""
+        ticker = self.runners.get("ticker")
+        return (
+            {"log": f"no telemetry is taken: {ticker.trouble}"} if ticker and ticker.trouble else {}
+        )
+
+    def troubles(self) -> dict[str, str]:
+        """Why a critical fault could now go undetected or undelivered, by the part that fails."""
+        runner = self.runners.get("controller")
+        if runner and runner.trouble:
+            return {"controller": f"the controller is waiting: {runner.trouble}"}
+        own = (
+            runner.worker.health if runner and isinstance(runner.worker, ControllerWorker) else None
+        )
+        return self._watchdog.troubles(own) | self._log_troubles()
 
     def _counters(self) -> dict[str, int]:
         counters = {f"ingest_{name}": count for name, count in self.ingest.counts.items()}
@@ -208,6 +237,8 @@ class Service:
                 counters["frames_set_aside"] = runner.worker.frames_set_aside
             elif isinstance(runner.worker, DetectorWorker):
                 counters["late_rows"] = runner.worker.late_rows
+            elif isinstance(runner.worker, ControllerWorker):
+                counters |= runner.worker.failures
         return counters
 
     def status(self) -> dict[str, Any]:
@@ -220,6 +251,7 @@ class Service:
         return {
             "started_at": to_iso(self._started_ms),
             "ready": self.ready,
+            "troubles": self.troubles(),
             "roles": list(self.roles),
             "workers": {
                 name: {"lag": runner.lag(), "trouble": runner.trouble}

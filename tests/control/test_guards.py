@@ -4,6 +4,7 @@ import pytest
 
 from rackwatch.control.adapters.protocols import NodeState, Refused
 from rackwatch.core.errors import InputError, UnavailableError
+from rackwatch.core.findings import Dating
 from rackwatch.core.records import Event
 from rackwatch.core.settings.site import Site
 from rackwatch.core.times import to_iso
@@ -54,10 +55,10 @@ def test_a_kind_has_its_own_mode_and_plans_use_no_real_budget():
     assert guards_of(rig)["n19"] == "rate"
 
 
-def test_going_to_auto_drains_what_still_holds_but_not_last_week_s_xid():
-    rig = Rig(mode="observe").xid("n1").begin("gpu.hw_slowdown", "n19/gpu0").wait(900)
-    rig.configure(mode="auto")
-    assert (rig.drained, guards_of(rig)) == (["n19"], {"n1": "stale"})
+def test_going_to_auto_drains_what_still_holds_but_not_what_was_old_when_it_came():
+    rig = Rig(mode="observe").xid("n1").begin("gpu.hw_slowdown", "n19/gpu0")
+    rig.xid("n37", age_s=7 * 86_400).wait(900).configure(mode="auto")
+    assert (rig.drained, guards_of(rig)) == (["n1", "n19"], {"n37": "stale"})
 
 
 def test_a_pause_stops_even_approved_drains_and_survives_a_restart():
@@ -83,11 +84,12 @@ def test_ten_nodes_in_ten_minutes_across_a_restart_with_one_page_for_the_budget(
     assert [event for event, target in rig.sent() if target == "budget"] == ["trigger", "resolve"]
 
 
-def test_a_long_queue_goes_on_only_while_the_controller_watches():
+def test_a_long_queue_goes_on_after_an_outage_once_the_backlog_has_had_its_say():
     watched, interrupted = (Rig(budgets={"nodes": 1}).xid(*spread(3)) for _ in range(2))
     assert len(watched.wait(1215).drained) == 3
     interrupted.restart(after_s=900)
-    assert (len(interrupted.drained), set(guards_of(interrupted).values())) == (1, {"stale"})
+    assert (len(interrupted.drained), set(guards_of(interrupted).values())) == (1, {"outage"})
+    assert interrupted.boot("n19").wait(60).drained == ["n1", "n37"]
 
 
 @pytest.mark.parametrize(("racks", "most"), [(3, 2), (20, 7)])
@@ -215,31 +217,31 @@ def test_an_xid_from_before_the_last_boot_drains_nothing():
     assert Rig().boot("n1").xid("n1", age_s=30).drained == []
 
 
-def test_a_fast_clock_does_not_keep_evidence_young():
+@pytest.mark.parametrize("wait", ["pause", "silence"])
+def test_evidence_outlasts_any_wait_until_a_boot(wait):
     rig = Rig()
-    rig.command("pause")
-    rig.xid("n1", age_s=-86_400).wait(900).command("resume")
-    assert guards_of(rig) == {"n1": "stale"}
+    rig.command(wait, **({"for_s": 7100} if wait == "silence" else {}))
+    rig.xid("n1", "n19").wait(3600).boot("n19").wait(3600).command("resume")
+    assert (rig.drained, guards_of(rig)) == (["n1"], {})
 
 
-@pytest.mark.parametrize(("pace", "drained"), [(1, ["n1"]), (3, [])])
-def test_a_slow_clock_is_told_from_a_backlog_by_its_pace(pace, drained):
+@pytest.mark.parametrize(("age_s", "drained"), [(0, ["n1"]), (7200, [])])
+def test_the_detector_s_dating_outranks_the_sender_s_time(age_s, drained):
     rig = Rig()
     late = finding(rig.topology, START_MS - 7_200_000, "n1/gpu0", "gpu.hw_slowdown")
-    rig.give(late)
-    assert rig.wait(300).drained == []
-    rig.give(replace(late, at_ms=late.at_ms + pace * 300_000))
-    assert rig.drained == drained
+    rig.give(replace(late, dating=Dating(START_MS - age_s * 1000, age_s * 1000)))
+    assert rig.wait(15).drained == drained
 
 
-def test_another_s_drain_is_left_alone_and_so_is_their_resume():
+def test_another_s_drain_is_left_alone_and_ours_is_taken_when_it_goes():
     rig = Rig()
     rig.scheduler.states["n1"] = THEIRS
     rig.xid("n1")  # Before the next reading: only the drain itself finds out.
     assert rig.hold("n1").detail == "n1 is held by someone else: fan swap"
     rig.command("approve", "n1")
+    assert rig.wait(3600).scheduler.changes == []
     rig.scheduler.states["n1"] = IN_SERVICE
-    assert rig.wait(60).scheduler.changes == []
+    assert rig.wait(15).scheduler.changes == [("drain", "n1")]
 
 
 def test_nothing_is_done_while_the_scheduler_cannot_be_read():

@@ -108,7 +108,11 @@ def test_a_cause_that_takes_the_place_of_a_page_never_folds():
 def test_a_fault_that_returns_after_a_resume_pages_under_a_new_key():
     rig = Rig().xid("n1").wait(60)
     rig.scheduler.states["n1"] = IN_SERVICE
-    assert len(rig.wait(60).pages) == 1
+    assert [page.drain for _, page in rig.wait(60).pages] == [
+        "Draining: n1.",
+        "Nothing is drained.",
+    ]
+    del rig.pages[1]
     rig.xid("n1").wait(15).xid("n1").restart()
     rig.boot("n1")
     assert [event for event, _ in rig.sent()] == ["trigger", "resolve"] * 2

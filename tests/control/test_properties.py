@@ -1,6 +1,7 @@
 """Seeded storms of findings, commands, failures and restarts."""
 
 import random
+import re
 from collections import Counter, defaultdict
 from dataclasses import replace
 
@@ -16,7 +17,7 @@ from tests.control.rig import IN_SERVICE, START_MS, Rig, finding, site_of
 RACKS, NODES = 5, 8
 BUDGETS = {"nodes": 3, "held_pct": 15, "out_pct": 50, "per_domain": 2}
 MOST_HELD, MOST_OUT = 6, 20
-OLD_S = 5000  # Longer than evidence counts, even in a queue.
+OLD_S = 5000  # Evidence that is so old when it comes drains nothing.
 CONDITIONS = ("gpu.hw_slowdown", "link.down", "coolant.low_flow", "coolant.leak", "node.silent")
 
 
@@ -26,7 +27,7 @@ class Audited(Rig):
     def __init__(self):
         self.real = {}  # Holds by id.
         self.landed = {"node": [], "rack": []}  # When the drains that nobody approved took effect.
-        self.seen, self.errands = Counter(), set()
+        self.seen, self.errands, self.unaided = Counter(), set(), set()
         release = {"healthy_s": 120, "check": "diag"}
         super().__init__(
             RACKS, NODES, budgets=BUDGETS, release=release, modes={"link.*": "approve"}
@@ -44,28 +45,29 @@ class Audited(Rig):
             if hold.errand == "release":
                 self.check_release(hold)
             elif hold.errand == "drain" and self.is_unaided(hold):
-                self.check_drain(hold, new)
+                self.check_drain(hold)
+                self.unaided.add(hold.id)
 
     def is_unaided(self, hold):
-        """Whether its drain would take a node out of service, with nobody's approval."""
+        """Whether its drain would newly take a node out of service, with nobody's approval."""
         serving = set(hold.errand_nodes) & set(self.scheduler.having("in_service"))
-        return serving and hold.state == "draining" and not hold.approved_by
+        return serving and hold.state == "draining" and not (hold.approved_by or hold.retakes)
 
     def check_release(self, hold):
         others = (each for each in self.real.values() if each.state != "releasing")
         assert not set(hold.errand_nodes) & {node for each in others for node in each.nodes}
 
-    def check_drain(self, hold, beside):
-        """Every try is judged, and not only the first. Holds decided `beside` it may come later."""
+    def check_drain(self, hold):
+        """Every try is judged, and not only the first."""
         assert not self.state.marks.paused_by
         if hold.scope == "node":
-            later = {each.id for each in beside if each.approved_by or each.covered} | {hold.id}
-            held = [h for h in self.real.values() if h.scope == "node" and h.id not in later]
+            others = [h for h in self.real.values() if h.scope == "node" and h.id != hold.id]
+            held = [h for h in others if h.id in self.unaided and not h.drained_by]
             assert len(held) < MOST_HELD
             assert sum(each.rack == hold.rack for each in held) < 2
             assert RACKS * NODES - len(self.scheduler.having("in_service")) < MOST_OUT
             faults = (t for t in self.state.tracked.values() if t.finding.place.node == hold.target)
-            assert any(self.now_ms - each.finding.at_ms < OLD_S * 1000 for each in faults)
+            assert any(each.heard_ms - each.finding.at_ms < OLD_S * 1000 for each in faults)
 
     def carry_out(self, hold):
         """A real adapter would skip another's node; here the controller must not even name it."""
@@ -161,7 +163,7 @@ def run(seed, steps=250, start=None):
     events = defaultdict(str)
     for _, page in rig.pages:
         events[page.key] += page.event[0]
-    assert set(events.values()) <= {"t", "tr"}
+    assert all(re.fullmatch("tu*r?", each) for each in events.values())
     return rig.seen
 
 

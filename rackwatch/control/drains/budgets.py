@@ -13,9 +13,9 @@ from rackwatch.core.holds import Hold
 class _Usage:
     """Holds are by id, so that a retry can leave itself out."""
 
-    held: set[str]
+    held: dict[str, int]  # The nodes of each unconfirmed hold.
     out: set[str]  # Nodes.
-    by_domain: defaultdict[str, set[str]]
+    by_domain: defaultdict[str, dict[str, int]]
     landing: defaultdict[str, set[str]]  # By scope: the drains that may land at any moment.
 
 
@@ -24,6 +24,8 @@ class Budgets:
 
     A planned drain is weighed against real and planned ones, and a real one only against real. A
     drain counts against a rate for as long as it is tried, and for a window from when it lands.
+    `held` and `domain` stop a runaway, so they count only recent holds that nobody has confirmed.
+    `out` caps the total.
     """
 
     def __init__(self, state: State, view: ClusterView) -> None:
@@ -37,8 +39,12 @@ class Budgets:
     def spend(self, hold: Hold, planned: bool) -> None:
         limits, now_ms = self._view.settings.budgets, self._state.now_ms
         window_s = limits.racks_window_s if hold.scope == "rack" else limits.nodes_window_s
-        if not hold.covered and self._view.topology.is_active(hold.target):
-            self._state.marks.count_drain(hold, planned, now_ms, now_ms + int(window_s * 1000))
+        if hold.covered or hold.retakes or not self._view.topology.is_active(hold.target):
+            return
+        marks = self._state.marks
+        marks.count_drain(hold, planned, now_ms, now_ms + int(window_s * 1000))
+        if not hold.approved_by:
+            marks.note_unconfirmed(hold, now_ms, now_ms + int(limits.held_window_s * 1000))
 
     def refund(self, hold: Hold) -> None:
         """For a drain that the scheduler shows never landed."""
@@ -52,43 +58,58 @@ class Budgets:
         }
         recent |= usage.landing[hold.scope]
         recent.discard(hold.id)
-        if hold.scope == "rack":
-            limit = f"{_some(limits.racks, 'rack')} in {limits.racks_window_s / 60:g} minutes"
-            return _spent("racks", limit) if len(recent) >= limits.racks else None
+        if hold.scope == "rack" and len(recent) >= limits.racks:
+            minutes = limits.racks_window_s / 60
+            return _spent("racks", f"{_some(limits.racks, 'rack')} in {minutes:g} minutes")
+        if not (count := self._counted_nodes(hold)):
+            return None
         fleet = self._view.fleet
         most_held, most_out = (
             max(limits.floor_nodes, int(fleet * pct / 100))
             for pct in (limits.held_pct, limits.out_pct)
         )
-        if _besides(usage.held, hold.id) >= most_held:
+        if _besides(usage.held, hold.id) + count > most_held:
             return _spent("held", f"{_some(most_held, 'node')} of {fleet} held at once")
-        if _besides(usage.out, hold.target) >= most_out:
+        if len(usage.out) + len(set(hold.nodes) - usage.out) > most_out:
             return _spent("out", f"{_some(most_out, 'node')} of {fleet} out for any reason")
-        if hold.domain and _besides(usage.by_domain[hold.domain], hold.id) >= limits.per_domain:
+        if (
+            hold.domain
+            and _besides(usage.by_domain[hold.domain], hold.id) + count > limits.per_domain
+        ):
             return _spent("domain", f"{_some(limits.per_domain, 'node')} held in {hold.domain}")
-        if len(recent) >= limits.nodes:
+        if (len(recent) if hold.scope == "node" else 0) + count > limits.nodes:
             minutes = limits.nodes_window_s / 60
             return _spent("rate", f"{_some(limits.nodes, 'node')} in {minutes:g} minutes")
         return None
 
+    def _counted_nodes(self, hold: Hold) -> int:
+        """A rack goes as one only if the site file lists its nodes. Guessed ones count singly."""
+        rack = self._view.topology.racks.get(hold.target)
+        return 0 if hold.scope == "rack" and rack and rack.nodes else len(hold.nodes)
+
     def _used(self, planned: bool) -> _Usage:
         if planned not in self._usage:
-            is_active = self._view.topology.is_active
-            holds = [h for h in self._state.holds.values() if (h.is_out if planned else h.is_real)]
+            is_active, marks = self._view.topology.is_active, self._state.marks
+            holds = [
+                each
+                for each in self._state.holds.values()
+                if each.retakes or (each.is_out if planned else each.is_real)
+            ]
             out = {node for hold in holds for node in hold.nodes if is_active(node)}
             out |= self._view.nodes_out()
-            usage = self._usage[planned] = _Usage(set(), out, defaultdict(set), defaultdict(set))
+            usage = self._usage[planned] = _Usage({}, out, defaultdict(dict), defaultdict(set))
             for hold in (each for each in holds if is_active(each.target)):
-                if hold.scope == "node":
-                    usage.held.add(hold.id)
-                    usage.by_domain[hold.domain].add(hold.id)
-                if hold.state == "draining" and not hold.covered:
+                landing = hold.state == "draining" and not hold.covered and not hold.retakes
+                if marks.is_unconfirmed(hold) or (landing and not hold.approved_by):
+                    count = self._counted_nodes(hold)
+                    usage.held[hold.id] = usage.by_domain[hold.domain][hold.id] = count
+                if landing:
                     usage.landing[hold.scope].add(hold.id)
         return self._usage[planned]
 
 
-def _besides(names: set[str], own: str) -> int:
-    return len(names) - (own in names)
+def _besides(counts: dict[str, int], own: str) -> int:
+    return sum(counts.values()) - counts.get(own, 0)
 
 
 def _some(count: int, noun: str) -> str:

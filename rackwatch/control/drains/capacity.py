@@ -24,6 +24,11 @@ def capacity(
         if incident.kind == "node.silent":
             silent = map(owner_of, (incident.target, *incident.members))
             unfit |= dict.fromkeys(silent, "it sends no telemetry")
+        for (
+            target
+        ) in incident.holds:  # A person may have accepted the fault, but it is still there.
+            nodes = topology.racks[target].nodes if target in topology.racks else (target,)
+            unfit |= dict.fromkeys(nodes, f"critical {incident.kind} on {incident.target}")
     for name, node in reading.out.items() if reading else ():
         unfit[name] = node.reason or "out of service in the scheduler"
     for hold in holds:
@@ -33,6 +38,6 @@ def capacity(
         group = topology.domain(name) if by == "domain" else name
         groups[group] += filter(topology.is_active, rack.nodes)
     return [
-        Capacity(name, len(nodes), {node: unfit[node] for node in nodes if node in unfit})
-        for name, nodes in groups.items()
+        Capacity(name, len(own), {node: unfit[node] for node in own if node in unfit})
+        for name, own in groups.items()
     ]

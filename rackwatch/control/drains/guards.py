@@ -7,7 +7,7 @@ from functools import lru_cache
 from itertools import chain
 from typing import NamedTuple
 
-from rackwatch.control.cluster_view import ClusterView
+from rackwatch.control.cluster_view import BLIND_MS, ClusterView
 from rackwatch.control.state import State
 from rackwatch.core import hostlist
 from rackwatch.core.decisions import Tracked
@@ -17,6 +17,7 @@ from rackwatch.core.kinds import LEAK, kind_of
 from rackwatch.core.settings.actions import Mode
 from rackwatch.core.times import to_iso
 
+CATCH_UP_MS = 60_000  # For agents to notice that the service is back, and send their spools.
 BUDGETS = ("rate", "held", "out", "domain", "racks")  # The names of the guards in budgets.py.
 
 
@@ -82,24 +83,29 @@ def booting(case: Case, claim: Claim) -> Refusal | None:
 
 
 def stale(case: Case, claim: Claim) -> Refusal | None:
-    tracked, finding, hold = claim.tracked, claim.tracked.finding, case.hold
-    settings, now_ms = case.view.settings, case.state.now_ms
-    boot_ms = case.state.marks.boot_ms(finding.place.node)
-    if tracked.withdrawn or (boot_ms and finding.until_renewed and finding.at_ms < boot_ms):
-        return Refusal("stale", "the evidence is stale: the fault has cleared since")
-    limit_s = settings.evidence_s
-    if hold and (hold.guard in BUDGETS or hold.state == "draining"):
-        # An event is never repeated. But had the node rebooted while we watched, we would know.
-        sight_ms = case.view.sight_ms(now_ms)
-        if finding.until_renewed and sight_ms is not None and sight_ms <= hold.since_ms:
-            limit_s = max(limit_s, settings.queue_s)
-    if now_ms - tracked.true_ms <= limit_s * 1000:
+    """Evidence that was fresh when it arrived stays good, however long its drain has to wait."""
+    tracked = claim.tracked
+    if tracked.withdrawn:
+        return Refusal("stale", "the evidence is stale: the fault may have cleared since")
+    if tracked.age_ms <= case.view.settings.evidence_s * 1000:
         return None
-    return Refusal("stale", f"the evidence is stale: it dates from {to_iso(finding.at_ms)}")
+    return Refusal("stale", f"the evidence is stale: it dates from {to_iso(tracked.finding.at_ms)}")
+
+
+def unwatched(case: Case, claim: Claim) -> Refusal | None:
+    """A fault from before an outage may have ended in it, which only the backlog can tell."""
+    now_ms = case.state.now_ms
+    sight_ms = case.view.sight_ms(now_ms)
+    if claim.tracked.true_ms >= (now_ms if sight_ms is None else sight_ms) - BLIND_MS:
+        return None
+    until_ms = None if sight_ms is None else sight_ms + CATCH_UP_MS
+    if until_ms is not None and now_ms >= until_ms:
+        return None
+    return Refusal("outage", "the detectors are catching up after an outage", until_ms)
 
 
 MUTES: tuple[Excuse, ...] = (silenced, booting)  # These stop a page too.
-EXCUSES: tuple[Excuse, ...] = (*MUTES, stale)
+EXCUSES: tuple[Excuse, ...] = (*MUTES, stale, unwatched)
 
 
 def excused(case: Case, claims: Iterable[Claim], excuses: Iterable[Excuse]) -> Refusal | None:
@@ -137,6 +143,8 @@ def unclaimed(case: Case, hold: Hold) -> Refusal | None:
 
 def unpaused(case: Case, hold: Hold) -> Refusal | None:
     who = case.state.marks.paused_by
+    if not who and case.state.marks.recalling and case.mode != "observe":
+        return Refusal("recall", "the log is new, and the store has yet to say what was in force")
     return Refusal("pause", f"drains are paused by {who}") if who else None
 
 

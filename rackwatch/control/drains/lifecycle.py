@@ -8,6 +8,7 @@ from rackwatch.control.adapters.protocols import NodeState
 from rackwatch.control.cluster_view import IN_SERVICE, ClusterView
 from rackwatch.control.drains import guards, overlap, release, transitions
 from rackwatch.control.drains.budgets import Budgets
+from rackwatch.control.drains.claims import claims_on
 from rackwatch.control.drains.guards import Case, Claim, Refusal
 from rackwatch.control.drains.reconcile import reconcile
 from rackwatch.control.drains.recorder import HoldRecorder
@@ -59,15 +60,7 @@ class HoldLifecycle:
             self.recorder.put(hold)
 
     def claims(self, target: str) -> Claims:
-        """The findings that call for a drain, less those that a person has overruled."""
-        state = self._state
-        overruled_ms = state.marks.overruled_ms(target)
-        return [
-            Claim(state.open[incident_id], state.tracked[key])
-            for incident_id, keys in sorted(self._incidents.wanted.get(target, {}).items())
-            for key in keys
-            if overruled_ms is None or state.tracked[key].began_ms > overruled_ms
-        ]
+        return claims_on(target, self._state, self._incidents)
 
     def take(self, outcome: Outcome) -> None:
         asked, hold = outcome.hold, self._state.holds.get(outcome.hold.target)
@@ -183,12 +176,17 @@ class HoldLifecycle:
         hold = reconcile(hold, state, view)
         if hold.state != "waiting":
             return hold
-        if not claims and not hold.drained_by:
+        if not _is_wanted(hold, claims):
             return transitions.end(hold, "no fault calls for it any more", state.now_ms)
+        if hold.retakes:  # While someone else holds it, its time as healthy still counts.
+            hold, ready = self._convalesce(hold, claims)
+            if ready and hold.gate == "healthy":
+                return transitions.end(hold, "it has stayed healthy", state.now_ms)
         case, claims = self._leading(hold, claims)
         planned = case.mode == "observe"
         unreadable = guards.readable(case, hold)
-        if unreadable and hold.guard in (*guards.BUDGETS, "refused") and not hold.approved_by:
+        queued = hold.guard in (*guards.BUDGETS, "refused") and not hold.approved_by
+        if unreadable and (queued or (hold.guard and view.has_scheduler and not view.has_asked)):
             return hold  # A restart or a missed reading must not cost it its place, or page again.
         refusal = unreadable or guards.unclaimed(case, hold)
         if not refusal and not hold.approved_by:
@@ -202,11 +200,15 @@ class HoldLifecycle:
         return transitions.plan_drain(hold, state.now_ms)
 
     def _objection(self, case: Case, hold: Hold, claims: Claims) -> Refusal | None:
-        """An approval overrides all but a pause. A covered node needs only sound evidence."""
-        excuse = None if hold.approved_by else guards.excused(case, claims, guards.EXCUSES)
+        """A drain that is approved, or only taken again, stops for nothing but a pause.
+
+        A covered node needs only sound evidence.
+        """
+        decided = hold.approved_by or hold.retakes
+        excuse = None if decided else guards.excused(case, claims, guards.EXCUSES)
         if hold.covered:
             return excuse
-        if hold.approved_by:
+        if decided:
             return guards.unpaused(case, hold)
         return (
             excuse
@@ -235,7 +237,7 @@ class HoldLifecycle:
         case, claims = self._leading(hold, claims)
         if (
             case.mode == "observe"
-            or not (claims or hold.drained_by)
+            or not _is_wanted(hold, claims)
             or (hold.covered and not overlap.is_covered(hold, state, view, planned=False))
             or self._objection(case, hold, claims)
         ):
@@ -256,17 +258,18 @@ class HoldLifecycle:
         if hold.state != "held":
             return hold
         hold, ready = self._convalesce(hold, claims)
+        hold = release.explained(hold, bool(claims), self._view)
         case = self._case(hold)
-        if hold.errand or case.mode == "observe" or guards.unpaused(case, hold):
+        stopped = case.mode == "observe" or guards.unpaused(case, hold)
+        if hold.errand or (stopped and not hold.cleared_by) or not self._may_call(hold):
             return hold
-        if not self._may_call(hold):
-            return hold
-        # Nodes of a rack that were down when it was drained must not come back into service.
-        returned = self._view.having("in_service", hold.nodes) if claims or hold.drained_by else ()
-        if returned or (hold.unfinished and not ready):
-            return self._request(hold, "drain", (*hold.taken, *returned))
         if ready and hold.gate == "healthy":
-            return transitions.start_release(hold, "it has stayed healthy", self._state.now_ms)
+            why = f"cleared by {hold.cleared_by}" if hold.cleared_by else "it has stayed healthy"
+            return transitions.start_release(hold, why, self._state.now_ms)
+        # Nodes of a rack that were down or another's when it was drained must not return alone.
+        returned = self._view.having("in_service", hold.nodes)
+        if not stopped and (returned or (hold.unfinished and not ready)):
+            return self._request(hold, "drain", (*hold.taken, *returned))
         if ready and hold.gate == "check" and release.can_check(hold, self._view):
             return self._request(hold, "check", hold.taken)
         return hold
@@ -287,8 +290,15 @@ class HoldLifecycle:
         sight_ms = self._view.sight_ms(now_ms)
         if hold.healthy_ms is None or sight_ms is None:
             return hold, False
+        if hold.cleared_by:
+            return hold, True
         period_ms = int(self._view.settings.release.healthy_s * 1000)
         due_ms = max(hold.healthy_ms, sight_ms) + period_ms
         if now_ms < due_ms:
             self.timers.add(due_ms, hold.target)
         return hold, now_ms >= due_ms
+
+
+def _is_wanted(hold: Hold, claims: Claims) -> bool:
+    """For a fault, at a person's word, or because it was out and its release is not yet due."""
+    return bool(claims or hold.drained_by or hold.retakes)

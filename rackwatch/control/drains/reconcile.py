@@ -1,39 +1,89 @@
-"""Keeps holds true to what the scheduler shows."""
+"""Compares each hold with what the scheduler shows.
+
+Being out of service is a wanted state. A drain of ours that has gone is taken again, unless a
+person lifted it: that is, unless it went from ours to nobody's with no boot near that time.
+"""
 
 from collections.abc import Iterator
+from typing import cast
 
 from rackwatch.control.cluster_view import ClusterView
 from rackwatch.control.drains import overlap, transitions
 from rackwatch.control.state import State
 from rackwatch.core.commands import Command, Receipt, as_typed
 from rackwatch.core.findings import stable_id
-from rackwatch.core.holds import Hold
+from rackwatch.core.holds import Gate, Hold
+
+_LIFT_LAG_MS = 60_000  # A scheduler may lift a drain this long before the boot that it orders.
 
 
 def reconcile(hold: Hold, state: State, view: ClusterView) -> Hold:
-    """Follows what people have done in the scheduler, and never undoes it."""
     now_ms = state.now_ms
     if not view.sees_nodes or view.unreadable(now_ms):
         return hold
     ours = view.having("ours", hold.nodes)
     if hold.state == "waiting" and overlap.took_effect(hold, state, view):
         return transitions.retake(hold, ours, now_ms)
-    resumed = view.having("in_service", (*hold.taken, *hold.theirs))
+    if (hold.taken or hold.retakes) and not any(map(view.node, hold.nodes)):
+        _audit(hold, f"{hold.target} was removed from the scheduler", state)
+        return transitions.end(hold, "it was removed from the scheduler", now_ms)
+    lifted = view.having("in_service", hold.taken)
+    resumed = [node for node in lifted if not _lifted_by_a_boot(node, hold, state, view)]
+    until_ms = now_ms + _grace_ms(view)
+    for node in resumed:
+        state.marks.note_resumed(node, hold, now_ms, until_ms)
     nodes = tuple(node for node in hold.nodes if node not in resumed)
-    if (resumed and not nodes) or (hold.taken and not ours):
-        why = "resumed" if resumed else "taken over or removed"
+    if resumed and not nodes:
         state.marks.overrule(hold.target, now_ms)
-        _audit(hold, f"{hold.target} was {why} in the scheduler", state)
-        return transitions.end(hold, f"it was {why} in the scheduler", now_ms)
+        _audit(hold, f"{hold.target} was resumed in the scheduler", state)
+        return transitions.end(hold, "it was resumed in the scheduler", now_ms)
     if resumed:
         _audit(hold, f"{len(resumed)} of its nodes were resumed in the scheduler", state)
-    return transitions.follow_scheduler(hold, nodes, ours, view.having("theirs", nodes))
+    lost = [node for node in hold.taken if node in nodes and node not in ours]
+    for node in (each for each in lost if each in lifted):
+        state.marks.note_retaken(node, now_ms, until_ms + _LIFT_LAG_MS)
+    hold = transitions.follow_scheduler(hold, nodes, ours, view.having("theirs", nodes))
+    return transitions.lose(hold, now_ms) if lost else hold
+
+
+def _grace_ms(view: ClusterView) -> int:
+    return int(view.settings.boot_grace_s * 1000)
+
+
+def _lifted_by_a_boot(node: str, hold: Hold, state: State, view: ClusterView) -> bool:
+    """Each boot explains one lifting, so that a person who insists has the last word."""
+    seen = view.node(node)
+    boot_ms = max(state.marks.boot_ms(node) or 0, (seen and seen.boot_ms) or 0)
+    explained_ms = max(hold.opened_ms, state.marks.retaken_ms(node) or 0)
+    return boot_ms > explained_ms and boot_ms >= view.read_before_ms - _grace_ms(view)
+
+
+def after_boot(node: str, boot_ms: int, state: State, view: ClusterView) -> Iterator[Hold]:
+    """Takes a drain again if its lifting looked like a person's only until the boot was known."""
+    now_ms, topology = state.now_ms, view.topology
+    resumed = state.marks.resumed(node)
+    if not resumed or not -_grace_ms(view) <= boot_ms - resumed.at_ms <= _LIFT_LAG_MS:
+        return
+    if boot_ms <= max(resumed.opened_ms, state.marks.retaken_ms(node) or 0):
+        return
+    state.marks.note_retaken(node, now_ms, now_ms + _grace_ms(view) + _LIFT_LAG_MS)
+    state.marks.undo_resume(node)
+    hold = state.holds.get(resumed.target)
+    if resumed.target != node:
+        if hold and hold.state == "held":
+            yield transitions.rejoin(hold, node)
+        return
+    cause = "its drain was lifted when it rebooted, before it had been checked"
+    place = topology.place(node, "host")
+    hold = hold or transitions.open_node(node, place, topology, cause, "boot", now_ms)
+    hold = transitions.add_faults(hold, resumed.kind, ())
+    yield transitions.lose(transitions.require(hold, node, cast(Gate, resumed.gate)), now_ms)
 
 
 def strays(state: State, view: ClusterView) -> Iterator[Hold]:
-    """A hold for each drain of ours that none explains, as after a lost log."""
+    """A hold for each drain of ours that none explains, as when the store too has been lost."""
     topology, now_ms = view.topology, state.now_ms
-    ours = view.having("ours", tuple(view.reading.out))
+    ours = () if state.marks.recalling else view.having("ours", tuple(view.reading.out))
     known = {node for hold in state.holds.values() if hold.is_real for node in hold.nodes}
     for node in sorted(set(ours) - known):
         cause = "the scheduler has a drain of ours that the log does not explain"

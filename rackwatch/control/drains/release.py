@@ -12,6 +12,12 @@ from rackwatch.core.settings.actions import by_kind
 
 REPEAT_OFFENDER = "node.repeat_offender"
 
+_WAITS = {
+    "healthy": "its fault has cleared, and it waits out the healthy period",
+    "check": "its fault has cleared, and it waits for its check",
+    "person": "its fault has cleared, and it waits for a person to clear or release it",
+}
+
 
 def with_claims(hold: Hold, claims: Sequence[Claim], view: ClusterView) -> Hold:
     """Notes the hold's incidents, and the gate that each faulty device has earned."""
@@ -38,6 +44,15 @@ def observed(hold: Hold, claimed: bool, findings: ActiveFindings, now_ms: int) -
     if claimed or lingers or any(f.severity == "critical" or kind_of(f.kind).blinds for f in own):
         return transitions.note_unhealthy(hold)
     return transitions.note_healthy(hold, now_ms)
+
+
+def explained(hold: Hold, claimed: bool, view: ClusterView) -> Hold:
+    """Once its fault has cleared, a hold says what it waits for. A check's verdict says more."""
+    if hold.drained_by or not hold.incidents or hold.detail not in (hold.cause, *_WAITS.values()):
+        return hold
+    unchecked = hold.gate == "check" and not view.settings.release.check
+    waits = _WAITS["person" if unchecked else hold.gate]
+    return transitions.explain(hold, hold.cause if claimed else waits)
 
 
 def can_check(hold: Hold, view: ClusterView) -> bool:

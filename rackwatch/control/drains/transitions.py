@@ -50,9 +50,9 @@ def next_revision(hold: Hold) -> Hold:
 
 def add_faults(hold: Hold, kind: str, incidents: Iterable[str]) -> Hold:
     """Once the scheduler has been told a kind, it stays."""
-    kept = hold.kind if hold.is_real else ""
+    kept = hold.kind if hold.is_real or hold.retakes else ""
     listed = tuple(dict.fromkeys((*hold.incidents, *incidents)))
-    return replace(hold, kind=kept or kind, incidents=listed)
+    return replace(hold, kind=kept or kind, incidents=listed, cleared_by="")
 
 
 def require(hold: Hold, device: str, gate: Gate) -> Hold:
@@ -126,6 +126,23 @@ def adopt(hold: Hold, detail: str, now_ms: int) -> Hold:
     return keep_out(hold, detail, now_ms)
 
 
+def lose(hold: Hold, now_ms: int) -> Hold:
+    """Some of its drain has been lifted or taken over. With none left, it must be taken afresh."""
+    hold = replace(hold, retakes=hold.retakes + 1)
+    if hold.taken or hold.state != "held":
+        return hold
+    return reconsider(replace(_stop_check(hold), retry_ms=0), now_ms)
+
+
+def rejoin(hold: Hold, node: str) -> Hold:
+    return replace(hold, nodes=(*hold.nodes, node), retakes=hold.retakes + 1)
+
+
+def await_check(hold: Hold, cleared_by: str) -> Hold:
+    """A person has mended it, so its check comes next, with no healthy period first."""
+    return replace(hold, gates={hold.target: "check"}, cleared_by=cleared_by)
+
+
 def start_release(hold: Hold, why: str, now_ms: int) -> Hold:
     return replace(_move(_stop_check(hold), "releasing", why, now_ms), retry_ms=0, failures=0)
 
@@ -164,7 +181,12 @@ def conclude_check(hold: Hold, error: str) -> Hold:
     gate: Gate = "person" if error else "healthy"
     gates: Mapping[str, Gate] = {name: gate for name, old in hold.gates.items() if old == "check"}
     detail = f"its check failed: {error}" if error else "its check passed"
-    return replace(hold, gates={**hold.gates, **gates}, detail=detail)
+    return replace(
+        hold,
+        gates={**hold.gates, **gates},
+        detail=detail,
+        cleared_by="" if error else hold.cleared_by,
+    )
 
 
 def _succeed(hold: Hold) -> Hold:
@@ -181,6 +203,21 @@ def _stop_check(hold: Hold) -> Hold:
 
 def follow_scheduler(hold: Hold, nodes: Nodes, ours: Nodes, theirs: Nodes) -> Hold:
     return replace(hold, nodes=nodes, taken=ours if hold.state == "held" else (), theirs=theirs)
+
+
+def explain(hold: Hold, detail: str) -> Hold:
+    return replace(hold, detail=detail)
+
+
+def shift(hold: Hold, step_ms: int) -> Hold:
+    """Follows a jump of the service's clock."""
+    return replace(
+        hold,
+        opened_ms=hold.opened_ms + step_ms,
+        since_ms=hold.since_ms + step_ms,
+        healthy_ms=hold.healthy_ms and hold.healthy_ms + step_ms,
+        retry_ms=hold.retry_ms and hold.retry_ms + step_ms,
+    )
 
 
 def note_healthy(hold: Hold, now_ms: int) -> Hold:

@@ -1,23 +1,24 @@
 """The findings that hold now, indexed so that a change costs only its neighbourhood."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from operator import attrgetter
 
+from rackwatch.control.cluster_view import ClusterView
 from rackwatch.control.state import State
 from rackwatch.control.timers import Timers
 from rackwatch.core.decisions import Tracked
 from rackwatch.core.devices import owner_of
-from rackwatch.core.findings import Finding, Place, Renewal
+from rackwatch.core.findings import Finding, Place, Renewal, dating_of, precedes
 from rackwatch.core.kinds import kind_of
-from rackwatch.core.topology import Topology
 
 # A symptom waits this long for a shared cause to show, and one more reading if those are slow.
 FOLD_MS = 10_000
 MAX_INTERVAL_MS = 60_000
 
-_STEADY_AFTER_MS, _STEADY_WITHIN_MS = 240_000, 30_000
+SAME_FAULT_MS = 600_000  # After a longer quiet, an event tells of a new fault.
+LEASE_MS = 900_000  # How long a condition that is in doubt has to be found again.
 
 Tag = tuple[str, str]  # Findings that share none can neither explain nor affect each other.
 _SILENT: Tag = ("silent", "")
@@ -36,12 +37,11 @@ def _wait_ms(finding: Finding) -> int:
     return FOLD_MS + (interval_ms if interval_ms > FOLD_MS else 0)
 
 
-def _keeps_pace(known: Tracked, finding: Finding, now_ms: int) -> bool:
-    """A condition that is repeated at the speed of time is live, however slow its node's clock."""
-    passed_ms = now_ms - known.heard_ms
-    drift_ms = finding.at_ms - known.finding.at_ms - passed_ms
-    steady = passed_ms >= _STEADY_AFTER_MS and abs(drift_ms) <= _STEADY_WITHIN_MS
-    return steady and not finding.until_renewed
+def _is_unwatched(tracked: Tracked, owner: str) -> bool:
+    """Whether it is a condition of this owner's, which only its detector could withdraw."""
+    finding = tracked.finding
+    is_condition = tracked.expires_ms is None and not finding.until_renewed
+    return is_condition and owner_of(finding.target) == owner
 
 
 class ActiveFindings:
@@ -51,10 +51,11 @@ class ActiveFindings:
     affect, and `unsettled` gives them.
     """
 
-    def __init__(self, state: State, topology: Topology) -> None:
+    def __init__(self, state: State, view: ClusterView) -> None:
         self.timers = Timers()
         self.stirred: set[Place] = set()  # Where anything has changed, for the holds there.
-        self._state, self._topology = state, topology
+        self.history: list[Finding] = []  # Those that were over when they came, until filed.
+        self._state, self._view = state, view
         self._index: defaultdict[Tag, set[str]] = defaultdict(set)
         self._unsettled: set[Tag] = set()
         for key, tracked in state.tracked.items():
@@ -71,8 +72,7 @@ class ActiveFindings:
     def _tagged(self, tag: Tag) -> list[Tracked]:
         return [self._state.tracked[key] for key in sorted(self._index.get(tag, ()))]
 
-    def take(self, finding: Finding, watching: bool) -> None:
-        """`watching` says that the detectors are not behind."""
+    def take(self, finding: Finding) -> None:
         now_ms = self._state.now_ms
         known = self._state.tracked.get(finding.key)
         if not finding.firing:
@@ -81,36 +81,54 @@ class ActiveFindings:
             return
         if self._was_cleared(finding):
             return
+        if (ended_ms := self._ended_ms(finding)) is not None:
+            if not known:
+                self.history.append(replace(finding, ended_ms=ended_ms))
+            return
         expires_ms = None if finding.lasts_s is None else now_ms + int(finding.lasts_s * 1000)
-        at_ms = min(finding.at_ms, now_ms)  # A fast clock must not keep evidence young.
+        true_ms = min(dating_of(finding).true_ms, now_ms)
         if known is None or known.finding.shadow != finding.shadow:
             due_ms = now_ms + _wait_ms(finding)
             expires_ms = None if expires_ms is None else max(expires_ms, due_ms + 1)
-            new = Tracked(finding, due_ms, expires_ms, None, False, at_ms, at_ms, now_ms)
+            new = Tracked(finding, due_ms, expires_ms, None, False, now_ms, true_ms, now_ms)
             self._change(finding.key, new)
             return
         if known.finding.lasts_s is None and finding.lasts_s is not None:
             return  # A mild form of the code does not mend the fatal one before it.
         again = replace(
-            known,
-            finding=finding,
-            expires_ms=expires_ms,
-            began_ms=max(at_ms, known.began_ms) if finding.until_renewed else known.began_ms,
-            true_ms=now_ms if watching and _keeps_pace(known, finding, now_ms) else at_ms,
-            heard_ms=now_ms,
+            known, finding=finding, expires_ms=expires_ms, true_ms=true_ms, heard_ms=now_ms
         )
-        if _bearing(known.finding) == _bearing(finding):
-            self.put(finding.key, again)
+        if finding.until_renewed and true_ms < known.true_ms and again.age_ms > known.age_ms:
+            return  # Nor does an earlier one, from history, make it old.
+        quiet = finding.until_renewed and now_ms - known.heard_ms > SAME_FAULT_MS
+        # A GPU cannot fall off the bus again unless it has come back.
+        recurred = (
+            quiet or finding.signal == "xid.79" or (known.withdrawn and known.expires_ms == now_ms)
+        )
+        if _bearing(known.finding) != _bearing(finding):
+            self._change(finding.key, replace(again, began_ms=now_ms))
+        elif finding.signal.startswith("silent "):  # When it began decides what it is part of.
+            self._change(finding.key, again)
         else:
-            self._change(finding.key, replace(again, began_ms=at_ms))
+            self.put(finding.key, replace(again, began_ms=now_ms) if recurred else again)
 
     def renew(self, renewal: Renewal) -> None:
         for tracked in self.at(owner_of(renewal.target)):
             finding = tracked.finding
-            rebooted = finding.until_renewed and owner_of(finding.target) == renewal.target
-            swapped = finding.target == renewal.target and finding.target != finding.place.node
-            if (rebooted or swapped) and finding.at_ms < renewal.at_ms:
+            if renewal.ends(finding) and (renewal.change == "gone" or precedes(finding, renewal)):
                 self._withdraw(tracked)
+            elif renewal.change == "met" and _is_unwatched(tracked, renewal.target):
+                self.put(finding.key, replace(tracked, expires_ms=self._state.now_ms + LEASE_MS))
+
+    def backdate(self, tracked: Tracked, began_ms: int) -> None:
+        """It shows a fault that began earlier."""
+        self.put(tracked.finding.key, replace(tracked, began_ms=began_ms))
+
+    def unsettle_silent(self, nodes: Iterable[str] | None) -> None:
+        """Has these nodes' silence looked at again, or with None every node's."""
+        for key in self._index.get(_SILENT, ()) if nodes is None else ():
+            self._unsettled.update(self._tags(self._state.tracked[key]))
+        self._unsettled.update(("place", node) for node in nodes or ())
 
     def clear(self, target: str, at_ms: int) -> int:
         """Forgets the findings on a device or an owner's devices, and says how many there were."""
@@ -150,7 +168,7 @@ class ActiveFindings:
                 self._unsettled.update(self._tags(tracked))
         frontier, self._unsettled = self._unsettled, set()
         # A large fleet always has silent nodes, which have nothing to do with each other.
-        few = len(self._index.get(_SILENT, ())) < len(self._topology.rack_of_node) / 4
+        few = len(self._index.get(_SILENT, ())) < self._view.reporting / 4
         reached = {_SILENT} if few else set()
         keys: set[str] = set()
         while frontier := frontier - reached:
@@ -161,8 +179,17 @@ class ActiveFindings:
         return keys, {name for sort, name in reached if sort == "incident"}
 
     def _was_cleared(self, finding: Finding) -> bool:
+        """What only looks older than the clear may be new, from a clock that is slow."""
         cleared = map(self._state.marks.cleared_ms, (finding.target, owner_of(finding.target)))
-        return any(at_ms is not None and finding.at_ms <= at_ms for at_ms in cleared)
+        dating = dating_of(finding)
+        return dating.certain and any(ms is not None and dating.true_ms <= ms for ms in cleared)
+
+    def _ended_ms(self, finding: Finding) -> int | None:
+        """An event may come after news of the boot that ended it."""
+        boot = self._state.marks.boot(owner_of(finding.target))
+        if finding.ended_ms is None and boot and boot.ends(finding) and precedes(finding, boot):
+            return max(boot.at_ms, finding.at_ms)
+        return finding.ended_ms
 
     def _withdraw(self, tracked: Tracked) -> None:
         """One that was still waiting goes on to open, so that a backlog hides no fault."""
@@ -189,7 +216,7 @@ class ActiveFindings:
         for name in {owner_of(finding.target), place.node, place.rack, place.cdu} - {""}:
             yield "place", name
         if kind_of(finding.kind).family == "link" and (place.switch or place.rack):
-            yield "fabric", place.switch or self._topology.domain(place.rack)
+            yield "fabric", place.switch or self._view.topology.domain(place.rack)
         if finding.signal.startswith("silent "):
             yield _SILENT
         if tracked.incident:

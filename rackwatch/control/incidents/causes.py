@@ -1,8 +1,10 @@
 """One cause, one incident: a pure function from the findings that hold to their root causes."""
 
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from enum import IntEnum
+from functools import partial
 from typing import NamedTuple
 
 from rackwatch.core.findings import Finding, severity_rank
@@ -22,7 +24,7 @@ _UPSTREAM = frozenset(
 )
 
 _CROWD = 3  # Fewer than this with one trouble may be chance.
-_OUTAGE_NODES = 8  # With no site file, this many silent nodes are taken for our own outage.
+_TOGETHER_MS = 300_000  # Nodes that were last heard this close in time fell silent together.
 
 
 class Scope(IntEnum):
@@ -80,12 +82,14 @@ def precedence(finding: Finding) -> tuple[bool, int, float, int]:
     return not finding.consequence, 0 if by_specificity else severity, specificity, severity
 
 
-def explain(findings: Iterable[Finding], topology: Topology) -> Groups:
+def explain(findings: Iterable[Finding], topology: Topology, reporting: int) -> Groups:
     """Folds findings up the topology, each step on what the step before has left."""
     groups: Groups = defaultdict(list)
     for finding in sorted(findings, key=lambda finding: (finding.at_ms, finding.key)):
         groups[own_cause(finding)].append(finding)
-    for step in _STEPS:
+    outage = partial(_outage, reporting=reporting)
+    by_device = (_same_gpu, _bad_sensor, _aftermath)
+    for step in (*by_device, _by_plant, _by_leak, _by_cdu, _by_fabric, outage, _nodes, _racks):
         for symptom, cause in list(step(groups, topology)):
             groups[cause] += groups.pop(symptom, [])
     return dict(groups)
@@ -217,16 +221,32 @@ def _cdu_is_at_fault(own: list[Finding], racks: list[list[Finding]], served: int
     )
 
 
-def _outage(groups: Groups, topology: Topology) -> Folds:
-    """When much of the site falls silent together, the fault is ours."""
-    silent = [
-        cause for cause, findings in groups.items() if findings[0].signal.startswith("silent ")
-    ]
-    nodes = [groups[cause][0].place for cause in silent if cause.family == "node.silent"]
-    racks = {place.rack or place.node for place in nodes}
-    placed = len(topology.rack_of_node)
-    if len(racks) > 1 and len(nodes) >= (max(_CROWD, placed / 2) if placed else _OUTAGE_NODES):
-        yield from ((cause, Cause(Scope.SITE, "telemetry.fault", PIPELINE)) for cause in silent)
+def _outage(groups: Groups, topology: Topology, reporting: int) -> Folds:
+    """When half of what was still reporting falls silent together, the fault is ours.
+
+    `reporting` counts the nodes that should be. Those that fell silent earlier have left, or have
+    faults of their own.
+    """
+    silent = {
+        c: _last_heard_ms(f[0]) for c, f in groups.items() if f[0].signal.startswith("silent ")
+    }
+    nodes = sorted((c for c in silent if c.family == "node.silent"), key=silent.__getitem__)
+    times_ms = [silent[each] for each in nodes]
+    for first, start_ms in enumerate(times_ms):
+        end = bisect_right(times_ms, start_ms + _TOGETHER_MS)
+        if end - first < max(_CROWD, (reporting - first) / 2):
+            continue
+        places = (groups[each][0].place for each in nodes[first:end])
+        if len({place.rack or place.node for place in places}) > 1:
+            outage = Cause(Scope.SITE, "telemetry.fault", PIPELINE)
+            earlier = set(nodes[:first])
+            since = (c for c in silent if c not in earlier and silent[c] >= start_ms - _TOGETHER_MS)
+            yield from ((cause, outage) for cause in since)
+            return
+
+
+def _last_heard_ms(silence: Finding) -> float:
+    return silence.at_ms - 1000 * float(silence.evidence.get("quiet_s", 0))
 
 
 def _by_fabric(groups: Groups, topology: Topology) -> Folds:
@@ -269,17 +289,3 @@ def _racks(groups: Groups, topology: Topology) -> Folds:
         rack = topology.racks.get(name)
         if len(nodes) >= max(_CROWD, len(rack.nodes) / 2 if rack else 0):
             yield from ((symptom, Cause(Scope.RACK_CROWD, family, name)) for symptom in symptoms)
-
-
-_STEPS = (
-    _same_gpu,
-    _bad_sensor,
-    _aftermath,
-    _by_plant,
-    _by_leak,
-    _by_cdu,
-    _by_fabric,
-    _outage,
-    _nodes,
-    _racks,
-)

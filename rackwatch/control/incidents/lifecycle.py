@@ -1,11 +1,12 @@
 """Keeps the incidents in line with the findings, and notes the drains that each calls for."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
+from rackwatch.control.cluster_view import ClusterView
 from rackwatch.control.incidents.active_findings import ActiveFindings
-from rackwatch.control.incidents.causes import Cause, Scope, explain, own_cause
+from rackwatch.control.incidents.causes import Cause, Groups, Scope, explain, own_cause
 from rackwatch.control.incidents.summary import describe, is_grave
 from rackwatch.control.state import State
 from rackwatch.core.decisions import Tracked
@@ -29,13 +30,13 @@ class IncidentLifecycle:
     `wanted` has every drain that the open incidents call for.
     """
 
-    def __init__(self, state: State, topology: Topology) -> None:
-        self.findings = ActiveFindings(state, topology)
+    def __init__(self, state: State, view: ClusterView) -> None:
+        self.findings = ActiveFindings(state, view)
         self.wanted: dict[str, Grounds] = {}  # By node or rack, and then by incident.
         # What has been looked at since the controller last emptied these.
         self.incidents: dict[str, Incident] = {}
         self.targets: set[str] = set()
-        self._state, self._topology = state, topology
+        self._state, self._view, self._topology = state, view, view.topology
 
     def settle(self) -> None:
         state = self._state
@@ -44,10 +45,11 @@ class IncidentLifecycle:
         for incident in near:
             self._want(incident, {})
         absorbed: dict[str, str] = {}
+        keys = {key for key in sorted(keys) if not self._set_aside(state.tracked[key])}
         findings = [state.tracked[key].finding for key in keys]
         for shadow in {finding.shadow for finding in findings}:
             by_cause = {each.cause: each for each in near if each.shadow == shadow}
-            groups = explain((f for f in findings if f.shadow == shadow), self._topology)
+            groups = self._explain(f for f in findings if f.shadow == shadow)
             for cause in sorted(groups, reverse=True):
                 self._file(cause, groups[cause], by_cause.get(cause.key), absorbed)
         needed = {state.tracked[key].incident for key in keys}
@@ -55,6 +57,37 @@ class IncidentLifecycle:
             if incident.id not in needed:
                 merged_into = absorbed.get(incident.id)
                 self._put(replace(incident, resolved_ms=state.now_ms, merged_into=merged_into))
+        self._file_history()
+
+    def _explain(self, findings: Iterable[Finding]) -> Groups:
+        return explain(findings, self._topology, self._view.reporting)
+
+    def _set_aside(self, tracked: Tracked) -> bool:
+        """Whether it is the silence of a node that somebody means to be off, which is no incident.
+
+        It stays known, in case the node is put back in service and still says nothing.
+        """
+        finding = tracked.finding
+        if finding.kind != "node.silent":
+            return False
+        away = self._view.is_away(finding.target)
+        if not away:
+            return away is None and not tracked.incident
+        gone = self._view.has_left(finding.target)
+        if gone or tracked.incident:
+            alone = replace(tracked, incident=None, orphaned=False)
+            self.findings.put(finding.key, None if gone else alone)
+        return True
+
+    def _file_history(self) -> None:
+        """Records what was over before it was heard of, under its own dates. Nothing follows."""
+        history = sorted(self.findings.history, key=lambda each: (each.shadow, each.at_ms))
+        self.findings.history.clear()
+        for spell in _spells(history):
+            for cause, findings in self._explain(spell).items():
+                incident = describe(None, cause, findings, min(each.at_ms for each in findings))
+                ended_ms = max(each.ended_ms or 0 for each in findings)
+                self._state.put(replace(incident, resolved_ms=ended_ms))
 
     def _put(self, incident: Incident) -> None:
         before = self._state.open.get(incident.id)
@@ -114,6 +147,20 @@ class IncidentLifecycle:
         orphan = replace(tracked, orphaned=True, due_ms=self._state.now_ms + LINGER_MS)
         self.findings.put(tracked.finding.key, orphan)
         return orphan
+
+
+def _spells(history: Sequence[Finding]) -> Iterator[list[Finding]]:
+    """Runs of findings that overlap in time, and so may share a cause."""
+    spell: list[Finding] = []
+    end_ms = 0
+    for finding in history:
+        if spell and (finding.at_ms > end_ms or finding.shadow != spell[0].shadow):
+            yield spell
+            spell, end_ms = [], 0
+        spell.append(finding)
+        end_ms = max(end_ms, finding.ended_ms or 0)
+    if spell:
+        yield spell
 
 
 def _outranks(cause: Cause) -> bool:

@@ -1,5 +1,6 @@
 """Routes pages, and sees each through trigger, escalation and resolve to its pagers."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from urllib.parse import quote
@@ -14,6 +15,7 @@ from rackwatch.core.pages import Alert, Delivery, Page
 from rackwatch.core.settings.actions import Route
 
 RESEND_MS = 300_000  # A refused page is offered again this often: a key can be mended at any time.
+_OWED_MS = 7 * 86_400_000  # After this, a resolve is taken to be for a pager that is gone.
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,8 +30,8 @@ class Delivered:
 class PageDelivery:
     """The record of which pager has been told what.
 
-    A pager hears each page once, and again only if it gets worse or ends. A page stays in the
-    state's outbox until every one of its pagers has answered.
+    A pager hears each page once, and again only if it gets worse, its drain changes or it ends. A
+    page stays in the state's outbox until every one of its pagers has answered.
     """
 
     def __init__(self, state: State, view: ClusterView) -> None:
@@ -54,11 +56,13 @@ class PageDelivery:
             links = {label: url.replace(f"{{{name}}}", value) for label, url in links.items()}
         return links
 
-    def fire(self, name: str, page: Page, incident: str, pagers: tuple[str, ...]) -> None:
-        """Tells each pager once, and once more if it gets worse."""
+    def fire(
+        self, name: str, page: Page, incident: str, pagers: tuple[str, ...], standing: str = ""
+    ) -> None:
+        """Tells each pager once, and again if it gets worse or its drains' `standing` changes."""
         known = self._state.alerts.get(name)
         if not known or known.kept_back:
-            self._state.alert(name, Alert(page, incident, pagers))
+            self._state.alert(name, Alert(page, incident, pagers, standing=standing))
             self._post(page, incident, pagers, _about(page))
             return
         old, new = known.page, tuple(each for each in pagers if each not in known.pagers)
@@ -70,10 +74,19 @@ class PageDelivery:
         if worse and (known.pagers or not new):
             escalation = _escalation(page, old.kind, old.severity)
             self._post(escalation, incident, known.pagers, f"escalated to {reason}")
+        elif standing != known.standing and (heard := self._heard(known)):
+            self._post(replace(page, event="update"), incident, heard, page.drain)
         if new:
             self._post(page, incident, new, reason)
-        if worse or new:
-            self._state.alert(name, Alert(page, incident, (*known.pagers, *new)))
+        if worse or new or standing != known.standing:
+            self._state.alert(name, Alert(page, incident, (*known.pagers, *new), standing=standing))
+        elif page.drain != old.drain:  # For its resolve.
+            self._state.alert(name, replace(known, page=replace(old, drain=page.drain)))
+
+    def _heard(self, alert: Alert) -> tuple[str, ...]:
+        """Its pagers that have it. One that missed it gets its latest words with the resend."""
+        missed, key = self._state.marks.missed, alert.page.key
+        return tuple(n for n in alert.pagers if n in self._view.pagers and not missed(n, key))
 
     def keep_back(self, name: str, page: Page, incident: str, why: str, storm: str = "") -> None:
         known = self._state.alerts.get(name)
@@ -95,8 +108,10 @@ class PageDelivery:
         if not delivery or delivered.pager not in delivery.pagers:
             return
         if delivered.error:
-            self._owe(delivery.page, delivered.pager)
-        else:
+            self._owe(delivery.page, delivery.action.incident, delivered.pager)
+        elif delivery.page.event == "resolve":
+            self._forget_resolve(delivery.page.key, delivered.pager)
+        elif delivery.page.event != "update":
             self._state.marks.forget_missed(delivered.pager, delivery.page.key)
         pagers = tuple(each for each in delivery.pagers if each != delivered.pager)
         refusal = (f"{delivered.pager}: {delivered.error}",) if delivered.error else ()
@@ -113,12 +128,23 @@ class PageDelivery:
                 self.take(Delivered(action_id, pager, "it has been removed or switched off"))
 
     def resend(self) -> None:
-        """Offers each open alert again to the pagers that missed it."""
+        """Offers each open alert, and each resolve, again to the pagers that missed it."""
+        state = self._state
+        under_way = {(d.page.key, pager) for d in state.outbox.values() for pager in d.pagers}
+
+        def idle(alert: Alert) -> Iterator[str]:
+            wired = (pager for pager in alert.pagers if pager in self._view.pagers)
+            return (pager for pager in wired if (alert.page.key, pager) not in under_way)
+
+        for key, alert in list(state.owed_resolves.items()):
+            if abs(state.now_ms - alert.page.at_ms) > _OWED_MS:
+                state.owe_resolve(key, None)
+            elif lacking := tuple(idle(alert)):
+                self._post(alert.page, alert.incident, lacking, "it had not been delivered")
         for alert in self._state.alerts.values():
             owed: dict[Missed, list[str]] = {}
-            for pager in (each for each in alert.pagers if each in self._view.pagers):
+            for pager in idle(alert):
                 if missed := self._state.marks.missed(pager, alert.page.key):
-                    self._state.marks.forget_missed(pager, alert.page.key)
                     owed.setdefault(missed, []).append(pager)
             for missed, pagers in owed.items():
                 page = replace(alert.page, at_ms=self._state.now_ms)
@@ -126,16 +152,26 @@ class PageDelivery:
                     page = _escalation(page, missed.was_kind, missed.was_severity)
                 self._post(page, alert.incident, tuple(pagers), _about(page))
 
-    def _owe(self, page: Page, pager: str) -> None:
+    def _owe(self, page: Page, incident: str, pager: str) -> None:
         state = self._state
-        is_open = any(alert.page.key == page.key for alert in state.alerts.values())
-        if is_open and not state.marks.missed(pager, page.key):
+        if page.event == "resolve":
+            owed = state.owed_resolves.get(page.key)
+            pagers = tuple(dict.fromkeys((*(owed.pagers if owed else ()), pager)))
+            state.owe_resolve(page.key, Alert(page, incident, pagers))
+        elif not state.marks.missed(pager, page.key) and any(
+            alert.page.key == page.key for alert in state.alerts.values()
+        ):
             state.marks.note_missed(pager, page, state.now_ms)
-            self.timers.add(state.now_ms + RESEND_MS, "")
+        self.timers.add(state.now_ms + RESEND_MS, "")
+
+    def _forget_resolve(self, key: str, pager: str) -> None:
+        if owed := self._state.owed_resolves.get(key):
+            pagers = tuple(each for each in owed.pagers if each != pager)
+            self._state.owe_resolve(key, replace(owed, pagers=pagers) if pagers else None)
 
     def _post(self, page: Page, incident: str, pagers: tuple[str, ...], reason: str) -> None:
         for pager in (each for each in pagers if each not in self._view.pagers):
-            self._owe(page, pager)
+            self._owe(page, incident, pager)
         pagers = tuple(each for each in pagers if each in self._view.pagers)
         action = _action(page, incident, "pending" if pagers else "planned", reason)
         if action.id in self._state.outbox:  # The same step is still on its way to other pagers.
@@ -155,6 +191,6 @@ def _about(page: Page) -> str:
 
 def _action(page: Page, incident: str, status: ActionStatus, reason: str) -> Action:
     """A page that was kept back or only planned keeps its action when it is sent."""
-    type_: ActionType = "resolve" if page.event == "resolve" else "page"
+    type_: ActionType = page.event if page.event in ("update", "resolve") else "page"
     identity = stable_id(page.key, page.event, page.severity)
     return Action(identity, page.at_ms, type_, page.target, incident, status, reason)

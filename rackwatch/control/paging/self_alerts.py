@@ -3,7 +3,7 @@
 from rackwatch.control.cluster_view import ClusterView
 from rackwatch.control.drains.guards import BUDGETS
 from rackwatch.control.paging.delivery import PageDelivery
-from rackwatch.control.paging.policy import MAX_MEMBERS, some_of
+from rackwatch.control.paging.wording import MAX_MEMBERS, some_of
 from rackwatch.control.state import State
 from rackwatch.control.timers import Timers
 from rackwatch.core.findings import Severity, stable_id
@@ -30,7 +30,7 @@ class SelfAlerts:
         waiting = [hold for hold in holds if hold.state == "waiting"]
         self._budgets([hold for hold in waiting if hold.guard in BUDGETS])
         self._scheduler([hold for hold in holds if hold.failures or hold.guard == "refused"])
-        self._remind([hold for hold in holds if hold.is_real])
+        self._remind([hold for hold in holds if hold.is_real or hold.retakes])
 
     def _budgets(self, blocked: list[Hold]) -> None:
         for budget in BUDGETS:

@@ -50,10 +50,11 @@ class Budgets(Section):
 
     nodes: int = Field(10, ge=0, description="Nodes drained in any `nodes_window_s`")
     nodes_window_s: float = Field(600, gt=0)
-    held_pct: float = Field(2, ge=0, le=100, description="GPU nodes that we hold at once")
+    held_pct: float = Field(2, ge=0, le=100, description="GPU nodes held lately, on nobody's word")
+    held_window_s: float = Field(86_400, gt=0, description="How long a hold counts for `held_pct`")
     out_pct: float = Field(10, ge=0, le=100, description="No drain once so many are out at all")
     floor_nodes: int = Field(2, ge=0, description="Neither share counts as fewer nodes than this")
-    per_domain: int = Field(4, ge=0, description="Nodes held in one rack or NVLink domain")
+    per_domain: int = Field(4, ge=0, description="Such nodes in one rack or NVLink domain")
     racks: int = Field(1, ge=0, description="Whole racks drained in any `racks_window_s`")
     racks_window_s: float = Field(3600, gt=0)
 
@@ -141,9 +142,16 @@ class ActionSettings(Section):
     budgets: Budgets = Field(default_factory=Budgets)
     maintenance: tuple[Maintenance, ...] = ()
     boot_grace_s: float = Field(600, ge=0, description="Time for links to train after a boot")
-    # Detectors repeat a finding every 300 s, so less than this would make every fault stale.
-    evidence_s: float = Field(600, ge=360, description="Older evidence drains nothing")
-    queue_s: float = Field(3600, ge=0, description="The same, for a drain that waits on a budget")
+    evidence_s: float = Field(
+        600, ge=360, description="Evidence that is older than this when it arrives drains nothing"
+    )
     read_scheduler_s: float = Field(15, gt=0, le=300, description="Time between its readings")
     release: Release = Field(default_factory=Release)
     paging: Paging = Field(default_factory=Paging)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _migrate(cls, given: Any) -> Any:
+        """Site files of version 1 may have `queue_s`. Evidence that waits no longer goes stale."""
+        is_section = isinstance(given, dict)
+        return {k: v for k, v in given.items() if k != "queue_s"} if is_section else given

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import pyarrow as pa
 
 from rackwatch.core.commands import Receipt
-from rackwatch.core.decisions import Decision
+from rackwatch.core.decisions import Decision, Recollection
 from rackwatch.core.holds import Hold, Silence
 from rackwatch.core.incidents import Incident
 from rackwatch.core.records import from_json, to_json
@@ -77,9 +77,25 @@ def open_holds(database: Database) -> list[Hold]:
     return [from_json(Hold, record) for (record,) in found]
 
 
-def silent_incidents(database: Database) -> list[Incident]:
+def open_incidents(database: Database) -> list[Incident]:
+    found = database.rows("SELECT record FROM incidents FINAL WHERE resolved_at IS NULL")
+    return [from_json(Incident, record) for (record,) in found]
+
+
+def unfitting_incidents(database: Database) -> list[Incident]:
+    """The open ones that can make a node unfit for jobs."""
     found = database.rows(
-        """SELECT record FROM incidents FINAL
-        WHERE kind = 'node.silent' AND resolved_at IS NULL AND NOT shadow"""
+        """SELECT record FROM incidents FINAL WHERE resolved_at IS NULL AND NOT shadow
+        AND (kind = 'node.silent' OR severity = 'critical')"""
     )
     return [from_json(Incident, record) for (record,) in found]
+
+
+def recollect(database: Database) -> Recollection:
+    pause = find_pause(database)
+    found = database.rows(
+        "SELECT record FROM silences FINAL WHERE NOT JSONExtractBool(record, 'ended')"
+    )
+    silences = [from_json(Silence, record) for (record,) in found]
+    command = pause.command if pause else None
+    return Recollection(command, silences, open_holds(database), open_incidents(database))

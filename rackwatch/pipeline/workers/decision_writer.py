@@ -3,7 +3,7 @@
 import logging
 from collections import deque
 
-from rackwatch.core.decisions import Decision, decode_control
+from rackwatch.core.decisions import RECALLING, Decision, decode_control, encode_control
 from rackwatch.core.errors import InputError, UnavailableError
 from rackwatch.pipeline.log.protocol import Log, Record
 from rackwatch.pipeline.store import Store, operations
@@ -56,6 +56,10 @@ class DecisionWriter:
         self._polled_to[partition] = record.offset + 1
 
     def _checkpoint(self) -> None:
+        # This comes before any of a new log's decisions is stored, so it tells only of the old.
+        if any(each.marks.get(RECALLING, {}).get("") for each in self._decisions):
+            recollection = operations.recollect(self._store.database)
+            self._log.append("control", [("", encode_control(recollection))])
         incidents = [each for decision in self._decisions for each in decision.incidents.values()]
         actions = [each for decision in self._decisions for each in decision.actions.values()]
         if incidents or actions:

@@ -98,27 +98,29 @@ export function silenceButton({ target, kind }) {
   });
 }
 
-/** What a person can do about a drain as it stands. */
-export function drainButtons({ state, target, scope, nodes, detail, release_needs: needs }, named) {
+/** What a person can do about a drain as it stands, on the overview or on one `incident`'s page. */
+export function drainButtons({ id, state, target, scope, nodes, detail, incidents, release_needs: needs }, incident) {
+  const named = Boolean(incident);
+  const seen = { target, hold: id, incidents: incident ? [incident] : incidents }; // If more has happened, it is refused.
   const what = scope === "rack" ? `rack ${target} (${nodes.length} nodes)` : target;
   const suffix = named ? ` ${target}` : "";
   if (state === "waiting") {
     return [
-      confirmed(named ? `Approve drain of ${target}` : "Approve", { verb: "approve", target }, {
+      confirmed(named ? `Approve drain of ${target}` : "Approve", { verb: "approve", ...seen }, {
         title: `Drain ${what}?`,
         effect: `The scheduler will start no new jobs there. It has waited because ${detail}.`,
         optional: true,
         primary: true,
       }),
-      confirmed("Reject", { verb: "reject", target }, {
+      confirmed("Reject", { verb: "reject", ...seen }, {
         title: `Keep ${what} in service?`,
-        effect: "Only new evidence will ask for this drain again.",
+        effect: "Only a new fault will ask for this drain again.",
       }),
     ];
   }
   const unproven = needs === "healthy" ? "" : " Nothing has shown that its fault is mended.";
-  return ["draining", "held"].includes(state) && confirmed(`Release${suffix}`, { verb: "release", target }, {
+  return ["draining", "held"].includes(state) && confirmed(`Release${suffix}`, { verb: "release", ...seen }, {
     title: `Put ${what} back in service?`,
-    effect: `New jobs can start there at once, and the evidence so far will not drain it again.${unproven}`,
+    effect: `New jobs can start there at once, and the faults that it has now will not drain it again.${unproven}`,
   });
 }

@@ -50,7 +50,7 @@ function banner({ incident, drains, audit, shadow }) {
     ),
     h("p.buttons",
       !resolved && !incident.acknowledged_by && atOnce("Acknowledge", { verb: "acknowledge", target: id }, !waiting),
-      drains.slice(0, MOST_DRAINS).map((drain) => drainButtons(drain, true)),
+      drains.slice(0, MOST_DRAINS).map((drain) => drainButtons(drain, id)),
       drains.length > MOST_DRAINS && h("a", { href: ROOT.pathname, "data-key": "drains" }, `All ${drains.length} drains`),
       !resolved && silenceButton(incident),
       verdict?.real !== true && (resolved || verdict) && atOnce("Real fault", { verb: "verdict", target: id, real: true }),

@@ -26,6 +26,11 @@ const DEEDS = {
     blocked: ["warning", "Did not page for"],
     failed: ["critical", "Could not page for"],
   },
+  update: {
+    done: ["ok", "Updated the page for"],
+    pending: ["info", "Updating the page for"],
+    failed: ["warning", "Could not update the page for"],
+  },
   resolve: {
     done: ["ok", "Resolved the page for"],
     planned: ["info", "Would have resolved the page for"],
@@ -86,7 +91,7 @@ function affected({ target, rack, members, jobs }) {
 
 function done(incident, actions, drains) {
   const latest = new Map(); // Where the page, and each node or rack, stands now.
-  for (const action of actions.toSorted(byTime)) {
+  for (const action of actions.filter(({ type }) => type !== "update").toSorted(byTime)) {
     const paging = action.type === "page" || action.type === "resolve";
     const why = ["blocked", "failed"].includes(action.status) || action.type === "release" ? action.reason : "";
     latest.set(paging ? "page" : `/${action.target}`, [...deedOf(action), why, action.target]);

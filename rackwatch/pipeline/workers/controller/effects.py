@@ -3,8 +3,9 @@
 import logging
 import queue
 import threading
-from collections.abc import Callable, Mapping
-from dataclasses import replace
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import assert_never
 
@@ -24,9 +25,10 @@ from rackwatch.control.state import State
 from rackwatch.core.decisions import Decision
 from rackwatch.core.devices import owner_of
 from rackwatch.core.errors import UnavailableError
+from rackwatch.core.findings import stable_id
 from rackwatch.core.frames import encode_record
 from rackwatch.core.holds import Effect, Hold
-from rackwatch.core.pages import Delivery
+from rackwatch.core.pages import Delivery, Page
 from rackwatch.core.records import Event
 from rackwatch.core.settings.site import Site
 from rackwatch.core.topology import Topology
@@ -49,9 +51,16 @@ class Effects:
     """
 
     def __init__(
-        self, site: Site, adapters: Adapters, log: Log, state: State, clock_ms: Callable[[], int]
+        self,
+        site: Site,
+        adapters: Adapters,
+        log: Log,
+        state: State,
+        clock_ms: Callable[[], int],
+        failures: Counter[str],
     ) -> None:
         self._log, self._state, self._clock_ms = log, state, clock_ms
+        self._failures = failures
         self._results: queue.SimpleQueue[Input] = queue.SimpleQueue()
         self._closed = threading.Event()
         self._order_slots = threading.Semaphore(_ORDERS_AT_ONCE)
@@ -71,7 +80,8 @@ class Effects:
         wanted = adapters.pagers if site.actions.paging.enabled else {}
         for name in self._queues.keys() - wanted.keys():
             self._queues.pop(name).close()
-        for name, pager in wanted.items():
+        for name, each in wanted.items():
+            pager = _CountedPager(each, self._failures)
             if name not in self._queues:
                 self._queues[name] = self._new_queue(name, pager)
             self._queues[name].pager = pager
@@ -147,6 +157,10 @@ class Effects:
             self._heartbeat_due_ms = now_ms + HEARTBEAT_MS
             self._spawn(partial(_attempt, "send the heartbeat", adapters.heartbeat))
 
+    def hurry(self) -> None:
+        """Makes all that `tend` times due, because the clock has jumped."""
+        self._reading_due_ms = self._heartbeat_due_ms = 0
+
     def results(self) -> list[Input]:
         taken = [self._results.get() for _ in range(self._results.qsize())]
         for result in taken:
@@ -199,7 +213,9 @@ class Effects:
     def _order(self, hold: Hold, give: Callable[[Scheduler, Order, Hold], Outcome]) -> None:
         scheduler, incident = self._adapters.scheduler, next(iter(hold.incidents), "")
         names = self._their_names(hold)
-        order = Order(hold.id, hold.target, names, hold.cause, hold.kind, incident, hold.rack)
+        # A receiver that has seen an order before takes it for a repeat, and would not act again.
+        identity = stable_id(hold.id, hold.retakes) if hold.retakes else hold.id
+        order = Order(identity, hold.target, names, hold.cause, hold.kind, incident, hold.rack)
 
         def call() -> None:
             if scheduler is None:
@@ -210,6 +226,7 @@ class Effects:
             if self._closed.is_set():
                 return
             if error := _attempt(f"{hold.errand} {hold.target!r}", call):
+                self._failures["failed_drains"] += 1
                 after_s = (isinstance(error, TryLater) and error.after_s) or 0
                 for_good = isinstance(error, Refused)
                 self._results.put(Outcome(hold, {}, _text(error), for_good, after_s))
@@ -223,6 +240,22 @@ class Effects:
                     break
             if not stop.is_set():
                 self._results.put(Outcome(hold, error=error))
+
+
+@dataclass(frozen=True, slots=True)
+class _CountedPager:
+    pager: Pager
+    failures: Counter[str]
+
+    def deliver(self, page: Page) -> None:
+        try:
+            self.pager.deliver(page)
+        except Exception:
+            self.failures["failed_pages"] += 1
+            raise
+
+    def refresh(self, firing: Sequence[Page]) -> None:
+        self.pager.refresh(firing)
 
 
 def _wants_more(outcome: Outcome) -> bool:

@@ -1,6 +1,7 @@
 """Runs the controller over the control log: records each decision there, and then acts on it."""
 
 import logging
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -9,19 +10,19 @@ from rackwatch.control.adapters.protocols import NodeState
 from rackwatch.control.cluster_view import SchedulerReading
 from rackwatch.control.controller import Controller, Input
 from rackwatch.control.state import State
-from rackwatch.core.decisions import Decision, Pulse, decode_control, encode_control
+from rackwatch.core.clock import SteadyClock, service_ms
+from rackwatch.core.decisions import VERSION, Decision, Pulse, decode_control, encode_control
 from rackwatch.core.errors import InputError
 from rackwatch.core.records import to_json
 from rackwatch.core.settings.site import Site
-from rackwatch.core.times import now_ms
 from rackwatch.pipeline.log.protocol import Appender, FencedError, Log, Record
+from rackwatch.pipeline.watchdog import SAVE_EVERY_MS, SAVED_HEALTH, Health
 from rackwatch.pipeline.workers.controller.effects import Effects
 
 logger = logging.getLogger(__name__)
 
 SNAPSHOT_EVERY_MS = 300_000
 SAVED_READING = "scheduler"  # The name under which the nodes that are out of service are saved.
-UNDELIVERED_MS = 300_000  # A critical page that is this late stops the heartbeat.
 
 _SNAPSHOT = "controller"
 _POLL_S = 0.1  # Also the longest that an effect's outcome waits to be noticed.
@@ -39,9 +40,15 @@ class ControllerWorker:
         self,
         log: Log,
         site: Site,
-        clock_ms: Callable[[], int] = now_ms,
+        clock_ms: SteadyClock = service_ms,
         connect: Callable[[Site], Adapters] = Adapters.build,
+        recalls: bool = False,
+        other_troubles: Callable[[], dict[str, str]] = dict,
+        effects: type[Effects] = Effects,
     ) -> None:
+        """With `recalls`, a new log waits for the decision writer to say what the store knows."""
+        self.failures = Counter(failed_pages=0, failed_drains=0)  # Calls, retries included.
+        self._recalls, self._other_troubles, self._make_effects = recalls, other_troubles, effects
         self._log, self._clock_ms, self._connect = log, clock_ms, connect
         self._site = self._wanted_site = site
         self._adapters = connect(site)
@@ -57,7 +64,11 @@ class ControllerWorker:
         if self._appender:
             self._appender.close()
         self._effects = self._appender = None
+        self.health: Health | None = None
+        self._saved_health: Health | None = None
         self._state: State | None = None
+        self._snapshot_lost = False
+        self._stepped_ms = self._clock_ms.stepped_ms
         self._controller: Controller | None = None
         self._polled: list[Record] = []
         self._undecided: dict[int, Input] = {}  # By offset.
@@ -103,11 +114,12 @@ class ControllerWorker:
                 self._next_offset = record.offset + 1
         self._polled = []
         if self._controller is None and self._reader.lag() == 0:
-            self._controller = Controller(self._site, state, self._adapters.wiring)
-            self._effects = Effects(self._site, self._adapters, self._log, state, self._clock_ms)
+            self._lead(state)
         if self._controller and self._effects:
             self._decide(self._controller, self._effects)
-            self._effects.tend(self._is_working(self._controller))
+            self.health = Health(state.now_ms, self._controller.troubles() | self._other_troubles())
+            self._effects.tend(working=not self.health.troubles)
+            self._save_health(appender, self.health)
             self._save_reading(appender, self._controller.view.reading)
             if self._clock_ms() >= self._snapshot_due_ms:
                 self._snapshot(appender, state)
@@ -117,10 +129,30 @@ class ControllerWorker:
         self._stand_by()
         self._reader.close()
 
+    def _lead(self, state: State) -> None:
+        if self._recalls and not state.now_ms:
+            state.begin_anew(self._clock_ms())
+        if self._snapshot_lost:
+            self._snapshot_due_ms = 0
+        site, adapters = self._site, self._adapters
+        self._controller = Controller(site, state, adapters.wiring)
+        self._effects = self._make_effects(
+            site, adapters, self._log, state, self._clock_ms, self.failures
+        )
+
     def _load(self) -> State:
         state = State()
         saved = self._log.load(_SNAPSHOT)
-        if saved and isinstance(snapshot := decode_control(saved), Decision):
+        try:
+            snapshot = decode_control(saved) if saved else None
+        except InputError as error:
+            if not saved or saved.startswith(b"%d " % (VERSION + 1)):
+                raise
+            # The decisions after it mean nothing alone, so this is a lost log.
+            logger.error("the controller's snapshot is damaged, and is set aside: %s", error)
+            self._log.set_aside(saved, f"the controller's snapshot is damaged: {error}")
+            snapshot, self._snapshot_lost = None, True
+        if isinstance(snapshot, Decision):
             state.recover(snapshot)
             self._next_offset = self._snapshot_offset = snapshot.next_offset
         return state
@@ -136,7 +168,8 @@ class ControllerWorker:
         elif not isinstance(entry, Decision):
             self._undecided[record.offset] = entry
         elif self._controller is None and entry.next_offset >= self._snapshot_offset:
-            state.recover(entry)
+            if not self._snapshot_lost:
+                state.recover(entry)
             pending = self._undecided.items()
             self._undecided = {at: each for at, each in pending if at >= entry.next_offset}
 
@@ -147,7 +180,14 @@ class ControllerWorker:
             effects.reconfigure(site, self._adapters)
         inputs = [*effects.results(), *self._pulses.values(), *self._undecided.values()]
         self._pulses, self._undecided = {}, {}
-        controller.apply(inputs, self._clock_ms())
+        now_ms = self._clock_ms()
+        if step_ms := self._clock_ms.stepped_ms - self._stepped_ms:
+            self._stepped_ms += step_ms
+            now_ms = self._clock_ms()
+            controller.follow_step(step_ms)
+            effects.hurry()
+            self._snapshot_due_ms = 0
+        controller.apply(inputs, now_ms)
         if decision := controller.state.take_changes():
             decision.next_offset = self._next_offset
             self._unrecorded = decision
@@ -167,11 +207,15 @@ class ControllerWorker:
                     "%s %r %s: %r", action.type, action.target, action.status, action.reason
                 )
 
-    def _is_working(self, controller: Controller) -> bool:
-        state = controller.state
-        urgent = (each.page for each in state.outbox.values() if each.page.severity == "critical")
-        stuck = any(state.now_ms - page.at_ms > UNDELIVERED_MS for page in urgent)
-        return controller.view.sight_ms(state.now_ms) is not None and not stuck
+    def _save_health(self, appender: Appender, health: Health) -> None:
+        """For the processes that have no leading controller of their own."""
+        saved = self._saved_health
+        if saved and saved.troubles != health.troubles:
+            logger.warning("watchdog: %s", "; ".join(health.troubles.values()) or "all is well")
+        fresh = saved and abs(health.at_ms - saved.at_ms) < SAVE_EVERY_MS
+        if not (saved and fresh and saved.troubles == health.troubles):
+            appender.save(SAVED_HEALTH, to_json(health))
+            self._saved_health = health
 
     def _save_reading(self, appender: Appender, reading: SchedulerReading) -> None:
         if not reading.error and reading.out is not self._saved_out:

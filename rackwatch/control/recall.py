@@ -1,0 +1,51 @@
+"""Puts back in force what the store remembers, after the control log has been lost."""
+
+from dataclasses import replace
+
+from rackwatch.control.drains import transitions
+from rackwatch.control.incidents.active_findings import LEASE_MS
+from rackwatch.control.state import State
+from rackwatch.core.decisions import Recollection, Tracked
+from rackwatch.core.incidents import Incident
+
+
+def recall(state: State, stored: Recollection) -> None:
+    """Whatever has been decided since the new log began is newer, and stays."""
+    now_ms, marks = state.now_ms, state.marks
+    marks.end_recall()
+    if stored.pause and not marks.paused_by:
+        marks.pause(f"{stored.pause.who}: {stored.pause.why}", now_ms)
+    for silence in stored.silences:
+        if silence.id not in state.silences:
+            state.silence(silence)
+    for hold in stored.holds:
+        new = state.holds.get(hold.target)
+        if new and new.id != hold.id:
+            kept, dropped = (new, hold) if new.is_real or not hold.is_real else (hold, new)
+            why = "another hold has taken its place"
+            state.hold(transitions.next_revision(transitions.end(dropped, why, now_ms)))
+            state.hold(transitions.next_revision(transitions.abandon_effect(kept)))
+        elif not new:
+            state.hold(transitions.next_revision(transitions.abandon_effect(hold)))
+    for incident in stored.incidents:
+        if incident.id not in state.open:
+            _reopen(state, incident)
+
+
+def _reopen(state: State, incident: Incident) -> None:
+    """A condition must be found again to stay. An event is never repeated, and so it stays."""
+    now_ms = state.now_ms
+    findings = [each for each in incident.evidence if each.key not in state.tracked]
+    if not findings:
+        state.put(replace(incident, resolved_ms=now_ms, revision=incident.revision + 1))
+        return
+    state.put(incident)
+    for finding in findings:
+        lasting = finding.until_renewed and finding.lasts_s is None
+        expires_ms = None if lasting else now_ms + LEASE_MS
+        began_ms = min(incident.opened_ms, now_ms)
+        tracked = Tracked(finding, now_ms, expires_ms, incident.id, False, began_ms, now_ms, now_ms)
+        state.track(finding.key, tracked)
+    for target in incident.holds:
+        if target not in state.holds:  # Only a person ends a hold while its incident is open.
+            state.marks.overrule(target, min(incident.opened_ms, now_ms))
