@@ -5,6 +5,7 @@ channels are from their reference levels. Those levels follow slow drift, and a 
 wanders gets more room than one that only jitters, so it takes an abrupt shift to count.
 """
 
+import re
 from collections.abc import Iterator
 
 import numpy as np
@@ -13,10 +14,12 @@ from pydantic import Field
 from rackwatch.core.arrays import Bools, Floats, Ints
 from rackwatch.core.catalogue import CATALOGUE
 from rackwatch.models.baselines.rack_load import load
+from rackwatch.models.engine.table import Table
 from rackwatch.models.engine.window import EVERY_METRIC, Window
 from rackwatch.models.rule import Condition, HoldSettings, SampleRule, hold, seconds
 
 MAX_CHANNELS = 32  # For each loop, in order of name.
+MAX_NAMES = 128  # Outside the catalogue, that are remembered for one loop.
 
 _BEAT_S = 5
 _TRAIN_S, _TRAIN_BEATS = 360, 72
@@ -30,6 +33,9 @@ _STEADY_LOAD = 0.05
 # a change in one is most likely a change of job, and it is left out.
 _FOLLOW_LOAD = {"return_temperature_c": 1.5, "heat_removed_kw": 8.0, "valve_position_pct": 6.0}
 _PREFIX = "anomaly channel "
+_READ_S = re.compile("anomaly (.+) read_s")  # Where `Window.gap_s` keeps a channel's last time.
+# A name that a loop has stopped sending is forgotten, and sooner if nothing was learned from it.
+_FORGET_S, _FORGET_UNFITTED_S = 3600, 300
 
 
 class Settings(HoldSettings):
@@ -115,17 +121,73 @@ class _Model:
         self._window.table.column("anomaly progress")[slots] = self._progress
 
 
-def _channels(window: Window) -> list[str]:
-    known = (name.removeprefix(_PREFIX) for name in window.table.memory if name.startswith(_PREFIX))
-    return sorted({*known, *window.metrics} - {"leak"})
+def _channels(window: Window) -> dict[str, Bools]:
+    """In order of name, the channels of the window's loops, each with the loops that have it."""
+    channels = _remembered(window)
+    own = [loops for name, loops in channels.items() if name not in CATALOGUE["loop"]]
+    room = MAX_NAMES - np.sum(own, axis=0) - np.zeros(window.shape[1])
+    for each in window._readings:  # Asking for each name's grid would cost more than all the rest.
+        names = list(each.columns)
+        loops, loop = np.unique(each.cells % window.shape[1], return_inverse=True)
+        rows, samples = np.nonzero(~np.isnan(each.values))
+        new = np.zeros((len(names), len(loops)), bool)
+        new[rows, loop[samples]] = True
+        for name in channels.keys() & each.columns.keys():
+            new[each.columns[name]] &= ~channels[name][loops]
+        limited = new.copy()
+        limited[[each.columns[name] for name in CATALOGUE["loop"] if name in each.columns]] = False
+        refused = limited & (limited.cumsum(axis=0) > room[loops])
+        room[loops] -= (limited & ~refused).sum(axis=0)
+        for row in np.flatnonzero((taken := new & ~refused).any(axis=1)).tolist():
+            channels.setdefault(names[row], np.zeros(window.shape[1], bool))[loops] |= taken[row]
+    return {name: channels[name] for name in sorted(channels.keys() - {"leak"})}
 
 
-def _readings(window: Window, channels: list[str]) -> tuple[Floats, Bools]:
+def _remembered(window: Window) -> dict[str, Bools]:
+    """The channels that the window's loops have sent lately. It forgets their others.
+
+    It only peeks at the columns, so those of a loop that has gone are left to expire.
+    """
+    table, channels = window.table, {}
+    sending = window.heard.any(
+        axis=0
+    )  # A loop that is silent as a whole keeps what it has learned.
+    for match in list(filter(None, map(_READ_S.fullmatch, table.memory))):
+        name, read_s = match[1], _peek(table.memory[match[0]], window.slots)
+        if not (has := ~np.isnan(read_s)).any():
+            continue
+        unread_s = window.steps_s[0] - read_s
+        if (stale := sending & (unread_s > _FORGET_UNFITTED_S)).any():
+            if name in window.metrics:
+                stale &= np.isnan(window.mean(name)).all(axis=0)
+            if _PREFIX + name in table.memory:
+                level = _peek(table.memory[_PREFIX + name][:, 0], window.slots)
+                stale &= np.isnan(level) | (unread_s > _FORGET_S)
+            _forget(table, name, window.slots[stale])
+        if (has := has & ~stale).any():
+            channels[name] = has
+    return channels
+
+
+def _peek(column: Floats, slots: Ints) -> Floats:
+    return np.append(column, np.nan)[np.minimum(slots, len(column))]
+
+
+def _forget(table: Table, name: str, slots: Ints) -> None:
+    keys = (f"anomaly {name} read_s", f"anomaly {name} {_BEAT_S}", _PREFIX + name)
+    for key in table.memory.keys() & keys:
+        table.column(key)[slots] = np.nan
+    if np.isnan(table.memory[keys[0]]).all():
+        for key in keys:
+            table.memory.pop(key, None)
+
+
+def _readings(window: Window, channels: dict[str, Bools]) -> tuple[Floats, Bools]:
     """Smoothed readings as rows by loops by channels, and where the rack's load is changing."""
     swing = load(window).swing[:, window.rack_column]
     grids = []
-    for name in channels:
-        value = window.mean(name)
+    for name, loops in channels.items():
+        value = np.where(loops, window.mean(name), np.nan)
         mean = window.average(f"anomaly {name}", value, _BEAT_S)
         unread = np.isnan(value) & ~(window.gap_s(f"anomaly {name}", value) <= 60)
         grids.append(np.where(unread | (np.isnan(swing) & (name in _FOLLOW_LOAD)), np.nan, mean))
@@ -133,9 +195,10 @@ def _readings(window: Window, channels: list[str]) -> tuple[Floats, Bools]:
 
 
 def _judge(window: Window) -> Iterator[Condition]:
-    if not window.metrics or not (channels := _channels(window)):
+    if not window.metrics or not (loops_of := _channels(window)):
         return
-    values, changing = _readings(window, channels)
+    channels = list(loops_of)
+    values, changing = _readings(window, loops_of)
     beat = window.beats(_BEAT_S)
     if not beat.any():
         return
