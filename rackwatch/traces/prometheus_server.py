@@ -46,7 +46,7 @@ class PrometheusServer:
         self._aliases = aliases(*settings.mappings)
         node, rack = hints.node or DEFAULT_NODE, hints.rack or ""
         naming = Naming(node, bool(hints.node), rack, hints.renames, self._aliases)
-        self._assembler = Assembler("prometheus", naming)
+        self._assembler = Assembler("prometheus", naming, is_history=True)
         self._selectors: list[str] = []
         self._http = web.connect(settings)
 

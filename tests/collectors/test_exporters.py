@@ -137,8 +137,18 @@ def test_the_sticky_xid_gauge(exporter):
     with pytest.raises(UnavailableError):
         read(4)
     exporter.status = 200
-    assert xids(5, 79) == xids(6, None) == []
+    assert xids(5, 79) == []
+    assert xids(6, None) == [("n001/gpu0", "gpu.reset", False)]
     assert xids(7, 79) == [("n001/gpu0", "xid.79", False)]
+
+
+def test_a_gpu_that_left_the_page_and_returns_without_its_gauge_has_been_reset(exporter):
+    read = exporter.source()
+    read(0, line("GPU_TEMP", 40), line("GPU_TEMP", 40, gpu=1))
+    read(1, line("GPU_TEMP", 41), line("GPU_TEMP", 41, gpu=1), line("XID_ERRORS", 79, gpu=1))
+    assert codes(read(2, line("GPU_TEMP", 42))) == []
+    back = read(3, line("GPU_TEMP", 43), line("GPU_TEMP", 43, gpu=1))
+    assert codes(back) == [("n001/gpu1", "gpu.reset", False)]
 
 
 def test_jobs_and_inventory_are_sent_when_they_change(exporter):

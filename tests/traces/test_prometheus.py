@@ -147,6 +147,24 @@ def test_an_xid_gauge_that_appears_later_is_not_sticky():
     ]
 
 
+@pytest.mark.parametrize("batch_samples", [4, 2**18])
+@pytest.mark.parametrize(("between", "reset_s"), [([(s, 0) for s in (300, 330)], 300), ([], 420)])
+def test_a_gauge_that_is_zeroed_or_left_out_ends_its_xid(
+    monkeypatch, batch_samples, between, reset_s
+):
+    monkeypatch.setattr(labelled, "BATCH_SAMPLES", batch_samples)
+    monkeypatch.setattr(labelled, "_FENCE_SAMPLES", 2)
+    raised = [(s, 79) for s in (60, 90, 180, 270)]  # A few missed scrapes are no reset.
+    reading = read(
+        reply(
+            ({"__name__": TEMP, "gpu": "0"}, [(s, 40) for s in range(0, 700, 30)]),
+            ({"__name__": "DCGM_FI_DEV_XID_ERRORS", "gpu": "0"}, [*raised, *between, (660, 79)]),
+        )
+    )
+    told = [(e.time_ms // 1000 - T0, e.code) for e in reading.events]
+    assert told == [(60, "xid.79"), (reset_s, "gpu.reset"), (660, "xid.79")]
+
+
 @pytest.mark.parametrize("indent", [None, 2])
 def test_a_large_reply_comes_out_in_whole_rows(monkeypatch, indent):
     monkeypatch.setattr(labelled, "BATCH_SAMPLES", 600)

@@ -19,6 +19,7 @@ from rackwatch.core.records import Event, Gpu, Inventory, Item
 # not give its type, and a true count of nanoseconds passes the first two, so only these go.
 _BLANKS = (0x7FFFFFF0, 2**47, 0x7FFFFFFFFFFFFFF0)
 _EXTRAS_PER_BLOCK = 64  # Devices rarely share uncatalogued metrics; this bounds the empty cells.
+_GAUGE_GONE_MS = 120_000
 
 
 def _is_blank(values: Floats) -> Bools:
@@ -58,13 +59,16 @@ class Assembler:
     """A builder of blocks, Xid events and inventory from the samples of labelled series.
 
     Call `learn` with a parser's series, then `items` with its samples, oldest batch first.
+    `is_history` says that it gets every sample, and not only those that have changed.
     """
 
-    def __init__(self, source: str, naming: Naming) -> None:
-        self._source = source
+    def __init__(self, source: str, naming: Naming, *, is_history: bool = False) -> None:
+        self._source, self._is_history = source, is_history
         self._naming = naming
         self._xid_gauge = XidGauge()
         self._seen: set[str] = set()
+        # For each GPU whose gauge has held a code, since when it has reported without the gauge.
+        self._gaugeless_ms: dict[str, int | None] = {}
         self._told: dict[str, _Facts] = {}  # By device, what inventory has said.
         self.learn([])
 
@@ -126,13 +130,17 @@ class Assembler:
 
     def _xids(self, arrivals: list[tuple[int, int]], samples: Samples) -> list[Event]:
         # The exporter leaves the gauge out until a GPU's first Xid, so a GPU starts at zero.
-        device, time_ms = [], []
+        device: list[int] = []
+        time_ms: list[int] = []
         for first_ms, number in arrivals:
             name = self._places[number].device
             if self._is_gpu[number] and name not in self._seen:
                 self._seen.add(name)
                 device.append(self._device[number])
                 time_ms.append(first_ms)
+        for number, gone_ms in self._gone_gauges(samples) if self._is_history else ():
+            device.append(number)
+            time_ms.append(gone_ms)
         rows = self._is_xid[samples.series]
         return self._xid_gauge.events(
             self._devices,
@@ -140,6 +148,28 @@ class Assembler:
             np.append(np.array(time_ms, np.int64), samples.time_ms[rows]),
             np.append(np.zeros(len(device)), samples.values[rows]),
         )
+
+    def _gone_gauges(self, samples: Samples) -> Iterator[tuple[int, int]]:
+        """The GPUs and times at which a gauge has long been left out, as after a reboot."""
+        device, is_gauge = self._device[samples.series], self._is_xid[samples.series]
+        for number in np.unique(device[is_gauge & (samples.values > 0)]).tolist():
+            self._gaugeless_ms.setdefault(self._devices[number], None)
+        if not self._gaugeless_ms:
+            return
+        watched = np.array([name in self._gaugeless_ms for name in self._devices], bool)
+        rows = np.flatnonzero(watched[device])
+        rows = rows[np.argsort(device[rows], kind="stable")]
+        for own in np.split(rows, np.flatnonzero(np.diff(device[rows])) + 1) if len(rows) else ():
+            name, times_ms = self._devices[device[own[0]]], np.unique(samples.time_ms[own])
+            gauged = np.isin(times_ms, samples.time_ms[own[is_gauge[own]]])
+            since_ms = np.where(np.append(True, gauged[:-1]), times_ms, 0)
+            if (carried_ms := self._gaugeless_ms[name]) is not None:
+                since_ms[0] = carried_ms
+            since_ms = np.maximum.accumulate(since_ms)
+            self._gaugeless_ms[name] = None if gauged[-1] else int(since_ms[-1])
+            gone = ~gauged & (times_ms - since_ms >= _GAUGE_GONE_MS)
+            firsts = gone & ~np.append(False, gone[:-1])
+            yield from ((int(device[own[0]]), each) for each in times_ms[firsts].tolist())
 
     def _blocks(self, samples: Samples) -> Iterator[Block]:
         series, time_ms, values = samples

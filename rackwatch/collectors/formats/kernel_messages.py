@@ -9,6 +9,7 @@ from rackwatch.core.devices import pci_address
 from rackwatch.core.records import Event, Gpu, Inventory
 
 BOOT_MARKER = "-- Boot --"  # Stands for the journal's marker, which is no message.
+CALLS_FOR_RESET = (1, 2, 4, 6, 7)  # The recovery actions that only a reset or a reboot withdraws.
 _SAME_FAULT_MS = 60_000
 _MAX_TEXT = 1000
 
@@ -46,6 +47,7 @@ _DETAILS = {
     "recovery_action": re.compile(r"recovery action changed from .* to (0x[0-9a-fA-F]+)"),
     "caused_by": re.compile(r"caused by previous Xid ([0-9]+)"),
 }
+_WITHDRAWN = re.compile(r"recovery action changed from (0x[0-9a-fA-F]+) .*to 0x0+ \(")
 _VERDICT = re.compile(r"[, ] *(Fatal|Non-?fatal)\b")
 _INTERRUPT_INFO = re.compile(r"Link +-?[0-9]+ +\((0x[0-9a-fA-F]+)")
 
@@ -91,7 +93,11 @@ class KernelMessages:
         elif fault := _xid(state, message) or _other_fault(state, message, time_ms):
             pci, code, details = fault
             state.reported_ms[pci, code] = state.reported_ms["", code] = time_ms
-            yield Event(time_ms, f"{node}/{pci}" if pci else node, code, message, details, count)
+            device = f"{node}/{pci}" if pci else node
+            yield Event(time_ms, device, code, message, details, count)
+            withdrawn = code == "xid.154" and _WITHDRAWN.search(message)
+            if withdrawn and int(withdrawn[1], 16) in CALLS_FOR_RESET:
+                yield Event(time_ms, device, "gpu.reset", message)
         elif gpu := _identity(state, message):
             yield Inventory(time_ms, node, (gpu,))
         elif driver := _DRIVER.match(message):

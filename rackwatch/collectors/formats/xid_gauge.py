@@ -1,4 +1,4 @@
-"""DCGM's Xid gauge holds the last code for ever. Only its changes are events."""
+"""DCGM's Xid gauge holds the last code until DCGM restarts. Only its changes are events."""
 
 from collections.abc import Sequence
 
@@ -32,6 +32,7 @@ class XidGauge:
         """Rows may be in any order, as in a `Block`. Zero is "no Xid"; NaN says nothing.
 
         A code that was there at first sight may be months old, so its event is marked `sticky`.
+        A return to zero is a `gpu.reset`: DCGM restarts for a reset, and with the node.
         """
         rows = np.flatnonzero((codes >= 0) & (codes < _CODES))
         rows = rows[np.argsort(device_index[rows], kind="stable")]
@@ -50,7 +51,7 @@ class XidGauge:
         carried = held + _CODES if before is None else np.concatenate([before, held + _CODES])
         self._codes[device] = np.unique(codes[step == len(instants) - 1])
         new = held[(held % _CODES > 0) & ~np.isin(held, carried)]
-        return [
+        events = [
             Event(
                 int(instants[at]),
                 device,
@@ -60,3 +61,9 @@ class XidGauge:
             )
             for at, code in (divmod(key, _CODES) for key in new.tolist())
         ]
+        raised = np.isin(np.arange(len(instants)), step[codes > 0])
+        was_raised = np.append(before is not None and before.any(), raised[:-1])
+        text, details = "DCGM's Xid gauge is back at zero", {"inferred_from": "xid_gauge"}
+        for reset_ms in instants[was_raised & ~raised].tolist():
+            events.append(Event(reset_ms, device, "gpu.reset", text, details))
+        return sorted(events, key=lambda event: event.time_ms)

@@ -86,7 +86,9 @@ class Feed:
         # The Xid gauge goes when DCGM restarts. Call that zero, or the code's return is missed.
         gauges = {g: each for g, each in zip(gpus, series, strict=True) if is_xid_gauge(each.name)}
         gone = [each for g, each in self._gauges.items() if g in gpus and g not in gauges]
-        self._gauges, self._cleared = gauges, len(gone)
+        # A GPU that has left the page, as a lost one does, may come back without its gauge.
+        away = {g: each for g, each in self._gauges.items() if g not in gpus}
+        self._gauges, self._cleared = away | gauges, len(gone)
         self._assembler.learn([*series, *gone])
 
     def is_frozen(self, now_ms: int) -> bool:

@@ -108,7 +108,7 @@ def items(
                 "a series has no __name__, as its query computed it; say what it holds with"
                 f" --column {UNNAMED}=METRIC, such as --column {UNNAMED}=temperature_c"
             )
-        assembler = Assembler(source, naming)
+        assembler = Assembler(source, naming, is_history=True)
         assembler.learn(series)
         for samples in sorter.batches():
             yield from assembler.items(samples)
