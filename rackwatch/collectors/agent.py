@@ -1,6 +1,7 @@
 """The agent: polls its sources, makes one account of them, and hands that to the outbox."""
 
 import logging
+import math
 import random
 import threading
 import time
@@ -11,15 +12,16 @@ from dataclasses import replace
 import numpy as np
 
 from rackwatch.collectors import sources
-from rackwatch.collectors.boot import keep_boot, this_boot
+from rackwatch.collectors.boot import REREAD_FILE, by_the_clock, keep_boot, this_boot
 from rackwatch.collectors.gpu_slots import GpuSlots
 from rackwatch.collectors.merging import DRIVER, KERNEL_LOG, Merger
 from rackwatch.collectors.outbox import Outbox
 from rackwatch.collectors.poller import Poller, Status, until_next
 from rackwatch.collectors.setup import Setup
+from rackwatch.collectors.state import remember
 from rackwatch.core.blocks import Block, Schema
 from rackwatch.core.errors import InputError, UnavailableError
-from rackwatch.core.records import Event, Item
+from rackwatch.core.records import Event, Gpu, Item
 from rackwatch.core.times import now_ms
 
 _STATUS = Schema("agent", "source", ("up", "duration_s"))
@@ -38,8 +40,7 @@ class Agent:
     """
 
     def __init__(self, setup: Setup, slots: GpuSlots, named: Sequence[str] = ()) -> None:
-        nvidia = any(gpu.uuid.startswith("GPU-") for gpu in slots.gpus)
-        self._setup = setup = replace(setup, has_had_nvidia_gpus=nvidia)
+        self._setup = setup = replace(setup, listed_gpus=self._listed_gpus)
         self._slots, self._boot = slots, this_boot(setup)
         kinds = sources.choose(setup, named)
         self._watches_node = not all(kind.shared for kind in kinds.values())
@@ -49,10 +50,11 @@ class Agent:
                 raise InputError(f"{count} sources are called {name!r}; give each its own name")
         interval_s = setup.site.agent.interval_s
         self._pollers = {each.name: Poller(each, interval_s, self._deliver) for each in polled}
-        self._merger = Merger(setup.node, self._boot.id, slots, self._is_working)
+        self._merger = Merger(setup.node, self._boot.id, slots, self._is_working, setup.is_lent)
         self._lock = threading.Lock()
         self._put: Callable[[list[Item]], bool] = lambda items: False
         self._hung: set[str] = set()
+        self._clock_offset_s = math.inf  # Of the wall clock from the monotonic one.
 
     def statuses(self) -> dict[str, Status]:
         return {name: poller.status for name, poller in self._pollers.items()}
@@ -85,6 +87,11 @@ class Agent:
         try:
             self._start(stop)
             while not stop.wait(until_next(interval_s, phase_s)):
+                if self._redate_boot():
+                    self._tell_from_the_boot()
+                if outbox.awaits_lost_events:
+                    self._tell_from_the_boot()
+                    outbox.forget_loss()
                 if time.monotonic() >= repeat_at:
                     repeat_at = time.monotonic() + _REPEAT_S
                     self._describe_node()
@@ -101,11 +108,37 @@ class Agent:
     def _only(self, name: str) -> list[Poller]:
         return [self._pollers[name]] if name in self._pollers else []
 
-    def _start(self, stop: threading.Event) -> None:
-        boot = self._boot
-        event = Event(boot.time_ms, self._setup.node, "node.boot", f"Boot {boot.id}")
-        if self._watches_node and not boot.announced and self._put([event]):
+    def _listed_gpus(self) -> tuple[Gpu, ...] | None:
+        with self._lock:
+            return self._slots.gpus if self._slots.has_list else None
+
+    def _redate_boot(self) -> bool:
+        """Returns whether the clock has been set, so that the boot now has another time."""
+        offset_s = time.time() - time.monotonic()
+        if abs(offset_s - self._clock_offset_s) < 1:  # Asking the kernel is costly on a big node.
+            return False
+        self._clock_offset_s, before = offset_s, self._boot
+        self._boot = by_the_clock(self._setup, before, now_ms())
+        return self._boot != before
+
+    def _tell_from_the_boot(self) -> None:
+        """Says again all that can be. What keeps its time is stored once."""
+        keep_boot(self._setup, replace(self._boot, announced=False))  # Until it is safe again.
+        self._announce_boot()
+        self._describe_node()
+        remember(True, self._setup.state_file(REREAD_FILE))
+
+    def _announce_boot(self) -> None:
+        boot, node = self._boot, self._setup.node
+        event = Event(boot.time_ms, node, "node.boot", f"Boot {boot.id}")
+        if self._watches_node and self._put([event]):
             keep_boot(self._setup, replace(boot, announced=True))
+
+    def _start(self, stop: threading.Event) -> None:
+        if self._redate_boot():
+            self._tell_from_the_boot()
+        elif not self._boot.announced:
+            self._announce_boot()
         unnamed = not self._slots.gpus
         for poller in self._only(DRIVER):
             poller.start(stop)

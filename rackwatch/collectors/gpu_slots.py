@@ -29,9 +29,16 @@ class GpuSlots:
 
     def __init__(self, state_dir: Path | None, *, read_only: bool = False) -> None:
         path = state_dir / "gpus.json" if state_dir else None
-        stored = recall(_Stored, path) or _Stored(())
+        stored = recall(_Stored, path)
         self._path = None if read_only else path
-        self._slots = {gpu.index: gpu for gpu in stored.gpus if gpu.index is not None}
+        self._was_stored = stored is not None
+        gpus = stored.gpus if stored else ()
+        self._slots = {gpu.index: gpu for gpu in gpus if gpu.index is not None}
+
+    @property
+    def has_list(self) -> bool:
+        """True also if the list is empty because a person had every GPU forgotten."""
+        return self._was_stored or bool(self._slots)
 
     @property
     def gpus(self) -> tuple[Gpu, ...]:

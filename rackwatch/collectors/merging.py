@@ -16,6 +16,7 @@ KERNEL_LOG = "kmsg"
 DRIVER = "nvml"
 
 _SAME_XID_S = 120  # An exporter's gauge may be a refresh and a scrape behind.
+_STILL_READ_S = 120
 
 
 class Merger:
@@ -25,14 +26,20 @@ class Merger:
     """
 
     def __init__(
-        self, node: str, boot_id: str, slots: GpuSlots, is_working: Callable[[str], bool]
+        self,
+        node: str,
+        boot_id: str,
+        slots: GpuSlots,
+        is_working: Callable[[str], bool],
+        is_lent: Callable[[str], bool] = lambda pci: False,
     ) -> None:
         self._node, self._boot_id, self._slots = node, boot_id, slots
-        self._is_working = is_working
+        self._is_working, self._is_lent = is_working, is_lent
         self._driver = ""
         self._numbers: dict[str, dict[int, int]] = {}  # By source, our number for each of theirs.
         self._jobs: dict[str, dict[int, tuple[str, ...]]] = {}  # By source, in its numbers.
         self._xids: dict[tuple[str, str], tuple[str, float]] = {}  # Who last reported it, and when.
+        self._read_at = -np.inf  # When a source other than the driver last read a GPU here.
         self._described = self.inventory(0)
 
     def inventory(self, now_ms: int) -> Inventory:
@@ -44,7 +51,7 @@ class Merger:
         return Inventory(
             now_ms,
             self._node,
-            self._slots.gpus,
+            tuple(gpu for gpu in self._slots.gpus if not self._is_lent(gpu.pci)),
             self._boot_id,
             self._driver,
             jobs={i: tuple(sorted(merged[i])) for i in sorted(merged)} if self._jobs else None,
@@ -60,10 +67,12 @@ class Merger:
             merged += rest
         for item in items:
             if isinstance(item, Block) and item.schema.kind == "gpu":
-                merged.append(self._renamed(source, item))
+                merged.append(block := self._renamed(source, item))
+                if source != DRIVER and self._node in map(owner_of, block.devices):
+                    self._read_at = time.monotonic()
             elif isinstance(item, Event) and owner_of(item.device) == self._node:
                 event = replace(item, device=self._name(source, item.device) or self._node)
-                if not self._is_repeat(source, event):
+                if not (self._is_repeat(source, event) or self._is_outranked(event)):
                     merged.append(event)
             elif not (isinstance(item, Inventory) and item.node == self._node):
                 merged.append(item)
@@ -113,6 +122,16 @@ class Merger:
         places = {name: place for place, name in enumerate(devices)}
         index = np.array([places.get(name or "", -1) for name in names])[block.device_index]
         return replace(block, devices=devices, device_index=index).take(index >= 0)
+
+    def _is_outranked(self, event: Event) -> bool:
+        """Whether it is a guess, on a point where another source is the better witness."""
+        match event.code, event.details.get("inferred_from"):
+            case "gpu.reset", "xid_gauge":  # An exporter's restart zeroes the gauge too.
+                # The driver counts as down while one GPU is lost, but it is still a witness.
+                return DRIVER in self._numbers or any(map(self._is_working, (KERNEL_LOG, DRIVER)))
+            case "gpu.lost", "no_driver":  # It may be only this agent that lacks the library.
+                return time.monotonic() - self._read_at < _STILL_READ_S
+        return False
 
     def _is_repeat(self, source: str, event: Event) -> bool:
         """The kernel log's Xids always count. So does one that the kernel log turns out to lack."""

@@ -62,6 +62,7 @@ class Outbox:
         self._fresh: list[Parcel] = []  # Samples since the last flush.
         self._ready: list[Parcel] = []  # Samples that are being sent without having been spooled.
         self._backlog = True  # The spool may hold something.
+        self._records_have_left = False
         self._closing = self._closed = False
         self._backoff_s = 0.0
         self._batch_bytes = _BATCH_BYTES
@@ -71,6 +72,14 @@ class Outbox:
     @property
     def is_alive(self) -> bool:
         return self._thread.is_alive()
+
+    @property
+    def awaits_lost_events(self) -> bool:
+        """Whether events were lost, and those that waited have left to make room for them."""
+        return self._spool.has_lost_events and self._records_have_left
+
+    def forget_loss(self) -> None:
+        self._spool.forget_loss()
 
     def put(self, items: Iterable[Item]) -> bool:
         """Returns whether the events among them, and all before, would survive a crash."""
@@ -115,6 +124,7 @@ class Outbox:
         if parcels:
             self._spool.add(parcels)
             self._backlog = True
+            self._records_have_left &= all(each.worth == Worth.SAMPLES for each in parcels)
 
     def _spool_ready(self) -> None:
         self._keep(self._ready)
@@ -136,10 +146,19 @@ class Outbox:
                 return []
             if self._backlog or self._spool.return_to_disk():
                 self._spool_ready()
-                batch = self._spool.peek(self._batch_bytes)
+                batch = self._sound_batch()
                 self._backlog = bool(batch)
+                self._records_have_left = all(each.worth == Worth.SAMPLES for each in batch)
                 return batch
             return self._ready
+
+    def _sound_batch(self) -> list[Parcel]:
+        """SQLite does not notice bytes that change inside a frame, but its checksums do."""
+        while True:
+            batch = self._spool.peek(self._batch_bytes)
+            if not (damaged := frames.Decoder().decode(each.frame for each in batch).refused):
+                return batch
+            self._spool.discard([batch[place] for place in damaged])
 
     def _send(self, batch: list[Parcel]) -> bool:
         """Returns whether to go on without a pause."""

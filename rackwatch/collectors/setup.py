@@ -6,7 +6,7 @@ from pathlib import Path
 
 from rackwatch.collectors.source import Source
 from rackwatch.core.errors import UnavailableError
-from rackwatch.core.records import Item
+from rackwatch.core.records import Gpu, Item
 from rackwatch.core.settings.site import Site
 
 
@@ -28,12 +28,18 @@ class Setup:
     node: str
     flags: Flags = field(default_factory=Flags)
     state_dir: Path | None = None  # None for a single reading, which must leave no trace.
-    has_had_nvidia_gpus: bool = False
+    # The GPUs that the node should have, or None if it has never had a list of them.
+    listed_gpus: Callable[[], tuple[Gpu, ...] | None] = field(default=lambda: None)
     proc: Path = Path("/proc")
 
     @property
     def sysfs(self) -> Path:
         return self.flags.sysfs or Path("/sys")
+
+    def is_lent(self, pci: str) -> bool:
+        """Whether the card at this address is passed through to a virtual machine."""
+        driver = (self.sysfs / f"bus/pci/devices/{pci}.0/driver").resolve().name
+        return "vfio" in driver or driver == "pci-stub"
 
     def state_file(self, name: str) -> Path | None:
         return self.state_dir / name if self.state_dir else None

@@ -116,3 +116,29 @@ def test_an_xid_counts_once_and_is_never_lost(merge, working):
     assert [counted(source, "gpu1", 48) for source in ("nvml", "scrape", "nvml")] == [1, 0, 1]
     working.remove("kmsg")
     assert [counted("nvml", "gpu0", 48), counted("scrape", "gpu2", 79, sticky="true")] == [1, 1]
+
+
+def test_a_zeroed_gauge_is_a_reset_only_with_no_better_witness(merge, working):
+    def counted(device):
+        return len(
+            merge("scrape", Event(0, device, "gpu.reset", "", {"inferred_from": "xid_gauge"}))
+        )
+
+    assert [counted("n1/gpu0"), counted("n2/gpu0")] == [0, 1]
+    working -= {"kmsg", "nvml"}
+    assert counted("n1/gpu0") == 1
+    merge("nvml", Inventory(0, "n1", found(0, 1, 2)))  # It is down, but only for one lost GPU.
+    assert counted("n1/gpu0") == 0
+
+
+def test_gpus_that_another_source_reads_are_not_lost_for_want_of_the_library(merge):
+    lost = Event(0, "n1", "gpu.lost", "", {"inferred_from": "no_driver"})
+    merge("federate", reading("n2/gpu0"))
+    assert merge("nvml", lost) == [lost]
+    merge("scrape", reading("n1/gpu0"))
+    assert merge("nvml", lost) == []
+
+
+def test_a_gpu_that_is_lent_is_not_expected(slots):
+    merger = Merger("n1", "boot", slots, lambda _: True, is_lent=pci(1).__eq__)
+    assert [gpu.index for gpu in merger.inventory(0).gpus] == [0, 2]

@@ -2,8 +2,10 @@
 
 import math
 import subprocess
+import time
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import pynvml as nv
 import pytest
@@ -11,6 +13,7 @@ import pytest
 from rackwatch.collectors.nvml import process
 from rackwatch.collectors.setup import Flags, PartialError, Setup
 from rackwatch.collectors.source import AbsentError
+from rackwatch.collectors.sources import nvml as nvml_source
 from rackwatch.collectors.sources.nvml import Nvml
 from rackwatch.collectors.state import try_lock
 from rackwatch.core.blocks import Block
@@ -21,6 +24,7 @@ from tests.support import nvml_stub
 from tests.support.serving import eventually
 
 LINKS = 18
+LISTED = tuple(Gpu(i, nvml_stub.pci(i), nvml_stub.uuid(100 + i)) for i in range(2))
 
 
 class Watch:
@@ -54,8 +58,9 @@ class Watch:
 def watch(gpus, tmp_path):
     made = []
 
-    def make(deadline_s=10, slow_interval_s=0.001, **changes):
+    def make(deadline_s=10, slow_interval_s=0.001, lost_after_s=600, **changes):
         nvml = {"deadline_s": deadline_s, "slow_interval_s": slow_interval_s}
+        nvml["lost_after_s"] = lost_after_s
         setup = Setup(Site(agent={"nvml": nvml}), "n1", Flags(sysfs=tmp_path), state_dir=tmp_path)
         made.append(Watch(replace(setup, **changes)))
         return made[-1]
@@ -264,7 +269,7 @@ def test_no_driver_is_quiet_only_where_no_gpu_is_expected(gpus, watch, tmp_path)
     gpus.init_error = nv.NVML_ERROR_DRIVER_NOT_LOADED
     with pytest.raises(AbsentError):
         watch().read()
-    remembering = watch(has_had_nvidia_gpus=True)
+    remembering = watch(listed_gpus=lambda: LISTED)
     remembering.read()
     card = tmp_path / "bus/pci/devices/0000:1a:00.0"
     card.mkdir(parents=True)
@@ -283,3 +288,67 @@ def test_the_reader_stays_small(watch):
     assert "libnvidia-ml" in loaded
     assert "numpy" not in loaded
     assert "pydantic" not in loaded
+
+
+@pytest.mark.parametrize("trouble", ["library", "driver", "mismatch", "hang"])
+def test_gpus_with_no_driver_are_lost_in_time_and_found_when_it_is_back(
+    gpus, watch, monkeypatch, trouble
+):
+    errors = {
+        "library": nv.NVML_ERROR_LIBRARY_NOT_FOUND,
+        "driver": nv.NVML_ERROR_DRIVER_NOT_LOADED,
+        "mismatch": nv.NVML_ERROR_LIB_RM_VERSION_MISMATCH,
+    }
+    gpus.init_error, gpus.init_hang = errors.get(trouble, 0), trouble == "hang"
+    deadline_s = 0.05 if trouble == "hang" else 10
+    watching = watch(deadline_s, listed_gpus=lambda: LISTED)
+    watching.read()
+    assert ("n1", "gpu.lost") not in watching.events
+    with monkeypatch.context() as patch:
+        later = time.monotonic() + 601
+        patch.setattr(nvml_source, "time", SimpleNamespace(monotonic=lambda: later))
+        watching.read()
+    assert watching.events[-1] == ("n1", "gpu.lost")
+    assert watching.items[-1].details["gpus"] == "gpu0 gpu1"
+    gpus.init_error = gpus.init_hang = 0
+    restarted = watch(listed_gpus=lambda: LISTED)
+    restarted.read()
+    restarted.read()
+    assert restarted.events == [("n1", "gpu.reset")]
+
+
+def test_forgotten_and_lent_gpus_raise_nothing_and_forbidden_ones_are_not_lost(
+    gpus, watch, tmp_path
+):
+    for gpu in LISTED:
+        (card := tmp_path / f"bus/pci/devices/{gpu.pci}.0").mkdir(parents=True)
+        (card / "vendor").write_text("0x10de\n")
+        (card / "class").write_text("0x030200\n")
+    gpus.init_error = nv.NVML_ERROR_NO_PERMISSION
+    forbidden = watch(lost_after_s=1e-9, listed_gpus=lambda: LISTED)
+    forbidden.read()
+    assert (bool(forbidden.cause), forbidden.events) == (True, [])
+    gpus.init_error = nv.NVML_ERROR_DRIVER_NOT_LOADED
+    with pytest.raises(AbsentError):
+        watch(lost_after_s=1e-9, listed_gpus=lambda: ()).read()
+    for card in tmp_path.glob("bus/pci/devices/*"):
+        (card / "driver").symlink_to("../../drivers/vfio-pci")
+    with pytest.raises(AbsentError):
+        watch(lost_after_s=1e-9, listed_gpus=lambda: LISTED).read()
+
+
+@pytest.mark.parametrize("persistent", [True, False])
+def test_a_reset_while_the_agent_is_stopped_is_seen_but_an_idle_unload_is_not(
+    gpus, watch, persistent
+):
+    def run():
+        watching = watch()
+        for _ in range(6):
+            eventually(lambda: "energy_j_total" in watching.read().get("n1/gpu1", ()))
+        watching.source.close()
+        return watching.events
+
+    gpus.gpus[1].not_persistent = not persistent
+    assert run() == []
+    gpus.gpus[1].zeroed = 1
+    assert run() == [(f"n1/{nvml_stub.pci(1)}", "gpu.reset")] * persistent

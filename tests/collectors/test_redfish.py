@@ -145,12 +145,25 @@ def test_flows_are_summed_only_when_every_connector_gives_one(cdu):
 
 @pytest.mark.parametrize(
     ("state", "leak"),
-    [("Warning", 1), ("Critical", 1), ("Unavailable", None), ("Absent", None), (None, None)],
+    [("Warning", 1), ("Critical", 1), ("Absent", None), (None, None)],
 )
 def test_detector_states(cdu, state, leak):
     cdu.add(f"{CDU}/LeakDetection/LeakDetectors/Tray", {"DetectorState": state, "Status": OK})
     found = values(connect(cdu)[0].read(NOW))
     assert found.get("cdu1/leak-Tray") == (leak and {"leak": leak})
+
+
+@pytest.mark.parametrize("states", [["Unavailable"], ["OK", "Absent"], ["OK", None]])
+def test_one_blind_detector_is_a_failure_and_the_others_are_still_read(cdu, states):
+    tray = f"{CDU}/LeakDetection/LeakDetectors/Tray"
+    cdu.add(tray, {"DetectorState": states[0]})
+    leaks = connect(cdu)[0]
+    for state in states[1:]:
+        leaks.read(NOW)
+        cdu.tree[tray]["DetectorState"] = state
+    with pytest.raises(UnavailableError, match="cdu1/leak-Tray cannot tell") as failure:
+        leaks.read(NOW)
+    assert values(failure.value.items) == {"cdu1/leak-Floor": {"leak": 0}}
 
 
 def test_blind_leak_detection_is_a_failure(cdu):

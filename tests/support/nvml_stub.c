@@ -13,6 +13,7 @@ enum { LINKS = 18 };
 
 typedef struct {
   int slot, card, open_error, error, power_error, hang, xid, pid, mig, links_down;
+  int zeroed, not_persistent;
 } Gpu;
 
 typedef struct {
@@ -162,6 +163,9 @@ nvmlReturn_t nvmlDeviceGetMemoryInfo_v2(nvmlDevice_t device, nvmlMemory_v2_t *ou
   out->free = out->total - out->reserved - out->used;
   return 0;
 }
+nvmlReturn_t nvmlDeviceGetPersistenceMode(nvmlDevice_t device, nvmlEnableState_t *out) {
+  ENTER; *out = GPU->not_persistent ? NVML_FEATURE_DISABLED : NVML_FEATURE_ENABLED; return 0;
+}
 nvmlReturn_t nvmlDeviceGetMigMode(nvmlDevice_t device, unsigned *now, unsigned *pending) {
   ENTER; *now = *pending = GPU->mig > 0; return 0;
 }
@@ -197,6 +201,9 @@ static nvmlReturn_t field(volatile Gpu *gpu, nvmlFieldValue_t *entry) {
   case NVML_FI_DEV_REMAPPED_PENDING:
   case NVML_FI_DEV_REMAPPED_FAILURE:
   case NVML_FI_DEV_GET_GPU_RECOVERY_ACTION: SMALL(0);
+  case NVML_FI_DEV_TOTAL_ENERGY_CONSUMPTION:
+  case NVML_FI_DEV_ECC_SBE_VOL_TOTAL:
+  case NVML_FI_DEV_ECC_DBE_VOL_TOTAL: if (gpu->zeroed) entry->value.ullVal = 0; break;
   case NVML_FI_DEV_RETIRED_SBE:
   case NVML_FI_DEV_RETIRED_DBE: NEEDS(0);
   case NVML_FI_DEV_NVLINK_THROUGHPUT_DATA_TX:

@@ -16,7 +16,10 @@ def _integers(names):
 
 
 class _Gpu(ctypes.Structure):
-    _fields_ = _integers("slot card open_error error power_error hang xid pid mig links_down")
+    _fields_ = (
+        *_integers("slot card open_error error power_error hang xid pid mig links_down"),
+        *_integers("zeroed not_persistent"),
+    )
 
 
 class _Machine(ctypes.Structure):

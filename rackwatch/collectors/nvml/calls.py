@@ -158,4 +158,5 @@ SLOW: dict[str, Reader] = {
     "fabric": _fabric,
     "MIG": _mig,
     "processes": _processes,
+    "persistence mode": lambda h: {"persistent": bool(nv.nvmlDeviceGetPersistenceMode(h))},
 }

@@ -23,6 +23,7 @@ from rackwatch.collectors.nvml.card import Card, Xids
 
 _HAND_OVER_S = 0.05
 _NOT_INSTALLED = (nv.NVML_ERROR_LIBRARY_NOT_FOUND, nv.NVML_ERROR_DRIVER_NOT_LOADED)
+_FORBIDDEN = nv.NVML_ERROR_NO_PERMISSION  # It says nothing of the GPUs, only of this user.
 
 Reading = dict[str, Any]
 
@@ -105,9 +106,10 @@ class Driver:
             nv.nvmlInit()
             version, count = nv.nvmlSystemGetDriverVersion(), nv.nvmlDeviceGetCount()
         except nv.NVMLError as error:
-            return {"error": str(error), "absent": error.value in _NOT_INSTALLED}
+            absent, forbidden = error.value in _NOT_INSTALLED, error.value == _FORBIDDEN
+            return {"error": str(error), "absent": absent, "forbidden": forbidden}
         if not count:
-            return {"error": "The driver lists no GPU", "absent": True}
+            return {"error": "The driver lists no GPU", "absent": True, "forbidden": False}
         numbers, xids = tuple(map(int, re.findall("[0-9]+", version))), Xids()
         cards = {str(index): Card(index, numbers, xids).read for index in range(count)}
         self.readers = {**cards, "xids": xids.read}

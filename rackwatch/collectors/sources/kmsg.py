@@ -13,7 +13,7 @@ from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Literal
 
-from rackwatch.collectors.boot import this_boot
+from rackwatch.collectors.boot import REREAD_FILE, this_boot
 from rackwatch.collectors.formats.kernel_messages import KernelMessages, gpu_message
 from rackwatch.collectors.formats.log_lines import LineParser, LogLine
 from rackwatch.collectors.setup import Polled, Setup
@@ -29,6 +29,7 @@ _POLL_S = 0.05
 _CHUNK_BYTES = 2**16  # The device refuses a read that its next record would not fit.
 _MAX_LINES = 2000  # Of interest, in one reading.
 _MAX_DRIFT_MS = 2000
+_MAX_ZEROS = 1000
 _RECORD = re.compile(rb"[0-9]+,([0-9]{1,19}),")
 _MAY_MATTER = re.compile(rb"NVRM|SXid|nvidia|NVSwitch")
 
@@ -48,7 +49,18 @@ class Cursor:
     stream: str  # The boot's id for the device, and a checksum of the first line for a file.
     zero_ms: int  # The time at which the log's clock read zero.
     position: int = 0  # The first sequence number, or byte of a file, that is not yet dealt with.
+    boot_position: int = 0  # Where this boot began, in a file that outlives boots.
+    rewound_from: int = 0
+    earlier_zeros: tuple[tuple[int, int], ...] = ()  # Each after the last position that it dated.
     version: Literal[1] = 1
+
+    @property
+    def dated_position(self) -> int:
+        """How far lines have been given their times."""
+        return max(self.position, self.rewound_from)
+
+    def zero_ms_at(self, position: int) -> int:
+        return next((ms for last, ms in self.earlier_zeros if position <= last), self.zero_ms)
 
 
 class _Lines:
@@ -119,6 +131,8 @@ class KernelLog:
     def __init__(self, setup: Setup) -> None:
         self._setup, self._path = setup, setup.flags.kmsg or DEVICE
         self._file = setup.state_file("kmsg.json")
+        self._reread_file = setup.state_file(REREAD_FILE)
+        self._boot_ms = 0
         self._lines: _Lines | None = None
         self._cursor = Cursor("", "", 0)
         self._handed_over = 0  # The position after the last line that gave an event.
@@ -127,6 +141,8 @@ class KernelLog:
 
     def read(self, now_ms: int) -> list[Item]:
         try:
+            if self._reread_file and self._reread_file.exists():
+                self._rewind(self._reread_file)
             lines = self._lines or self._open()
             if lines.is_file and not self._cursor.stream:
                 self._recall_cursor(lines)
@@ -162,6 +178,16 @@ class KernelLog:
         self._recall_cursor(lines)
         return lines
 
+    def _rewind(self, request: Path) -> None:
+        """Goes back to the boot, because its events were lost or it has been dated afresh."""
+        self.close()
+        self._open()
+        old = self._cursor
+        self._cursor = replace(old, position=old.boot_position, rewound_from=old.dated_position)
+        self._handed_over = old.boot_position
+        remember(self._cursor, self._file)
+        request.unlink()
+
     def _recall_cursor(self, lines: _Lines) -> None:
         boot = this_boot(self._setup)
         stream = lines.first_line_checksum() if lines.is_file else boot.id
@@ -169,8 +195,8 @@ class KernelLog:
         if not cursor or cursor.stream != stream or self._is_past_the_end(cursor, lines):
             cursor = Cursor(boot.id, stream, boot.time_ms)
         elif cursor.boot_id != boot.id:
-            cursor = Cursor(boot.id, stream, boot.time_ms, cursor.position)
-        self._cursor, self._handed_over = cursor, cursor.position
+            cursor = Cursor(boot.id, stream, boot.time_ms, cursor.position, cursor.position)
+        self._cursor, self._handed_over, self._boot_ms = cursor, cursor.position, boot.time_ms
 
     def _is_past_the_end(self, cursor: Cursor, lines: _Lines) -> bool:
         return lines.is_file and cursor.position > self._path.stat().st_size
@@ -187,7 +213,7 @@ class KernelLog:
             if len(found) >= _MAX_LINES and self._file:
                 self._caught_up = False
                 break
-        if found and found[-1][0] > self._cursor.position and not found[-1][1].wall:
+        if found and found[-1][0] > self._cursor.dated_position and not found[-1][1].wall:
             self._follow_the_clock(now_ms - _uptime_ms(*found[-1][:2]), live)
         items: list[Item] = []
         for position, line, message in found:
@@ -202,19 +228,24 @@ class KernelLog:
     def _follow_the_clock(self, zero_ms: int, live: bool) -> None:
         """The log's clock drifts from the wall's, which may also be set. `zero_ms` fits it to now.
 
-        The new zero is on disk before any event uses it, and every event that used the old one is
-        behind the cursor, so a line that is read again gets the same time.
+        The new zero is on disk before any event uses it, and the lines that used the old one keep
+        that, so a line that is read again gets the same time.
         """
         drift_ms = zero_ms - self._cursor.zero_ms
         wrong = drift_ms < -_MAX_DRIFT_MS or (live and drift_ms > _MAX_DRIFT_MS)
-        if wrong and self._handed_over == self._cursor.position:
-            moved = replace(self._cursor, zero_ms=zero_ms)
+        if wrong:
+            old = max(self._handed_over, self._cursor.dated_position), self._cursor.zero_ms
+            earlier = (*self._cursor.earlier_zeros, old)[-_MAX_ZEROS:]
+            moved = replace(self._cursor, zero_ms=zero_ms, earlier_zeros=earlier)
             if remember(moved, self._file):
                 self._cursor = moved
 
     def _time_ms(self, now_ms: int, position: int, line: LogLine) -> int:
         if line.wall is None:
-            return self._cursor.zero_ms + _uptime_ms(position, line)
+            uptime_ms = _uptime_ms(position, line)
+            time_ms = self._cursor.zero_ms_at(position) + uptime_ms
+            # A boot that has been dated afresh would end the faults that it has overtaken.
+            return self._boot_ms + uptime_ms if time_ms < self._boot_ms <= now_ms else time_ms
         wall = line.wall if line.has_year else _latest_such_date(line.wall, to_datetime(now_ms))
         return round(wall.timestamp() * 1000)  # With no zone, it is this machine's time.
 

@@ -4,11 +4,14 @@ import math
 import time
 from collections import Counter
 from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from rackwatch.collectors.boot import this_boot
 from rackwatch.collectors.nvml.process import HungError, Worker
+from rackwatch.collectors.nvml.resets import Resets
 from rackwatch.collectors.setup import PartialError, Polled, Setup
 from rackwatch.collectors.source import AbsentError
 from rackwatch.collectors.sources.jobs import Jobs
@@ -25,6 +28,10 @@ _REPEAT_S = 300  # A trouble that lasts is reported again, before its finding wo
 _CERTAIN = ("gpu.lost", "gpu.reset_required", "source.hung")  # The rest must last to count.
 
 Troubles = dict[tuple[str, str], str]  # Text, by device and event code.
+
+
+class _NoDriverError(UnavailableError):
+    """The error for a driver or library that is missing or broken, as it then is for jobs too."""
 
 
 def make(setup: Setup) -> list[Polled]:
@@ -47,6 +54,7 @@ class Nvml:
         self._worker = Worker(setup.state_file("nvml.lock"))
         self._driver = ""  # Empty while there is no worker.
         self._failure: Troubles = {}
+        self._lost_at = math.inf  # When the GPUs count as lost, unless the driver works by then.
         self._restart_at = self._slow_at = -math.inf
         self._identities: dict[int, dict[str, str]] = {}
         self._card_troubles: dict[int, dict[str, str]] = {}
@@ -64,13 +72,23 @@ class Nvml:
                 code = "source.hung" if isinstance(error, HungError) else "gpu.read_error"
                 troubles = self._failure = {(self._setup.node, code): str(error)}
                 self._restart_at = time.monotonic() + _RESTART_DEADLINES * self._settings.deadline_s
+                if isinstance(error, HungError | _NoDriverError):
+                    lost_at = time.monotonic() + self._settings.lost_after_s
+                    self._lost_at = min(self._lost_at, lost_at)
         items += self._due_events(now_ms, troubles)
+        items += self._lost_gpus(now_ms, troubles)
         if troubles:
             causes = (f"{device}: {text}" for (device, _), text in troubles.items())
             raise PartialError("; ".join(causes), items)
         return items
 
+    @cached_property
+    def _resets(self) -> Resets:
+        return Resets(self._setup.state_file("resets.json"), this_boot(self._setup).id)
+
     def close(self) -> None:
+        if self._driver:
+            self._resets.save()
         self._worker.stop()
         self._driver, self._identities, self._card_troubles = "", {}, {}
 
@@ -82,22 +100,54 @@ class Nvml:
             raise HungError(f"the driver did not start in {patience_s:g} s; reboot the node")
         if "error" in started:
             self.close()
-            if started["absent"] and not (self._setup.has_had_nvidia_gpus or self._on_the_bus()):
+            if started["absent"] and not self._should_have_gpus():
                 raise AbsentError(f"no NVIDIA GPU here ({started['error']})")
-            raise UnavailableError(
+            raise (UnavailableError if started["forbidden"] else _NoDriverError)(
                 f"NVML cannot start ({started['error']}); check that `nvidia-smi` works, and that "
                 "this user can open /dev/nvidia* and load libnvidia-ml.so.1"
             )
         self._driver, self._slow_at = started["driver"], -math.inf
 
-    def _on_the_bus(self) -> bool:
+    def _expected_gpus(self) -> list[Gpu]:
+        listed = self._setup.listed_gpus() or ()
+        return [g for g in listed if g.uuid.startswith("GPU-") and not self._setup.is_lent(g.pci)]
+
+    def _should_have_gpus(self) -> bool:
+        if self._setup.listed_gpus() is not None:
+            return bool(self._expected_gpus())
         for device in self._setup.sysfs.glob("bus/pci/devices/*"):
             with suppress(OSError):
                 vendor, kind = ((device / name).read_text() for name in ("vendor", "class"))
-                lent = (device / "driver").resolve().name == "vfio-pci"  # It is a guest's.
+                lent = self._setup.is_lent(device.name.removesuffix(".0"))
                 if vendor.startswith("0x10de") and kind.startswith("0x03") and not lent:
                     return True
         return False
+
+    def _lost_gpus(self, now_ms: int, troubles: Troubles) -> list[Event]:
+        """The news that the driver has been away too long to be loading or being upgraded.
+
+        It is about the node, so that the driver's return ends no fault of a single GPU.
+        """
+        if time.monotonic() < self._lost_at or not (gpus := self._expected_gpus()):
+            return []
+        self._lost_at, self._resets.lacks_driver = time.monotonic() + _REPEAT_S, True
+        self._resets.save()
+        details = {"inferred_from": "no_driver", "gpus": " ".join(f"gpu{g.index}" for g in gpus)}
+        text = f"NVML: {'; '.join(troubles.values())}"
+        return [Event(now_ms, self._setup.node, "gpu.lost", text, details)]
+
+    def _reset_events(self, now_ms: int, cards: dict[int, Any]) -> list[Event]:
+        node, named = self._setup.node, (card for card in cards.values() if card["identity"])
+        by_address = {pci_address(card["identity"]["pci"]) or "": card for card in named}
+        events = [
+            Event(time_ms, f"{node}/{pci}", "gpu.reset", f"NVML: {evidence}")
+            for pci, time_ms, evidence in self._resets.observe(now_ms, by_address)
+        ]
+        if self._resets.lacks_driver and any(card.get("fast") for card in cards.values()):
+            self._resets.lacks_driver = False
+            self._resets.save()
+            events.append(Event(now_ms, node, "gpu.reset", "NVML: the driver works again"))
+        return events
 
     def _read(self, now_ms: int) -> tuple[list[Item], Troubles]:
         patience_s = min(_PATIENCE_S, self._settings.deadline_s)
@@ -116,10 +166,14 @@ class Nvml:
         xids = reply["results"].pop("xids", {}).get("xids", [])
         cards = {int(index): card for index, card in reply["results"].items()}
         troubles = self._troubles(cards, reply["stuck_s"])
+        if cards:
+            self._lost_at = math.inf
+        resets = self._reset_events(now_ms, cards)
         for index, card in cards.items():
             if card.get("slow"):
+                card["slow"].pop("persistent", None)
                 self.processes = self.processes | {index: card["slow"].pop("pids", None)}
-        items: list[Item] = [*self._inventory(now_ms, cards)]
+        items: list[Item] = [*self._inventory(now_ms, cards), *resets]
         items += filter(None, (self._block(now_ms, group, cards) for group in self._schemas))
         for (gpu, xid), count in Counter(map(tuple, xids)).items():
             text = f"NVML reports Xid {xid}"

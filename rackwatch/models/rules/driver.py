@@ -22,6 +22,15 @@ _FAILURES = {
         "gpu.hardware_error", "critical", "that it needs a reset", "Reset the GPU"
     ),
 }
+_NO_DRIVER = Diagnosis(
+    "gpu.lost", "critical", "that no working driver reaches its GPUs", "Mend the driver, or reboot"
+)
+
+
+def _failure(event: Event) -> Diagnosis | None:
+    if event.details.get("inferred_from") == "no_driver":
+        return _NO_DRIVER
+    return _FAILURES.get(event.code)
 
 
 def _xid(event: Event) -> Diagnosis | None:
@@ -57,6 +66,6 @@ def _health(window: Window) -> Iterator[Condition]:
 
 RULES = (
     EventRule("gpu.xid", _xid),
-    EventRule("gpu.driver_failure", lambda event: _FAILURES.get(event.code)),
+    EventRule("gpu.driver_failure", _failure),
     SampleRule("gpu.health", HealthSettings, {"gpu": ("recovery_action", "healthy")}, _health),
 )

@@ -67,6 +67,10 @@ def _lively(window: Window, metric: str) -> Bools:
 
 
 def _stuck(window: Window) -> Iterator[Condition]:
+    if window.kind == "link":
+        summary = "{device} has full error counters, which hide new errors; run `perfquery -R`."
+        yield raised("saturated", _KIND, "warning", summary, window.peak("counters_saturated"))
+        return
     for witness in _WITNESSES[window.kind]:
         value, other = window.peak(witness.metric), window.mean(witness.other)
         changed = _changed(window, witness.metric)
@@ -149,17 +153,18 @@ _COMPLAINTS = {
     "source.hung": Diagnosis(
         _KIND, "warning", "a driver call that does not return", "Check the kernel log, and reboot"
     ),
+    "spool.damaged": Diagnosis(
+        _KIND, "warning", "that its spool was damaged, and what waited there lost", "Check its disk"
+    ),
     "spool.dropped": Diagnosis(
         _KIND, "warning", "that its spool filled and dropped samples", "Check why it could not send"
-    ),
-    "clock.ahead": Diagnosis(
-        _KIND, "warning", "samples from the future, which are not judged", "Set its clock"
     ),
 }
 
 _WATCHED = {
     "gpu": (*_RESTLESS["gpu"], "temperature_c", "utilization_pct"),
     "loop": (*_RESTLESS["loop"], "pressure_drop_kpa"),
+    "link": ("counters_saturated",),
 }
 _PROFILING = {"gpu": ("sm_active_ratio", "utilization_pct", "power_w")}
 

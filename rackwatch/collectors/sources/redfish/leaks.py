@@ -94,6 +94,7 @@ class Leaks:
         self._found: dict[str, Devices] = {}
         self._asked: dict[str, Future[Document]] = {}
         self._said: dict[str, dict[str, float]] = {}  # Each resource's last word on each device.
+        self._fitted: set[str] = set()  # The devices that should give a state.
 
     def read(self, now_ms: int) -> list[Item]:
         troubles = self._keep_searching()
@@ -111,11 +112,18 @@ class Leaks:
             detectors = {"": document, **_grouped(document)}
             devices = found[path]
             self._said[path] = {name: _leak(detectors.get(i, {})) for i, name in devices.items()}
+            for identifier, name in devices.items():
+                is_broken = text(detectors.get(identifier, {}), "DetectorState") == "Unavailable"
+                if is_broken or not math.isnan(self._said[path][name]):
+                    self._fitted.add(name)
             heard.update(devices.values())
         items = as_blocks("redfish", now_ms, self._readings(heard))
         states = [leak for said in self._said.values() for leak in said.values()]
         if states and self._search is None and all(map(math.isnan, states)):
             troubles.append(f"no leak detector of {self._client.url} gives its state")
+        seeing = {n for said in self._said.values() for n in said if not math.isnan(said[n])}
+        if blind := sorted(self._fitted - seeing):
+            troubles.append(f"{', '.join(blind)} cannot tell of a leak; check the sensor's cable")
         if troubles:
             raise PartialError(troubles[0], items)
         if not found and self._search is None:
