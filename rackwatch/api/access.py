@@ -9,13 +9,15 @@ from urllib.parse import unquote, urlsplit
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from rackwatch.api.credentials import Credentials
 from rackwatch.api.errors import refusal
 from rackwatch.api.tokens import CLAIMED_USER_HEADER, Token, find_token, is_loopback
-from rackwatch.core.settings.server import ProxySettings, Right
+from rackwatch.core.settings.server import Right
 
 logger = logging.getLogger(__name__)
 
 INGEST_PATH = "/api/v1/ingest"
+SENDER_SCOPE = "rackwatch.sender_scope"  # A key of the ASGI scope.
 
 _HEALTH_PATHS = frozenset({"/healthz", "/readyz"})
 # The console's own files hold no data, and must load before they can ask for a token.
@@ -41,11 +43,12 @@ def rights_for(method: str, path: str) -> tuple[Right, ...]:
 class Access:
     """The middleware that decides who may use the API.
 
-    For an operator's change it leaves a name in `request.user`.
+    For an operator's change it leaves a name in `request.user`, and for ingest it leaves the
+    token's scope under `SENDER_SCOPE`.
     """
 
-    def __init__(self, app: ASGIApp, tokens: Sequence[Token], proxy: ProxySettings | None) -> None:
-        self._app, self._tokens, self._proxy = app, tokens, proxy
+    def __init__(self, app: ASGIApp, credentials: Credentials) -> None:
+        self._app, self._credentials = app, credentials
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         app = self._app
@@ -60,20 +63,22 @@ class Access:
         headers = dict(scope["headers"])
         rights = rights_for(scope["method"], scope["path"])
         token = None
-        if not self._tokens:
+        if not self._credentials.needs_token:
             _check_host(headers)
         elif rights:
             token = self._check_token(headers, rights)
         # With tokens too, since a proxy may add one to whatever a signed-in browser sends.
         if scope["method"] not in _READING_METHODS:
             _check_origin(headers)
+        scope[SENDER_SCOPE] = token.scope if token else None
         if "operate" in rights:
             scope["user"] = self._name(scope, headers, token)
             logger.info("%s %r by %s", scope["method"], scope["path"], scope["user"])
 
     def _check_token(self, headers: Headers, rights: Sequence[Right]) -> Token:
         scheme, _, given = headers.get(b"authorization", b"").partition(b" ")
-        token = find_token(self._tokens, given.strip()) if scheme.lower() == b"bearer" else None
+        tokens = self._credentials.tokens
+        token = find_token(tokens, given.strip()) if scheme.lower() == b"bearer" else None
         if not token:
             cause = "the token is missing or wrong; send it as Authorization: Bearer TOKEN"
             raise HTTPException(401, cause, {"WWW-Authenticate": "Bearer"})
@@ -93,12 +98,13 @@ class Access:
         return f"{_user(claimed) or 'someone'} (unverified)"
 
     def _proxy_user(self, scope: Scope) -> str:
-        if not self._proxy or not scope.get("client"):
+        proxy = self._credentials.proxy
+        if not proxy or not scope.get("client"):
             return ""
         peer = ipaddress.ip_address(scope["client"][0])
-        if not any(peer in network for network in self._proxy.addresses):
+        if not any(peer in network for network in proxy.addresses):
             return ""
-        wanted = self._proxy.user_header.lower().encode()
+        wanted = proxy.user_header.lower().encode()
         given = [value for name, value in scope["headers"] if name == wanted]
         if len(given) > 1:  # One of them is the browser's own.
             raise HTTPException(400, f"the proxy must replace {wanted.decode()}, not add to it")

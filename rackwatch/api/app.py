@@ -1,6 +1,5 @@
 """The HTTP application. More routes are one module with `routes(service)` and one line here."""
 
-from collections.abc import Sequence
 from importlib.metadata import version
 
 from fastapi import FastAPI
@@ -19,9 +18,9 @@ from rackwatch.api import (
 )
 from rackwatch.api.access import Access
 from rackwatch.api.console import routes as console
+from rackwatch.api.credentials import Credentials
 from rackwatch.api.errors import REFUSALS, handle_refusal
 from rackwatch.api.ingest import IngestRoute
-from rackwatch.api.tokens import Token
 from rackwatch.pipeline.service import Service
 
 _API_ROUTES = (
@@ -36,7 +35,7 @@ _API_ROUTES = (
 )
 
 
-def create_app(service: Service, tokens: Sequence[Token]) -> ASGIApp:
+def create_app(service: Service, credentials: Credentials) -> ASGIApp:
     """`service` must have started. Without the api role, it answers only for its own health."""
     app = FastAPI(
         title="Rackwatch",
@@ -52,4 +51,4 @@ def create_app(service: Service, tokens: Sequence[Token]) -> ASGIApp:
         app.include_router(routes(service))
     openapi.describe(app, has_ingest=is_api)
     inner = IngestRoute(app, service.ingest) if is_api else app
-    return Access(inner, tokens, service.site.server.proxy)
+    return Access(inner, credentials)

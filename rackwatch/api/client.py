@@ -2,6 +2,7 @@
 
 import getpass
 import os
+import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, Self
@@ -9,7 +10,15 @@ from urllib.parse import quote
 
 import httpx
 
-from rackwatch.api.tokens import CLAIMED_USER_HEADER, TOKEN_VARIABLE, is_loopback, read_token
+from rackwatch.api.tokens import (
+    CA_VARIABLE,
+    CLAIMED_USER_HEADER,
+    TOKEN_VARIABLE,
+    ca_file,
+    is_loopback,
+    read_token,
+)
+from rackwatch.core.connections.tls import tls_context
 from rackwatch.core.errors import InputError, UnavailableError
 
 _PAGE = 1000
@@ -40,9 +49,13 @@ class Client:
         if base.scheme not in ("http", "https") or not base.host or base.userinfo:
             raise InputError("--url: give the service's address, such as http://127.0.0.1:8460")
         token = read_token(None)
+        verify: ssl.SSLContext | bool = True
+        if base.scheme == "https" and (trusted := ca_file()):
+            verify = tls_context(trusted, lambda cause: InputError(f"{CA_VARIABLE}: {cause}"))
         self._url = url
         self._http = httpx.Client(
             base_url=base,
+            verify=verify,
             headers={CLAIMED_USER_HEADER: quote(_user(), errors="replace")}
             | ({"Authorization": f"Bearer {token}"} if token else {}),
             timeout=httpx.Timeout(timeout_s, connect=5),
@@ -90,11 +103,13 @@ class Client:
                     raise shape(f"{self._url}: {self._json(response).get('error')}")
                 yield response
         except httpx.ConnectError as error:
-            raise UnavailableError(
-                f"cannot reach {self._url} ({error}); start `rackwatch serve`, or give --url"
-            ) from None
+            cure = "start `rackwatch serve`, or give --url"
+            if "CERTIFICATE_VERIFY_FAILED" in str(error):
+                cure = f"use a name that its certificate has, and name its CA in {CA_VARIABLE}"
+            raise UnavailableError(f"cannot reach {self._url} ({error}); {cure}") from None
         except httpx.TransportError as error:
-            raise UnavailableError(f"{self._url} broke off: {error}") from None
+            hint = "; if it has a certificate, use https" if self._url.startswith("http:") else ""
+            raise UnavailableError(f"{self._url} broke off: {error}{hint}") from None
 
     def _json(self, response: httpx.Response) -> Any:
         response.read()

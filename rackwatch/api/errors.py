@@ -8,6 +8,7 @@ from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 
 from rackwatch.core.errors import InputError, LimitError, UnavailableError
+from rackwatch.core.scopes import ScopeError
 
 REFUSALS = (InputError, UnavailableError, HTTPException, RequestValidationError)
 
@@ -30,10 +31,9 @@ def refusal(error: Exception, **more: object) -> JSONResponse:
             for problem in error.errors()
         )
         return error_response(400, "; ".join(causes))
-    return error_response(413 if isinstance(error, LimitError) else 400, str(error), None, **more)
+    status = 413 if isinstance(error, LimitError) else 403 if isinstance(error, ScopeError) else 400
+    return error_response(status, str(error), None, **more)
 
 
 async def handle_refusal(request: Request, error: Exception) -> JSONResponse:
-    # 413 speaks of a request's body, and a query that asks for too much has none.
-    too_much_asked = isinstance(error, LimitError) and request.method == "GET"
-    return error_response(400, str(error)) if too_much_asked else refusal(error)
+    return refusal(error)

@@ -4,17 +4,21 @@ import asyncio
 import gzip
 import io
 import zlib
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
+from itertools import accumulate
 
 from fastapi import HTTPException, Response
 from fastapi.responses import JSONResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from rackwatch.api.access import INGEST_PATH, SENDER_SCOPE
 from rackwatch.api.errors import REFUSALS, refusal
 from rackwatch.core.errors import InputError, LimitError, UnavailableError
 from rackwatch.core.frames import MAGIC, cut
-from rackwatch.pipeline.ingest import Checked, Ingest
+from rackwatch.core.scopes import SenderScope
+from rackwatch.pipeline.ingest import Checked, Ingest, Sender
 from rackwatch.traces.readers.detect import read_csv_body
 
 MAX_BODY_BYTES = 32 * 2**20
@@ -25,6 +29,7 @@ _SMALL_BYTES = 256 * 2**10
 _GATHER_S = 0.02  # Small bodies that arrive this close together share one sync.
 _GATHER_EACH_S, _MAX_GATHER_S = 0.001, 0.1  # A crowd waits longer, and so shares more.
 _GATHERED = 512
+_GATHERED_FRAMES = 20_000  # Each costs memory until the reply, however little it holds.
 _TOO_LARGE = f"the body is larger than {MAX_BODY_BYTES} bytes, which is the limit; split it"
 
 
@@ -42,7 +47,7 @@ class IngestRoute:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         app = self._others
-        if scope["path"] == "/api/v1/ingest":
+        if scope["path"] == INGEST_PATH:
             try:
                 app = _reply(await self._take(scope, receive))
             except REFUSALS as error:
@@ -58,12 +63,13 @@ class IngestRoute:
         if encoding not in (b"identity", b"gzip"):
             raise HTTPException(415, "the Content-Encoding must be gzip or identity")
         zipped = encoding == b"gzip"
+        limit: SenderScope | None = scope[SENDER_SCOPE]
         body = await self._bodies.read(receive, int(headers.get(b"content-length", 0)))
         try:
             if is_csv or zipped or len(body) > _SMALL_BYTES:
-                job = self._heavy.submit(_take_alone, self._ingest, body, is_csv, zipped)
+                job = self._heavy.submit(take_alone, self._ingest, body, limit, is_csv, zipped)
                 return await asyncio.wrap_future(job)
-            return await self._small.take(_framed(body))
+            return await self._small.take(_framed(body), limit)
         finally:
             self._bodies.release(body)
 
@@ -74,12 +80,15 @@ def _framed(body: bytes) -> bytes:
     return body
 
 
-def _take_alone(ingest: Ingest, body: bytes, is_csv: bool, zipped: bool) -> Checked:
+def take_alone(
+    ingest: Ingest, body: bytes, scope: SenderScope | None, is_csv: bool, zipped: bool
+) -> Checked:
+    """Checks and keeps a body that is too costly to gather with others."""
     if zipped:
         body = _unzip(body)
     if is_csv:
-        return ingest.send(read_csv_body(body))
-    checked = ingest.check(cut(_framed(body)))
+        return ingest.send(read_csv_body(body), scope)
+    checked = ingest.check(cut(_framed(body)), scope)
     ingest.keep([checked])
     return checked
 
@@ -154,29 +163,36 @@ class _Bodies:
         return size
 
 
+def _fitting(bodies: Iterable[bytes]) -> int:
+    """How many of them to take at once."""
+    totals = accumulate(body.count(MAGIC) for body in bodies)
+    return max(1, sum(total <= _GATHERED_FRAMES for total in totals))
+
+
 class _SmallLane:
     """Gathers the agents' bodies, so that a thread and a sync are spent on many at once."""
 
     def __init__(self, ingest: Ingest) -> None:
         self._ingest = ingest
         self._thread = ThreadPoolExecutor(1, "ingest")
-        self._waiting: list[tuple[bytes, asyncio.Future[Checked]]] = []
+        self._waiting: list[tuple[bytes, SenderScope | None, asyncio.Future[Checked]]] = []
         self._task: asyncio.Task[None] | None = None
 
-    async def take(self, body: bytes) -> Checked:
+    async def take(self, body: bytes, scope: SenderScope | None) -> Checked:
         outcome: asyncio.Future[Checked] = asyncio.get_running_loop().create_future()
-        self._waiting.append((body, outcome))
+        self._waiting.append((body, scope, outcome))
         if self._task is None or self._task.done():
             self._task = asyncio.create_task(self._drain())
         return await outcome
 
     async def _drain(self) -> None:
         while self._waiting:
-            batch, self._waiting = self._waiting[:_GATHERED], self._waiting[_GATHERED:]
-            job = self._thread.submit(self._take_all, [body for body, _ in batch])
+            count = _fitting(body for body, _, _ in self._waiting[:_GATHERED])
+            batch, self._waiting = self._waiting[:count], self._waiting[count:]
+            job = self._thread.submit(self._take_all, [(body, scope) for body, scope, _ in batch])
             await asyncio.wait([done := asyncio.wrap_future(job)])
             results = [error] * len(batch) if (error := done.exception()) else done.result()
-            for (_, outcome), result in zip(batch, results, strict=True):
+            for (_, _, outcome), result in zip(batch, results, strict=True):
                 if outcome.cancelled():
                     continue
                 if isinstance(result, BaseException):
@@ -187,18 +203,20 @@ class _SmallLane:
             if (len(batch) > 1 or self._waiting) and len(self._waiting) < _GATHERED:
                 await asyncio.sleep(min(max(len(batch) * _GATHER_EACH_S, _GATHER_S), _MAX_GATHER_S))
 
-    def _take_all(self, bodies: list[bytes]) -> list[Checked | InputError]:
-        senders = [list(cut(body)) for body in bodies]
+    def _take_all(
+        self, bodies: list[tuple[bytes, SenderScope | None]]
+    ) -> list[Checked | InputError]:
+        senders = [(list(cut(body)), scope) for body, scope in bodies]
         results: list[Checked | InputError]
         try:
             results = [*self._ingest.check_together(senders)]
         except LimitError:
-            results = [self._check_alone(sent) for sent in senders]
+            results = [self._check_alone(sender) for sender in senders]
         self._ingest.keep([result for result in results if isinstance(result, Checked)])
         return results
 
-    def _check_alone(self, sent: list[bytes]) -> Checked | InputError:
+    def _check_alone(self, sender: Sender) -> Checked | InputError:
         try:
-            return self._ingest.check(sent)
+            return self._ingest.check(*sender)
         except InputError as error:
             return error

@@ -9,8 +9,9 @@ from contextlib import contextmanager
 import uvicorn
 
 from rackwatch.api.app import create_app
+from rackwatch.api.credentials import Credentials
 from rackwatch.api.listener import BACKLOG, allow_many_connections, listen_on, url_of
-from rackwatch.api.tokens import load_tokens
+from rackwatch.api.tokens import is_loopback
 from rackwatch.core.errors import InputError, UnavailableError
 from rackwatch.pipeline.service import Service
 
@@ -30,17 +31,21 @@ def serve(
     """
     stop = stop or threading.Event()
     settings = service.site.server
-    tokens = load_tokens(settings)
+    credentials = Credentials(settings)
+    if service.watcher:
+        service.watcher.reload_secrets = credentials.reload
     allow_many_connections()
     with (
-        listen_on(listen or settings.listen, has_token=bool(tokens)) as listener,
+        listen_on(listen or settings.listen, has_token=credentials.needs_token) as listener,
         _signals(service, stop),
         service,
     ):
-        url = url_of(listener)
+        url = url_of(listener, has_tls=bool(credentials.tls))
         logger.info("listening on %s, with data in %s", url, service.data_dir)
+        if not credentials.tls and not is_loopback(listener.getsockname()[0]):
+            logger.warning("tokens cross the network in the clear; set server.tls to encrypt them")
         config = uvicorn.Config(
-            create_app(service, tokens),
+            create_app(service, credentials),
             log_config=None,
             log_level="warning",
             access_log=False,
@@ -52,6 +57,8 @@ def serve(
             timeout_keep_alive=75,
             timeout_graceful_shutdown=5,
         )
+        config.load()
+        config.ssl = credentials.tls  # Its own would be read from the files only once.
         _Server(config, service, stop, lambda: on_ready and on_ready(url)).run([listener])
     if isinstance(service.failure, InputError | UnavailableError):
         raise service.failure

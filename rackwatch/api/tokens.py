@@ -1,17 +1,18 @@
 """The API's tokens, and where none is needed."""
 
 import hashlib
-import hmac
 import ipaddress
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
 from rackwatch.core.errors import InputError
-from rackwatch.core.settings.server import RIGHTS, Right, ServerSettings
+from rackwatch.core.scopes import SenderScope
+from rackwatch.core.settings.server import RIGHTS, Right, ServerSettings, TokenSettings
 
 TOKEN_VARIABLE = "RACKWATCH_TOKEN"
+CA_VARIABLE = "RACKWATCH_CA_FILE"
 CLAIMED_USER_HEADER = "Rackwatch-User"  # Counts only where there are no tokens. Percent-encoded.
 
 _DEFAULT_NAME = "default"
@@ -19,35 +20,50 @@ _DEFAULT_NAME = "default"
 
 @dataclass(frozen=True, slots=True)
 class Token:
-    """One API token as the service keeps it: a name, its rights, and a digest of the secret."""
+    """One API token as the service keeps it: a name, its rights, and any limit on its telemetry."""
 
     name: str
     rights: frozenset[Right]
-    digest: bytes = field(repr=False)  # All of one length, so a comparison gives away no length.
+    scope: SenderScope | None = None
 
 
-def load_tokens(settings: ServerSettings) -> list[Token]:
-    tokens = []
-    if secret := read_token(settings.token_file):
-        tokens.append(Token(_DEFAULT_NAME, frozenset(RIGHTS), _digest(secret.encode())))
-    for name, named in settings.tokens.items():
+def load_tokens(settings: ServerSettings) -> tuple[dict[bytes, Token], list[str]]:
+    """The sound tokens by the digests of their secrets, and what is wrong with the others."""
+    tokens: dict[bytes, Token] = {}
+    problems: list[str] = []
+    twins: set[bytes] = set()
+    for name, named in [(_DEFAULT_NAME, None), *settings.tokens.items()]:
         setting = f"server.tokens.{name}"
-        if name == _DEFAULT_NAME:
-            raise InputError(f"{setting}: that name is server.token_file's; choose another")
-        given = str(read_token(named.file, f"{setting}.file")).encode()
-        if twin := find_token(tokens, given):
+        try:
+            if named and name == _DEFAULT_NAME:
+                raise InputError(f"{setting}: that name is server.token_file's; choose another")
+            if named:
+                secret = read_token(named.file, f"{setting}.file")
+            else:
+                secret = read_token(settings.token_file)
+        except InputError as error:
+            problems.append(str(error))
+            continue
+        if not secret:
+            continue
+        if twin := tokens.get(digest := _digest(secret.encode())):
             whose = f"{TOKEN_VARIABLE} or server.token_file"
             whose = whose if twin.name == _DEFAULT_NAME else f"server.tokens.{twin.name}"
-            raise InputError(f"{setting}: it is the same token as {whose}; give each its own")
-        tokens.append(Token(name, frozenset(named.rights), _digest(given)))
-    return tokens
+            problems.append(f"{setting}: it is the same token as {whose}; give each its own")
+            twins.add(digest)  # Neither counts, or the narrower one's holders would gain rights.
+        tokens[digest] = _named(name, named) if named else Token(name, frozenset(RIGHTS))
+    return {digest: token for digest, token in tokens.items() if digest not in twins}, problems
 
 
-def find_token(tokens: Sequence[Token], given: bytes) -> Token | None:
-    """Compares with every token, so the time taken says nothing of any."""
-    digest = _digest(given)
-    matches = [token for token in tokens if hmac.compare_digest(digest, token.digest)]
-    return matches[0] if matches else None
+def _named(name: str, settings: TokenSettings) -> Token:
+    scope = SenderScope(name, settings.speaks_for, frozenset(settings.owners) or None)
+    is_limited = settings.owners or settings.speaks_for != "all"
+    return Token(name, frozenset(settings.rights), scope if is_limited else None)
+
+
+def find_token(tokens: Mapping[bytes, Token], given: bytes) -> Token | None:
+    """Only digests are compared, so the time taken says nothing of any secret."""
+    return tokens.get(_digest(given))
 
 
 def _digest(secret: bytes) -> bytes:
@@ -66,6 +82,12 @@ def read_token(file: Path | None, setting: str = "server.token_file") -> str | N
     if not all("!" <= character <= "~" for character in token):
         raise InputError(f"{file or TOKEN_VARIABLE}: a token is one word of printable ASCII")
     return token or None
+
+
+def ca_file() -> Path | None:
+    """The CA that commands trust for the service's certificate, if not the system's."""
+    name = os.environ.get(CA_VARIABLE)
+    return Path(name) if name else None
 
 
 def is_loopback(host: str) -> bool:

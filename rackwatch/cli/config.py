@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from rackwatch.cli.shared import options
-from rackwatch.cli.shared.render import counted
+from rackwatch.cli.shared.render import counted, say
 
 command = typer.Typer(help="Check and inspect the site file.", no_args_is_help=True)
 
@@ -26,6 +26,11 @@ def check(
     site = load_site(path)
     nodes = counted(sum(len(rack.nodes) for rack in site.racks), "node")
     print(f"{path} is valid: {counted(len(site.racks), 'rack')}, {nodes}.")
+    if not site.model_fields_set:
+        say("But it is empty: it has no racks, no pagers and no scheduler.", fg="yellow")
+    for name, token in site.server.tokens.items():
+        if "ingest" in token.rights and not token.model_fields_set & {"speaks_for", "owners"}:
+            say(f"The token {name} may speak for any rack; give it a `speaks_for`.", fg="yellow")
 
 
 @command.command()

@@ -105,7 +105,7 @@ def _write(simulation: Simulation, output: Path) -> None:
 
 
 def _send(simulation: Simulation, url: str) -> None:
-    from rackwatch.api.tokens import read_token
+    from rackwatch.api.tokens import ca_file, read_token
     from rackwatch.collectors.http_sink import HttpSink
     from rackwatch.core import frames
     from rackwatch.core.settings.agent import KAFKA, AgentSettings
@@ -114,7 +114,7 @@ def _send(simulation: Simulation, url: str) -> None:
 
     if parse(AgentSettings, {"to": url}).to == KAFKA:
         raise InputError("--to: give the URL of a service that has the `api` role")
-    with closing(HttpSink(url, lambda: read_token(None), None)) as sink:
+    with closing(HttpSink(url, lambda: read_token(None), ca_file())) as sink:
         gpus = counted(len(simulation.cluster.gpus), "simulated GPU")
         print(f"Sending {gpus} to {url}.", file=sys.stderr)
         for items in live(simulation, simulation.scenario.duration_s, threading.Event()):

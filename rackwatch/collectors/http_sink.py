@@ -31,7 +31,8 @@ class _Reply(NamedTuple):
 class HttpSink:
     """The sink that posts frames to `rackwatch serve`.
 
-    `token` is asked for again whenever the service rejects it, so it can be changed live.
+    `token` is asked for again whenever the service rejects it or a frame, so it can be
+    changed live.
     """
 
     def __init__(self, url: str, token: Callable[[], str | None], ca_file: Path | None) -> None:
@@ -52,7 +53,9 @@ class HttpSink:
         reply = self._ask("POST", "/api/v1/ingest", b"".join(frame for _, frame in frames))
         # Only the service's own verdict on each frame is final. A proxy's 200 or 400 is not.
         refused = reply.document.get("refused")
-        if isinstance(refused, list):
+        if refused and self._renew_token():
+            self.send(frames)  # The new token's scope may cover them.
+        elif isinstance(refused, list):
             self._report(refused)
         elif reply.status == HTTPStatus.REQUEST_ENTITY_TOO_LARGE:
             raise LimitError(self._describe(reply))
@@ -72,6 +75,11 @@ class HttpSink:
     def close(self) -> None:
         self._connection.close()
 
+    def _renew_token(self) -> bool:
+        """Returns whether it has changed."""
+        old, self._token = self._token, self._read_token()
+        return self._token != old
+
     def _ask(self, method: str, path: str, body: bytes | None = None) -> _Reply:
         headers = {"Content-Type": "application/octet-stream"}
         if self._token:
@@ -89,7 +97,7 @@ class HttpSink:
             cure = "set `agent.ca_file`" if untrusted else "is `rackwatch serve` there?"
             raise UnavailableError(f"cannot reach {self._url} ({error}); {cure}") from None
         if response.status == HTTPStatus.UNAUTHORIZED:
-            self._token = self._read_token()
+            self._renew_token()
             raise UnavailableError(f"{self._url} needs its token: put it in `agent.token_file`")
         try:
             document = json.loads(text)

@@ -5,7 +5,7 @@ import json
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from functools import cached_property
 
 import numpy as np
 
@@ -35,15 +35,15 @@ class Schema:
     def columns(self) -> dict[str, int]:
         return {metric: column for column, metric in enumerate(self.metrics)}
 
-
-@lru_cache(maxsize=1024)
-def _bounds(schema: Schema) -> tuple[Floats, Floats]:
-    low = np.full(len(schema.metrics), -sys.float_info.max)
-    high = -low
-    for name, metric in CATALOGUE[schema.kind].items():
-        if (column := schema.columns.get(name)) is not None:
-            low[column], high[column] = metric.low, min(metric.high, sys.float_info.max)
-    return low, high
+    @cached_property
+    def bounds(self) -> tuple[Floats, Floats]:
+        """Each column's lowest and highest possible value."""
+        low = np.full(len(self.metrics), -sys.float_info.max)
+        high = -low
+        for name, metric in CATALOGUE[self.kind].items():
+            if (column := self.columns.get(name)) is not None:
+                low[column], high[column] = metric.low, min(metric.high, sys.float_info.max)
+        return low, high
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -88,7 +88,7 @@ class Block:
 
     def within_bounds(self) -> tuple["Block", int]:
         """The block with impossible values made missing, and how many there were."""
-        low, high = _bounds(self.schema)
+        low, high = self.schema.bounds
         outside = (self.values < low) | (self.values > high)
         count = int(np.count_nonzero(outside))
         if not count:

@@ -4,14 +4,15 @@ A frame is a header, a compressed layout and a compressed payload; docs/formats.
 Frames carry their own length, so a request body or a trace file is just frames end to end.
 """
 
+import re
 import struct
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from functools import lru_cache
 from itertools import pairwise
-from typing import IO
+from typing import IO, Generic, TypeVar
+from weakref import WeakValueDictionary
 
 import numpy as np
 import zstandard
@@ -30,8 +31,13 @@ MAX_FRAME_BYTES = 8 * 2**20
 MAX_DECOMPRESSED_BYTES = 16 * 2**20
 MAX_DEVICES = 4096
 MAX_METRICS = 20_000
+MAX_JSON_VALUES = 50_000  # In a layout or a record. Parsed, each takes 100 bytes or more.
+MAX_BODY_DECOMPRESSED_BYTES = 128 * 2**20  # All that one request may come to.
 
 Decompress = Callable[[bytes], bytes]
+K = TypeVar("K")
+V = TypeVar("V")
+T = TypeVar("T")
 
 _HEADER = struct.Struct("<4sBBII")  # Magic, version, type, layout bytes, payload bytes.
 _ZSTD_HEADER_BYTES = 18
@@ -41,6 +47,9 @@ _TYPE_NUMBERS = {shape: number for number, shape in _RECORD_TYPES.items()}
 _KEY_COLUMNS = 2  # A row of the matrix starts with its time and its device's place in the layout.
 _TARGET_MATRIX_BYTES = 2**20
 _LAYOUT_CACHE_BYTES = 64 * 2**20
+_ENTRY_BYTES, _NAME_BYTES = 500, 120  # What Python adds to a cached layout, and to each name.
+_TEXT_WEIGHT = 4  # Parsed JSON takes several times the memory of its text.
+_JSON_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
 _TOO_FAR_AHEAD = "samples are too far in the future; check the sender's clock"
 _MAX_FAILED_TRIALS = 100  # Bounds the decoding that damage can cause while it is cut.
 
@@ -80,8 +89,38 @@ def decompress(data: bytes) -> bytes:
         raise InputError(f"the frame is corrupt: {error}") from None
 
 
+class _Cache(Generic[K, V]):
+    """A dictionary that empties itself when it has outgrown `_LAYOUT_CACHE_BYTES`."""
+
+    def __init__(self) -> None:
+        self._entries: dict[K, V] = {}
+        self._bytes = 0
+        self.get = self._entries.get
+
+    def put(self, key: K, value: V, size_bytes: int) -> V:
+        if self._bytes > _LAYOUT_CACHE_BYTES:
+            self._entries.clear()
+            self._bytes = 0
+        self._entries[key] = value
+        self._bytes += _ENTRY_BYTES + size_bytes
+        return value
+
+
+def _names_bytes(names: tuple[str, ...]) -> int:
+    return _NAME_BYTES * len(names) + sum(map(len, names))
+
+
+def _parse(shape: type[T], text: bytes) -> T:
+    """Counts the values first, since 16 MiB of `{},` would take gigabytes to parse."""
+    if len(text) > MAX_JSON_VALUES:
+        bare = _JSON_STRING.sub(b"", text, count=2 * MAX_JSON_VALUES)
+        if sum(map(bare.count, (b",", b"[", b"{"))) > MAX_JSON_VALUES:
+            raise LimitError(f"more than {MAX_JSON_VALUES} JSON values, which is the limit")
+    return from_json(shape, text)
+
+
 def _parse_layout(text: bytes) -> _Layout:
-    layout = from_json(_Layout, text)
+    layout = _parse(_Layout, text)
     for noun, names, limit in (
         ("devices", layout.devices, MAX_DEVICES),
         ("metrics", layout.metrics, MAX_METRICS),
@@ -95,11 +134,17 @@ def _parse_layout(text: bytes) -> _Layout:
     return layout
 
 
-@lru_cache(maxsize=8192)
+_encoded_layouts: _Cache[tuple[Schema, tuple[str, ...]], bytes] = _Cache()
+
+
 def _encode_layout(schema: Schema, devices: tuple[str, ...]) -> bytes:
+    if encoded := _encoded_layouts.get((schema, devices)):
+        return encoded
     text = to_json(_Layout(schema.source, schema.kind, devices, schema.metrics))
     _parse_layout(text)  # Refuse here what every reader would refuse.
-    return _zstd.compress(text)
+    # The text stands for the schema, which a fleet's thousands of entries share.
+    size_bytes = len(text) + _names_bytes(devices)
+    return _encoded_layouts.put((schema, devices), _zstd.compress(text), size_bytes)
 
 
 def _frame(number: int, layout: bytes, payload: bytes) -> bytes:
@@ -188,7 +233,7 @@ def split(stream: IO[bytes]) -> Iterator[bytes]:
 def cut(source: bytes | IO[bytes]) -> Iterator[bytes]:
     """Like `split`, but damage becomes a piece of its own, which decoding refuses with a reason."""
     data, stream = (source, None) if isinstance(source, bytes) else (b"", source)
-    start = trials = 0
+    start = trials = tried_bytes = 0
     while stream or start < len(data):
         if stream and len(data) - start <= MAX_FRAME_BYTES + len(MAGIC):
             more = stream.read(MAX_FRAME_BYTES)
@@ -205,8 +250,10 @@ def cut(source: bytes | IO[bytes]) -> Iterator[bytes]:
         if end > following:
             if trials >= _MAX_FAILED_TRIALS or end > len(data):
                 end = following
-            elif Decoder().decode([data[start:end]]).refused:
-                end, trials = following, trials + 1
+            elif tried_bytes <= MAX_BODY_DECOMPRESSED_BYTES:  # Past that, believe the length.
+                tried_bytes += decompressed_bytes(frame := data[start:end])
+                if Decoder().decode([frame]).refused:
+                    end, trials = following, trials + 1
         yield data[start:end]
         start = end
 
@@ -252,9 +299,8 @@ class Decoder:
 
     def __init__(self, decompress_matrix: Decompress = decompress) -> None:
         self._decompress_matrix = decompress_matrix
-        self._layouts: dict[bytes, Layout] = {}
-        self._schemas: dict[Schema, Schema] = {}
-        self._cached_bytes = 0
+        self._layouts: _Cache[bytes, Layout] = _Cache()
+        self._schemas: WeakValueDictionary[tuple[object, ...], Schema] = WeakValueDictionary()
 
     def decode(
         self,
@@ -262,15 +308,13 @@ class Decoder:
         *,
         earliest_ms: int = 0,
         latest_ms: int = LATEST_MS,
-        max_bytes: int | None = None,
     ) -> Decoded:
         """A frame that is corrupt, oversized or has samples outside the times is refused whole.
 
-        Raises `LimitError` once the frames together decompress to more than `max_bytes`.
+        All the frames are in memory at once: see `batches`.
         """
         decoded = Decoded()
         parts: dict[int, list[_Part]] = defaultdict(list)
-        total_bytes = 0
         for position, frame in enumerate(frames):
             owner = ""
             subject: Subject | None = None
@@ -280,7 +324,6 @@ class Decoder:
                     raise InputError("the frame is corrupt: its length is not as its header says")
                 expand = self._decompress_matrix if number == _SAMPLES else decompress
                 payload = expand(frame[layout_end:])
-                total_bytes += len(payload)
                 if number == _SAMPLES:
                     layout = self._layout(frame[_HEADER.size : layout_end])
                     if len(payload) % layout.row_bytes:
@@ -288,18 +331,16 @@ class Decoder:
                     parts[layout.schema_number].append((position, layout, payload))
                     owner, subject = layout.owner, layout
                 elif number in _RECORD_TYPES:
-                    record: Event | Inventory | Tick = from_json(_RECORD_TYPES[number], payload)
+                    record: Event | Inventory | Tick = _parse(_RECORD_TYPES[number], payload)
                     decoded.records.append(record)
                     owner, subject = _owner_of_record(record), record
                 else:
                     raise InputError(f"frame type {number} is unknown")
             except InputError as error:
-                decoded.refused[position] = error
-                total_bytes += min(_stated_size(frame), MAX_DECOMPRESSED_BYTES)  # As work done.
+                # A fresh error, since a traceback would hold the frame's decompressed bytes.
+                decoded.refused[position] = type(error)(str(error))
             decoded.owners.append(owner)
             decoded.subjects.append(subject)
-            if max_bytes is not None and total_bytes > max_bytes:
-                raise LimitError(f"more than {max_bytes} bytes decompressed, which is the limit")
         for group in parts.values():
             block, origin = _join(group, earliest_ms, latest_ms, decoded.refused)
             if len(block):
@@ -308,45 +349,61 @@ class Decoder:
         return decoded
 
     def _layout(self, encoded: bytes) -> Layout:
-        known = self._layouts.get(encoded)
-        if known is None:
-            text = decompress(encoded)
-            layout = _parse_layout(text)
-            if self._cached_bytes > _LAYOUT_CACHE_BYTES:
-                self._layouts, self._schemas, self._cached_bytes = {}, {}, 0
-            self._cached_bytes += len(text)
-            schema = Schema(layout.source, layout.kind, layout.metrics)
-            schema = self._schemas.setdefault(schema, schema)
-            known = self._layouts[encoded] = Layout(
-                schema,
-                id(schema),
-                layout.devices,
-                owner_of(layout.devices[0]),
-                8 * (_KEY_COLUMNS + len(layout.metrics)),
-            )
-        return known
+        if known := self._layouts.get(encoded):
+            return known
+        layout = _parse_layout(decompress(encoded))
+        size_bytes = len(encoded) + _names_bytes(layout.devices)
+        key = layout.source, layout.kind, layout.metrics
+        if (schema := self._schemas.get(key)) is None:
+            schema = self._schemas[key] = Schema(*key)
+            size_bytes += _names_bytes(layout.metrics)
+        row_bytes = 8 * (_KEY_COLUMNS + len(layout.metrics))
+        known = Layout(schema, id(schema), layout.devices, owner_of(layout.devices[0]), row_bytes)
+        return self._layouts.put(encoded, known, size_bytes)
 
 
 def batches(frames: Iterable[bytes], batch_bytes: int = 2**25) -> Iterator[list[bytes]]:
     """Runs of frames that each decode to about `batch_bytes` at most, to bound memory."""
     batch: list[bytes] = []
+    layouts: set[bytes] = set()  # Frames that have the same one share it once it is decoded.
     size = 0
     for frame in frames:
         batch.append(frame)
-        size += _stated_size(frame)
+        layout, payload_bytes = _layout_and_payload_bytes(frame)
+        size += payload_bytes if layout else _TEXT_WEIGHT * payload_bytes
+        if layout not in layouts:
+            layouts.add(layout)
+            size += _TEXT_WEIGHT * _stated_bytes(layout)
         if size >= batch_bytes:
             yield batch
-            batch, size = [], 0
+            batch, layouts, size = [], set(), 0
     if batch:
         yield batch
 
 
-def _stated_size(frame: bytes) -> int:
+def decompressed_bytes(frame: bytes) -> int:
+    """The most that decoding will decompress. It reads only headers, which decoding enforces."""
+    layout, payload_bytes = _layout_and_payload_bytes(frame)
+    return _stated_bytes(layout) + payload_bytes
+
+
+def _layout_and_payload_bytes(frame: bytes) -> tuple[bytes, int]:
+    """The layout is still compressed, and is empty for a record."""
+    if len(frame) < _HEADER.size:
+        return b"", 0
+    _, _, number, layout_bytes, _ = _HEADER.unpack_from(frame)
+    end = _HEADER.size + layout_bytes
+    layout = frame[_HEADER.size : end] if number == _SAMPLES else b""
+    return layout, _stated_bytes(frame[end : end + _ZSTD_HEADER_BYTES])
+
+
+def _stated_bytes(compressed: bytes) -> int:
+    """Zero for what `decompress` will refuse unread, with the reason."""
     try:
-        start = _HEADER.size + _HEADER.unpack_from(frame)[3]
-        return max(0, zstandard.frame_content_size(frame[start : start + _ZSTD_HEADER_BYTES]))
-    except (struct.error, zstandard.ZstdError):
-        return len(frame)  # Decoding will refuse it, with the reason.
+        size = zstandard.frame_content_size(compressed) if compressed else 0
+    except zstandard.ZstdError:
+        return 0
+    return size if 0 < size <= MAX_DECOMPRESSED_BYTES else 0
 
 
 def _join(

@@ -14,15 +14,17 @@ from rackwatch.core.blocks import Block
 from rackwatch.core.clock import service_ms
 from rackwatch.core.errors import InputError, LimitError, UnavailableError
 from rackwatch.core.records import CLEARED, Event, Item, Tick
+from rackwatch.core.scopes import SenderScope
 from rackwatch.core.topology import Topology
 from rackwatch.pipeline.backpressure import Backpressure
 from rackwatch.pipeline.log.protocol import Log
 
 MAX_FRAMES = 100_000
-MAX_DECODED_BYTES = 128 * 2**20
+
+Sender = tuple[list[bytes], SenderScope | None]  # Frames, and the limit on what they are about.
 
 _BATCH_BYTES = 8 * 2**20
-_TOGETHER_BYTES = 32 * 2**20
+_TOGETHER_BYTES = 16 * 2**20  # Decoded in one batch.
 _DEAD_LETTERS_PER_S = 20  # Each costs a sync, and a broken fleet would send thousands.
 
 
@@ -40,11 +42,6 @@ class Checked:
     samples: int = 0
     rejected: int = 0  # Values outside physical bounds.
     decoded_bytes: int = 0
-
-    def count(self, samples: int, rejected: int, decoded_bytes: int) -> None:
-        self.samples += samples
-        self.rejected += rejected
-        self.decoded_bytes += decoded_bytes
 
 
 class _Decoders(threading.local):
@@ -74,9 +71,9 @@ class Ingest:
         self._lock = threading.Lock()
         self._dead_letters = (0, 0)  # A second, and how many were set aside in it.
 
-    def send(self, items: Iterable[Item]) -> Checked:
+    def send(self, items: Iterable[Item], scope: SenderScope | None = None) -> Checked:
         """Has all of the items stored, or raises and has none stored."""
-        checked = self.check(_encoded(items))
+        checked = self.check(_encoded(items), scope)
         errors = [error for _, error in checked.refused.values()]
         if not errors:
             self.keep([checked])
@@ -92,62 +89,58 @@ class Ingest:
             for block in self._decoders.decode(batch).blocks:
                 yield block.take((block.time_ms < earliest_ms) | (block.time_ms > latest_ms))
 
-    def check(self, sent: Iterable[bytes]) -> Checked:
-        """Raises `LimitError` if there is too much, however good the frames are."""
-        checked = Checked()
-        for full_batches, batch in enumerate(frames.batches(_limited(sent), _BATCH_BYTES)):
-            decoded = self._decode(batch)
-            self._sort(batch, decoded, 0, checked)
-            for block in decoded.blocks:
-                bounded, rejected = block.within_bounds()
-                checked.count(bounded.sample_count, rejected, _row_bytes(block) * len(block))
-            # Counting full batches also bounds the work spent on events and on refused frames.
-            if max(checked.decoded_bytes, full_batches * _BATCH_BYTES) > MAX_DECODED_BYTES:
-                raise LimitError(f"the frames decompress to more than {MAX_DECODED_BYTES} bytes")
+    def check(self, sent: Iterable[bytes], scope: SenderScope | None = None) -> Checked:
+        """Raises `LimitError` if there is too much, before it has decompressed any of it."""
+        own, decoded_bytes = _limited(sent)
+        checked = Checked(decoded_bytes=decoded_bytes)
+        for batch in frames.batches(own, _BATCH_BYTES):
+            self._check_batch([(batch, scope)], [checked])
         return checked
 
-    def check_together(self, senders: Sequence[list[bytes]]) -> list[Checked]:
+    def check_together(self, senders: Sequence[Sender]) -> list[Checked]:
         """Many small senders for the array work of one.
 
         Raises `LimitError` if they are too much at once, though each may pass its own `check`.
         """
-        decoded = self._decode([frame for each in senders for frame in each], _TOGETHER_BYTES)
-        sender_of = np.repeat(np.arange(len(senders)), [len(each) for each in senders])
-        totals = np.zeros((3, len(senders)))
+        results = [Checked(decoded_bytes=_limited(own)[1]) for own, _ in senders]
+        if sum(checked.decoded_bytes for checked in results) > _TOGETHER_BYTES:
+            raise LimitError(f"together they decompress to more than {_TOGETHER_BYTES} bytes")
+        self._check_batch(senders, results)
+        return results
+
+    def _check_batch(self, senders: Sequence[Sender], results: Sequence[Checked]) -> None:
+        """Adds each sender's frames and counts to its result."""
+        earliest_ms, latest_ms = self._bounds_ms()
+        batch = [frame for own, _ in senders for frame in own]
+        decoded = self._decoders.decode(batch, earliest_ms=earliest_ms, latest_ms=latest_ms)
+        by_frame = np.zeros((2, len(batch)), np.int64)
         for block, origin in zip(decoded.blocks, decoded.origins, strict=True):
             bounded, rejected = block.within_bounds()
             kept = _present(bounded)
-            given = _present(block) if rejected else kept
-            by_row = (kept, given - kept, np.full(len(block), _row_bytes(block)))
-            totals += [np.bincount(sender_of[origin], each, len(senders)) for each in by_row]
-        results, start = [], 0
-        for own, total in zip(senders, totals.T.astype(np.int64).tolist(), strict=True):
-            results.append(checked := Checked([], 0, {}, *total))
-            self._sort(own, decoded, start, checked)
+            np.add.at(by_frame[0], origin, kept)
+            if rejected:
+                np.add.at(by_frame[1], origin, _present(block) - kept)
+        samples, rejected_values = by_frame.tolist()
+        topology, start = self._topology(), 0
+        for (own, scope), into in zip(senders, results, strict=True):
+            for index, frame in enumerate(own, start):
+                owner, subject = decoded.owners[index], decoded.subjects[index]
+                error = _objection(subject)
+                if scope and subject and not error:
+                    error = scope.objection(owner, subject, topology)
+                if error := error or decoded.refused.get(index):
+                    into.refused[into.accepted + len(into.refused)] = frame, error
+                else:
+                    into.accepted += 1
+                    into.samples += samples[index]
+                    into.rejected += rejected_values[index]
+                if not error or _is_for_time(error):
+                    into.messages.append((topology.log_key(owner), frame))
             start += len(own)
-        return results
 
     def _bounds_ms(self) -> tuple[int, int]:
         store, time_ms = self._topology().site.store, service_ms()
         return store.earliest_ms(time_ms), store.latest_ms(time_ms)
-
-    def _decode(self, batch: list[bytes], max_bytes: int | None = None) -> frames.Decoded:
-        earliest_ms, latest_ms = self._bounds_ms()
-        return self._decoders.decode(
-            batch, earliest_ms=earliest_ms, latest_ms=latest_ms, max_bytes=max_bytes
-        )
-
-    def _sort(self, own: list[bytes], decoded: frames.Decoded, start: int, into: Checked) -> None:
-        log_key = self._topology().log_key
-        for index, frame in enumerate(own, start):
-            error = _objection(decoded.subjects[index]) or decoded.refused.get(index)
-            if error:
-                # A fresh error, since a traceback would hold the frame's decompressed bytes.
-                into.refused[into.accepted + len(into.refused)] = frame, type(error)(str(error))
-            else:
-                into.accepted += 1
-            if not error or _is_for_time(error):
-                into.messages.append((log_key(decoded.owners[index]), frame))
 
     def keep(self, senders: Sequence[Checked]) -> None:
         """Returns once the good frames would survive a crash."""
@@ -204,12 +197,14 @@ def _present(block: Block) -> Ints:
     return counts - missing.sum(axis=1) if missing.any() else counts
 
 
-def _row_bytes(block: Block) -> int:
-    return 8 * (2 + len(block.schema.metrics))
-
-
-def _limited(sent: Iterable[bytes]) -> Iterator[bytes]:
-    for count, frame in enumerate(sent, 1):
-        if count > MAX_FRAMES:
+def _limited(sent: Iterable[bytes]) -> tuple[list[bytes], int]:
+    """The frames, and all that they decompress to: layouts, matrices and records, good or bad."""
+    own, size, max_bytes = [], 0, frames.MAX_BODY_DECOMPRESSED_BYTES
+    for frame in sent:
+        own.append(frame)
+        size += frames.decompressed_bytes(frame)
+        if len(own) > MAX_FRAMES:
             raise LimitError(f"more than {MAX_FRAMES} frames at once; send fewer in each request")
-        yield frame
+        if size > max_bytes:
+            raise LimitError(f"the frames decompress to more than {max_bytes} bytes; send fewer")
+    return own, size

@@ -7,7 +7,7 @@ import pytest
 from starlette.responses import PlainTextResponse
 
 from rackwatch.api.access import Access
-from rackwatch.api.tokens import load_tokens
+from rackwatch.api.credentials import Credentials
 from rackwatch.core.errors import InputError
 from rackwatch.core.settings.base import parse
 from rackwatch.core.settings.server import ServerSettings
@@ -30,7 +30,7 @@ def change(tmp_path, monkeypatch):
 
     def attempt(headers=(), peer="127.0.0.1", **server):
         settings = parse(ServerSettings, server, directory=tmp_path)
-        app = Access(echo_user, load_tokens(settings), settings.proxy)
+        app = Access(echo_user, Credentials(settings))
 
         async def post():
             transport = httpx.ASGITransport(app, client=(peer, 1))
@@ -93,6 +93,8 @@ def test_a_name_rebound_to_loopback_is_refused_though_it_is_the_same_origin(chan
         ({"tokens": {"default": TOKENS["sso"]}}, "choose another"),
         ({"tokens": {"a": {"file": "none", "rights": ["read"]}}}, "server.tokens.a.file"),
         ({"tokens": {"a": {"file": "token", "rights": ["write"]}}}, "not 'write'"),
+        ({"tokens": {"a": TOKENS["sso"] | {"speaks_for": "nodes"}}}, "only the right to `ingest`"),
+        ({"tokens": {"a": {"file": "token", "rights": ["ingest"], "owners": []}}}, "is empty"),
         ({"proxy": {"addresses": ["proxy.example"]}}, "proxy.addresses"),
     ],
 )

@@ -122,16 +122,24 @@ def test_times_outside_the_range_refuse_only_their_frame():
     assert decoded.blocks[0].devices == ("b/gpu0", "b/gpu1")
 
 
-def test_limits_on_devices_and_on_the_whole():
+def test_limits_on_devices_and_on_json_values():
     devices = [f"n/gpu{i}" for i in range(frames.MAX_DEVICES + 1)]
     with pytest.raises(LimitError, match="devices in one frame"):
         frame_of(Block.at(0, SCHEMA, devices, np.zeros((len(devices), 2))))
-    with pytest.raises(LimitError, match="decompressed"):
-        frames.Decoder().decode([frame_of(reading())] * 3, max_bytes=150)
+    wordy = Event(5, "n1", "note", '[{",\\' * frames.MAX_JSON_VALUES)  # Text is one value.
+    many = Event(5, "n1", "note", details=dict.fromkeys(map(str, range(60_000)), ""))
+    decoded = frames.Decoder().decode(map(frame_of, (wordy, many)))
+    assert decoded.records == [wordy] and isinstance(decoded.refused[1], LimitError)
 
 
-def test_batches_bound_the_decompressed_size():
-    assert [len(b) for b in frames.batches([frame_of(reading())] * 5, 128)] == [2, 2, 1]
+def test_batches_bound_the_decompressed_size_and_count_a_shared_layout_once():
+    frame = handmade(LAYOUT, bytes(2400))
+    assert frames.decompressed_bytes(frame) == len(LAYOUT) + 2400
+    assert [len(b) for b in frames.batches([frame] * 5, 4800)] == [2, 2, 1]
+    padded = LAYOUT + b" " * 1000
+    assert [len(b) for b in frames.batches([handmade(padded, bytes(24))] * 5, 4800)] == [5]
+    distinct = [handmade(padded + b" " * count, bytes(24)) for count in range(5)]
+    assert [len(b) for b in frames.batches(distinct, 4800)] == [2, 2, 1]
 
 
 def test_split_names_the_byte_where_a_stream_breaks():

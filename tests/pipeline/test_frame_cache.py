@@ -4,7 +4,7 @@ import zstandard
 
 from rackwatch.core import frames
 from rackwatch.core.blocks import Block, Schema
-from rackwatch.core.errors import InputError, LimitError
+from rackwatch.core.errors import InputError
 from rackwatch.pipeline.frame_cache import FrameCache
 
 SCHEMA = Schema("nvml", "gpu", ("power_w",))
@@ -55,5 +55,4 @@ def test_a_held_frame_meets_each_readers_own_limits():
     [(_, frame)] = frames.encode(Block.at(1000, SCHEMA, ["n1/gpu0"], np.array([[631.95]])))
     assert decoder.decode([frame]).blocks[0].values.tolist() == [[631.95]]
     assert "retention" in str(decoder.decode([frame], earliest_ms=2000).refused[0])
-    with pytest.raises(LimitError):
-        decoder.decode([frame], max_bytes=20)
+    assert "future" in str(decoder.decode([frame], latest_ms=500).refused[0])

@@ -8,6 +8,7 @@ from rackwatch.core.blocks import Block, Schema
 from rackwatch.core.errors import InputError, LimitError
 from rackwatch.core.frames import cut
 from rackwatch.core.records import CLEARED, Event, Tick
+from rackwatch.core.scopes import ScopeError, SenderScope
 from rackwatch.core.settings.site import Site
 from rackwatch.core.times import now_ms
 from rackwatch.core.topology import Topology
@@ -90,6 +91,16 @@ def test_a_trace_that_holds_a_clear_is_kept_without_it(ingest, log):
     assert (kept.records, len(kept.blocks)) == ([xid], 1)
 
 
+def test_a_wrong_clock_is_no_way_round_a_scope_and_each_sender_has_its_own(ingest, log):
+    only_n1, sent = SenderScope("t", "all", frozenset({"n1"})), [power("n2", [1], 1000)]
+    with pytest.raises(ScopeError):
+        ingest.send(sent, only_n1)
+    own = [body_of(*sent), body_of(power("n2", [1]))]
+    limited, free = ingest.check_together([(own, only_n1), (own, None)])
+    assert (limited.messages, limited.samples, len(free.messages), free.samples) == ([], 0, 2, 1)
+    assert not logged(log).blocks
+
+
 def test_damage_to_any_byte_of_a_frame_costs_only_that_frame(ingest):
     first, middle, last = (body_of(power(node, [1, 2])) for node in ("n1", "n2", "n3"))
     flipped = (middle[:i] + bytes([byte ^ 0x21]) + middle[i + 1 :] for i, byte in enumerate(middle))
@@ -110,7 +121,7 @@ def test_senders_checked_together_get_what_each_would_alone(ingest):
         body_of(Event(5, "n5", "node.boot")),
     ]
     senders = [list(cut(body)) for body in bodies]
-    together = ingest.check_together(senders)
+    together = ingest.check_together([(sent, None) for sent in senders])
     assert [(each.samples, each.rejected) for each in together] == [
         *((1, 1), (2, 0), (1, 0), (1, 0), (2, 0), (0, 0))
     ]
@@ -128,7 +139,7 @@ def test_a_small_body_cannot_decompress_without_limit(ingest, age_ms):
     [(_, frame)] = frames.encode(block)
     for sent in (frame, frame[:-1] + bytes([frame[-1] ^ 1])):
         with pytest.raises(LimitError):
-            ingest.check_together([[sent] * 200])
+            ingest.check_together([([sent] * 200, None)])
     with pytest.raises(LimitError, match="decompress to more than"):
         ingest.check([frame] * 200)
 

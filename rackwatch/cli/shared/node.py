@@ -104,7 +104,7 @@ def state_dir(data_dir: Path | None, setup: Setup) -> Path:
 
 
 def open_sink(setup: Setup) -> Sink:
-    from rackwatch.api.tokens import read_token
+    from rackwatch.api.tokens import ca_file, read_token
     from rackwatch.core.settings.agent import KAFKA
 
     agent = setup.site.agent
@@ -121,7 +121,7 @@ def open_sink(setup: Setup) -> Sink:
         except InputError as error:
             raise InputError(str(error).replace("server.token_file", "agent.token_file")) from None
 
-    return HttpSink(agent.to, token, agent.ca_file)
+    return HttpSink(agent.to, token, agent.ca_file or ca_file())
 
 
 def print_statuses(statuses: dict[str, Status]) -> None:

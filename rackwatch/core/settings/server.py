@@ -1,16 +1,18 @@
-"""The service's own settings. A change to any of them needs a restart."""
+"""The service's own settings."""
 
-from typing import Annotated, Literal, get_args
+from pathlib import Path
+from typing import Annotated, Literal, Self, get_args
 
-from pydantic import Field, IPvAnyNetwork
+from pydantic import Field, IPvAnyNetwork, model_validator
 
-from rackwatch.core.settings.base import Section, SitePath
+from rackwatch.core.settings.base import Hosts, Section, SitePath
 
 DEFAULT_LISTEN = "127.0.0.1:8460"
 
 Right = Literal["ingest", "read", "operate"]
 RIGHTS: tuple[Right, ...] = get_args(Right)
 
+SpeaksFor = Literal["all", "nodes", "plant"]
 TokenName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_.@-]{1,64}$")]
 
 
@@ -19,6 +21,25 @@ class TokenSettings(Section):
 
     file: SitePath = Field(description="Holds the token")
     rights: tuple[Right, ...] = Field(min_length=1, description="None of them implies another")
+    speaks_for: SpeaksFor = Field("all", description="What its telemetry may be about")
+    owners: Hosts = Field(
+        (), description="If given, the only nodes, racks and CDUs that its telemetry may be about"
+    )
+
+    @model_validator(mode="after")
+    def _check_scope(self) -> Self:
+        if "owners" in self.model_fields_set and not self.owners:
+            raise ValueError("`owners` is empty; name some, or leave it out to allow any")
+        if (self.owners or self.speaks_for != "all") and "ingest" not in self.rights:
+            raise ValueError("`speaks_for` and `owners` limit only the right to `ingest`")
+        return self
+
+
+class TlsSettings(Section):
+    """The certificate with which the service speaks HTTPS."""
+
+    cert_file: SitePath = Field(description="The certificate and then any intermediates, in PEM")
+    key_file: SitePath = Field(description="Its private key, in PEM, with no passphrase")
 
 
 class ProxySettings(Section):
@@ -40,7 +61,14 @@ class ServerSettings(Section):
     tokens: dict[TokenName, TokenSettings] = Field(
         {}, description="More tokens, by the name that the audit trail records"
     )
+    tls: TlsSettings | None = Field(None, description="Serves HTTPS, and no plain HTTP")
     proxy: ProxySettings | None = Field(None, description="A proxy that signs people in")
     max_backlog_mib: int = Field(
         8192, ge=1, description="Ingest is refused while this much telemetry waits in the log"
     )
+
+    @property
+    def secret_files(self) -> list[Path]:
+        tls = [self.tls.cert_file, self.tls.key_file] if self.tls else []
+        named = [token.file for token in self.tokens.values()]
+        return [*filter(None, [self.token_file]), *named, *tls]

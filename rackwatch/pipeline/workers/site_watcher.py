@@ -1,4 +1,4 @@
-"""Reloads the site file when it changes, or when asked."""
+"""Reloads the site file and the server's secrets when they change, or when asked."""
 
 import logging
 import time
@@ -6,6 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from rackwatch.core.errors import InputError
+from rackwatch.core.settings.server import ServerSettings
 from rackwatch.core.settings.site import Site
 from rackwatch.models.registry import load_site
 from rackwatch.pipeline.workers.runner import PeriodicWorker
@@ -13,51 +14,88 @@ from rackwatch.pipeline.workers.runner import PeriodicWorker
 logger = logging.getLogger(__name__)
 
 _FIXED_AT_START = ("server", "kafka", "store")
+_ACCESS = ("token_file", "tokens", "proxy")
 _RETENTION = ("raw_retention_days", "rollup_retention_months")
 _POLL_S = 0.5
 
 
-class SiteWatcher(PeriodicWorker):
-    """The worker that reloads the site file.
+class _Files:
+    """Some files, watched for a change."""
 
-    A bad file leaves the old settings in force. What is fixed at the start stays as it was, and is
-    listed in `needs_restart`.
+    def __init__(self, paths: Callable[[], list[Path]]) -> None:
+        self._paths = paths
+        self._seen = self._loaded = self._stamps()
+        self.asked = False
+
+    def are_due(self) -> bool:
+        before, self._seen = self._seen, self._stamps()
+        # Half a file can be valid, so a change counts only once the files have stood still.
+        due = self._seen == before and (self.asked or self._seen != self._loaded)
+        if due:
+            self.asked, self._loaded = False, self._seen
+        return due
+
+    def _stamps(self) -> list[object]:
+        return [_stamp(path) for path in self._paths()]
+
+
+def _stamp(path: Path) -> object:
+    try:
+        status = path.stat()
+    except OSError as error:
+        return error.errno  # Loading will report it.
+    return status.st_ino, status.st_size, status.st_ctime_ns  # A `chmod` may mend a file too.
+
+
+class SiteWatcher(PeriodicWorker):
+    """The worker that reloads the site file, and has the tokens and the certificate read again.
+
+    A bad site file leaves the old settings in force. What is fixed at the start stays as it was,
+    and is listed in `needs_restart`.
     """
 
     def __init__(self, path: Path, apply: Callable[[Site], None]) -> None:
         self._path, self._apply = path, apply
-        self._seen = self._loaded = self._stamp()
-        self._asked = False
+        self._site_file = _Files(lambda: [path])
         self.first = load_site(path)
-        self._store = self.first.store
+        self._store, self._server = self.first.store, self.first.server
+        self._secret_files = _Files(lambda: self._server.secret_files)
+        self._site_error = self._secrets_error = ""
+        self.reload_secrets: Callable[[ServerSettings], None] = lambda _: None
         self.reloads = 0
-        self.error: str | None = None
         self.needs_restart: list[str] = []
 
-    def ask(self) -> None:
-        self._asked = True
+    @property
+    def error(self) -> str | None:
+        return "\n".join(filter(None, (self._site_error, self._secrets_error))) or None
 
-    def _stamp(self) -> object:
-        try:
-            status = self._path.stat()
-        except OSError as error:
-            return error.errno  # Loading will report it.
-        return status.st_ino, status.st_size, status.st_mtime_ns
+    def ask(self) -> None:
+        self._site_file.asked = self._secret_files.asked = True
 
     def step(self) -> None:
         time.sleep(_POLL_S)
-        before, self._seen = self._seen, self._stamp()
-        # Half a file can be valid YAML, so a change counts only once the file has stood still.
-        if self._seen == before and (self._asked or self._seen != self._loaded):
-            self._asked, self._loaded = False, self._seen
+        if self._site_file.are_due():
             self._reload()
+        # On their own too, so that a slip in the site file cannot keep a token alive.
+        if self._secret_files.are_due():
+            self._reload_secrets()
+
+    def _reload_secrets(self) -> None:
+        try:
+            self.reload_secrets(self._server)
+        except InputError as error:
+            if str(error) != self._secrets_error:
+                logger.error("%s", error)
+            self._secrets_error = str(error)
+        else:
+            self._secrets_error = ""
 
     def _reload(self) -> None:
         try:
             site = load_site(self._path)
         except InputError as error:
             logger.error("keeping the old settings: %s", error)
-            self.error = str(error)
+            self._site_error = str(error)
             return
         running = {name: getattr(self.first, name) for name in _FIXED_AT_START}
         # A slip in an editor must not delete history, so only a restart shortens retention.
@@ -65,6 +103,11 @@ class SiteWatcher(PeriodicWorker):
             key: max(getattr(self._store, key), getattr(site.store, key)) for key in _RETENTION
         }
         running["store"] = self._store = self._store.model_copy(update=longest)
+        # A listener can change its certificate, but not whether it has one.
+        live = (*_ACCESS, "tls") if self._server.tls and site.server.tls else _ACCESS
+        access = {key: getattr(site.server, key) for key in live}
+        running["server"] = self._server = self._server.model_copy(update=access)
+        self._reload_secrets()
         self._apply(site.model_copy(update=running))
         self.needs_restart = [
             f"{name}.{key}"
@@ -72,7 +115,7 @@ class SiteWatcher(PeriodicWorker):
             for key, value in getattr(site, name)
             if value != getattr(section, key)
         ]
-        self.error = None
+        self._site_error = ""
         self.reloads += 1
         logger.info("reloaded %s", self._path)
         if self.needs_restart:

@@ -9,10 +9,11 @@ import numpy as np
 
 from rackwatch.core.blocks import Block, Schema
 from rackwatch.core.errors import InputError
+from rackwatch.core.frames import MAX_BODY_DECOMPRESSED_BYTES
 from rackwatch.core.records import Item
 from rackwatch.traces.readers.base import Hints, Warn
 from rackwatch.traces.readers.tables import dialect as dialects
-from rackwatch.traces.readers.tables.batches import Batch, Losses
+from rackwatch.traces.readers.tables.batches import MAX_COLUMNS, Batch, Losses
 from rackwatch.traces.readers.tables.dialect import Dialect
 from rackwatch.traces.readers.tables.faults import LOST_HANDLE
 from rackwatch.traces.readers.tables.headerless import infer_names
@@ -20,6 +21,8 @@ from rackwatch.traces.readers.tables.items import TableReader
 from rackwatch.traces.readers.tables.lines import Lines, parse, read_lines, without_cut_line
 
 SOURCE = "csv"
+
+_RECORD_BYTES = 1024  # About what an event takes in memory.
 
 
 def recognises(head: str) -> bool:
@@ -36,11 +39,15 @@ def read_strictly(stream: BinaryIO) -> list[Item]:
     """Nothing is guessed and nothing is skipped: whatever cannot be read is an error."""
     records: list[Item] = []
     blocks: dict[Schema, list[Block]] = {}
-    for item in _File(Hints(), lambda _: None, Losses(strict=True)).read(stream):
+    losses, size = Losses(strict=True), 0
+    for item in _File(Hints(), lambda _: None, losses).read(stream):
         if isinstance(item, Block):
             blocks.setdefault(item.schema, []).append(item)
+            size += item.values.nbytes + item.time_ms.nbytes + item.device_index.nbytes
         else:
             records.append(item)
+            size += _RECORD_BYTES
+        losses.limit("bytes of numbers and events", size, MAX_BODY_DECOMPRESSED_BYTES)
     return [*records, *map(_one_row_an_instant, blocks.values())]
 
 
@@ -76,6 +83,8 @@ class _File:
     def _batches(self, runs: Iterator[Lines]) -> Iterator[Batch]:
         start = next(runs, Lines(b"", 1))
         head = start.text.split(b"\n", dialects.SAMPLE_LINES)
+        for line in head[: dialects.SAMPLE_LINES]:
+            self._losses.limit("columns", max(map(line.count, b",;\t|")), MAX_COLUMNS)
         dialect = dialects.sniff(
             [line.decode() for line in head[: dialects.SAMPLE_LINES]], self._hints.renames
         )

@@ -8,8 +8,12 @@ import numpy as np
 import pyarrow as pa
 
 from rackwatch.core.arrays import Bools
-from rackwatch.core.errors import InputError
+from rackwatch.core.errors import InputError, LimitError
 from rackwatch.traces.readers.base import Warn
+
+# Of a strict table.
+MAX_COLUMNS = 25_000
+MAX_DEVICES = 200_000
 
 
 @dataclass(frozen=True)
@@ -37,6 +41,11 @@ class Losses:
         self.strict = strict
         self._counts: Counter[tuple[str, str]] = Counter()
         self._first: dict[tuple[str, str], str] = {}
+
+    def limit(self, noun: str, count: int, most: int) -> None:
+        """A strict table is a request's body, whose reading the service must hold in memory."""
+        if self.strict and count > most:
+            raise LimitError(f"the table has more than {most} {noun}, which is the limit; split it")
 
     def add(self, noun: str, cause: str, count: int, example: Callable[[], str]) -> None:
         """`example` gives the first one's place and text, which may be costly to find."""

@@ -14,7 +14,7 @@ from rackwatch.core.devices import DeviceKind, gpu_name, owner_of, pci_address
 from rackwatch.core.errors import InputError
 from rackwatch.core.records import Item
 from rackwatch.traces.readers.base import DEFAULT_NODE, Hints, Warn
-from rackwatch.traces.readers.tables.batches import Batch, Losses, once
+from rackwatch.traces.readers.tables.batches import MAX_COLUMNS, MAX_DEVICES, Batch, Losses, once
 from rackwatch.traces.readers.tables.cells import Numbers, distinct, tidy
 from rackwatch.traces.readers.tables.faults import LOST_HANDLE, Faults
 from rackwatch.traces.readers.tables.headers import NAMELESS
@@ -53,6 +53,7 @@ class TableReader:
         self._xids = XidGauge()
         self._latest: tuple[str, int] | None = None  # The node and time of the last row.
         self._catalogued = False
+        self._devices = 0
 
     def read(self, batches: Iterable[Batch]) -> Iterator[Item]:
         empty = True
@@ -69,6 +70,7 @@ class TableReader:
             )
 
     def _layout(self, names: tuple[str, ...]) -> Layout:
+        self._losses.limit("columns", len(names), MAX_COLUMNS)
         layout = Layout(names, self._hints.renames)
         for header in layout.headers:
             if header.has_odd_unit():
@@ -112,7 +114,10 @@ class TableReader:
         if key not in self._subjects:
             self._subjects[key] = Subjects(self._namer, list(roles), dict(device), key[2])
         subjects = self._subjects[key]
+        known = len(subjects.all)
         subject = subjects.of([batch.columns[at] for at in roles.values()], len(batch))
+        self._devices += len(subjects.all) - known
+        self._losses.limit("devices", self._devices, MAX_DEVICES)
         sort = subjects.sort_of[subject]
         usable = np.array([each.kind is not None for each in subjects.sorts])[sort]
         if time_ms is None:

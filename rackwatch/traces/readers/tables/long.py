@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rackwatch.core.arrays import Ints
-from rackwatch.traces.readers.tables.batches import Batch, Losses
+from rackwatch.traces.readers.tables.batches import MAX_COLUMNS, Batch, Losses
 from rackwatch.traces.readers.tables.cells import distinct, tidy
 from rackwatch.traces.readers.tables.layout import Layout
 
@@ -23,6 +23,7 @@ def joined(columns: Sequence[pa.Array]) -> pa.Array:
 def widened(batch: Batch, layout: Layout, losses: Losses) -> Iterator[Batch]:
     metric, value, *unit = layout.long
     texts, which = distinct(joined([batch.columns[at] for at in (metric, *unit)]))
+    losses.limit("metrics", len(texts), MAX_COLUMNS)
     names = []
     for text in texts.to_pylist():
         name, _, stated = map(tidy, text.partition(SEPARATOR))
