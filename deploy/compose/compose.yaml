@@ -86,7 +86,7 @@ services:
     environment:
       RACKWATCH_TOKEN: ${RACKWATCH_TOKEN:?run make-passwords}
       CLICKHOUSE_PASSWORD: ${CLICKHOUSE_PASSWORD:?run make-passwords}
-    secrets: [ingest-token]
+    secrets: [nodes-token, plant-token, simulator-token]
     # A directory, so that an editor which replaces the file still causes a reload.
     volumes: ["./rackwatch:/etc/rackwatch:ro"]
     networks: [default, log, store]
@@ -107,13 +107,20 @@ services:
       - --fault=ecc-uncorrected:n025/gpu2@180
       - --fault=low-flow:r03@210
     environment:
-      RACKWATCH_TOKEN: ${RACKWATCH_INGEST_TOKEN:?run make-passwords}
+      RACKWATCH_TOKEN: ${RACKWATCH_SIMULATOR_TOKEN:?run make-passwords}
     healthcheck: {disable: true}
     depends_on:
       rackwatch: {condition: service_healthy}
 
 secrets:
-  ingest-token: {environment: RACKWATCH_INGEST_TOKEN}
+  nodes-token: {environment: RACKWATCH_NODES_TOKEN}
+  plant-token: {environment: RACKWATCH_PLANT_TOKEN}
+  simulator-token: {environment: RACKWATCH_SIMULATOR_TOKEN}
+
+# A secret's variable cannot be marked as required where it is named.
+x-required:
+  - ${RACKWATCH_NODES_TOKEN:?run make-passwords}
+  - ${RACKWATCH_PLANT_TOKEN:?run make-passwords}
 
 networks:
   log: {internal: true}

@@ -11,7 +11,10 @@ store:
   user: rackwatch
   password_file: /etc/rackwatch/clickhouse-password
 server:
+  tls: {cert_file: tls.crt, key_file: tls.key}  # For the name RELEASE-api.NAMESPACE.svc.
   tokens:
+    nodes: {file: nodes-token, rights: [ingest], speaks_for: nodes}
+    plant: {file: plant-token, rights: [ingest], speaks_for: plant}
     operator: {file: operator-token, rights: [read, operate]}
     prometheus: {file: prometheus-token, rights: [read]}
 scheduler:
@@ -19,5 +22,7 @@ scheduler:
 pagers:
   oncall: {type: pagerduty, key_file: pagerduty-key}
 agent:
+  token_file: agent-token  # The nodes' token in the agents' pods, and the plant's in the poller's.
+  ca_file: service-ca
   redfish:
     - {name: cdu1, url: "https://cdu1.example.org", user: watch, password_file: bmc-password}

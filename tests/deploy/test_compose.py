@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from rackwatch.core import frames
 from rackwatch.models.registry import load_site
 from rackwatch.traces.simulator import Fault, Scenario, Simulation
 from tests.deploy.checks import DEPLOY, ROOT, attempt, check_site, parse_command, run, tool
@@ -95,11 +96,15 @@ def test_the_site_file_fits_the_service_and_the_simulator(services):
     site, service = load_site(SITE), services["rackwatch"]
     assert Path(parse_command(service["command"])["config"]) == Path("/etc/rackwatch", SITE.name)
     assert site.store.password_env in service["environment"]
-    assert [str(t.file) for t in site.server.tokens.values()] == [service["secrets"][0]["target"]]
+    tokens = site.server.tokens
+    assert [str(t.file) for t in tokens.values()] == [s["target"] for s in service["secrets"]]
     given = parse_command(services["simulator"]["command"])
     faults = tuple(map(Fault.parse, given["fault"]))
     scenario = Scenario(given["profile"], given["racks"], given["duration"], faults=faults)
-    assert Simulation(scenario).site.racks == site.racks
+    simulation = Simulation(scenario)
+    assert simulation.site.racks == site.racks
+    owners = {owner for item in simulation.advance_to(15) for owner, _ in frames.encode(item)}
+    assert owners == set(tokens["simulator"].owners)
 
 
 def test_alertmanager_accepts_its_file():

@@ -13,6 +13,7 @@ from tests.support.serving import eventually
 HELM = DEPLOY / "helm"
 CHART = HELM / "rackwatch"
 SITE = yaml.safe_load((HELM / "example-site.yaml").read_text())
+AGENT = {"token_file": "agent-token"}
 VALUES = ["--values", HELM / "example-values.yaml"]
 EXAMPLE = [*VALUES, "--set-file", f"site={HELM / 'example-site.yaml'}"]
 
@@ -75,7 +76,7 @@ def test_the_example_passes_lint_and_reaches_the_pods_as_it_was_written(tmp_path
 
 
 def test_the_server_accepts_it_and_only_the_agent_is_not_restricted(cluster, example):
-    unprivileged = render("--set-json=allowFrom=[]", agent={"disabled": ["kmsg"]})
+    unprivileged = render("--set-json=allowFrom=[]", agent=AGENT | {"disabled": ["kmsg"]})
     for objects, privileged in ((example, True), (unprivileged, False)):
         replies = ((each, create(cluster, each, dryRun="All")) for each in objects)
         warned = {e["kind"]: r.headers["warning"] for e, r in replies if "warning" in r.headers}
@@ -109,7 +110,7 @@ def test_the_role_follows_the_scheduler_s_settings():
 
     shipped = yaml.safe_load_all((DEPLOY / "kubernetes" / "rbac.yaml").read_text())
     assert rules(render(scheduler={"type": "kubernetes", "evict": True})) == rules(shipped)
-    assert rules(render(scheduler=None, agent=None)) == []
+    assert rules(render(scheduler=None, agent=AGENT)) == []
 
 
 def test_every_role_and_every_shared_source_runs(example):
@@ -119,7 +120,7 @@ def test_every_role_and_every_shared_source_runs(example):
     assert list(given["poller"]["source"]) == ["redfish"]
     assert not given["agent"]["source"]
     shared = {name: ["some"] for name, kind in BUILT_IN.items() if kind.shared}
-    assert set(options(pods(render(agent=shared))["poller"])["source"]) == set(shared)
+    assert set(options(pods(render(agent=AGENT | shared))["poller"])["source"]) == set(shared)
 
 
 def test_a_pod_gets_only_its_own_secrets(example):
@@ -128,17 +129,31 @@ def test_a_pod_gets_only_its_own_secrets(example):
         return {each["secret"]["name"].partition("-")[2] for each in sources if "secret" in each}
 
     assert {name: secrets(pod) for name, pod in pods(example).items()} == {
-        **{role: {"kafka", "service"} for role in ROLES},
-        "controller": {"kafka", "service", "pagers"},
-        "poller": {"kafka", "bmcs"},
-        "agent": {"kafka"},
+        **{role: {"ca", "kafka", "tls", "service"} for role in ROLES},
+        "controller": {"ca", "kafka", "tls", "service", "pagers"},
+        "poller": {"ca", "plant", "bmcs"},
+        "agent": {"ca", "nodes"},
     }
 
 
+def test_agents_send_through_the_api_unless_the_site_file_says_otherwise(example):
+    direct = render(agent=SITE["agent"] | {"to": "kafka"})
+    for name in ("agent", "poller"):
+        assert options(pods(example)[name])["to"] == "https://rw-api.watch.svc:8460"
+        assert options(pods(direct)[name])["to"] is None
+    [policy] = (each for each in example if each["metadata"]["name"] == "rw-ingest")
+    poller, nodes = policy["spec"]["ingress"][0]["from"]
+    assert poller["podSelector"]["matchLabels"] == pods(example)["poller"]["metadata"]["labels"]
+    assert nodes == {"ipBlock": {"cidr": "10.0.0.0/16"}}
+
+
 def test_ports_open_only_when_asked(example):
-    closed = render("--set-json=allowFrom=[]", server=None)
-    for objects, address, kinds in ((closed, "127.0.0.1", 0), (example, "0.0.0.0", 2)):
-        assert {options(pods(objects)[role])["listen"] for role in ROLES} == {f"{address}:8460"}
+    closed = render("--set-json=allowFrom=[]", server=None, agent={"to": "kafka"})
+    for_agents = render("--set-json=allowFrom=[]")
+    for objects, opened, kinds in ((closed, (), 0), (for_agents, ("api",), 3), (example, ROLES, 3)):
+        assert {role: options(pods(objects)[role])["listen"] for role in ROLES} == {
+            role: "0.0.0.0:8460" if role in opened else "127.0.0.1:8460" for role in ROLES
+        }
         assert sum(each["kind"] in ("Service", "NetworkPolicy") for each in objects) == kinds
 
 
@@ -166,6 +181,8 @@ def test_pods_restart_only_for_settings_that_need_it(example, change, restarted)
         ([], {"kafka": None}, "needs kafka.brokers"),
         ([], {"store": {}}, "needs store.url"),
         ([], {"server": None}, "needs server.tokens"),
+        ([], {"agent": None}, "needs agent.token_file"),
+        (["--set-json=agent.networks=[]"], {}, "set agent.networks"),
     ],
 )
 def test_a_mistake_is_explained(flags, sections, message):

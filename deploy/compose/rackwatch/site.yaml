@@ -6,7 +6,13 @@ racks:
   - {name: r04, profile: gb200-nvl72, nodes: "n[055-072]", cdu: cdu1}
 server:
   tokens:
-    agents: {file: /run/secrets/ingest-token, rights: [ingest]}
+    # For real agents and pollers.
+    nodes: {file: /run/secrets/nodes-token, rights: [ingest], speaks_for: nodes}
+    plant: {file: /run/secrets/plant-token, rights: [ingest], speaks_for: plant}
+    simulator:  # It plays both parts, but only for its own racks.
+      file: /run/secrets/simulator-token
+      rights: [ingest]
+      owners: ["n[001-072]", "r[01-04]", cdu1]
 kafka:
   brokers: ["kafka:9092"]
 store:

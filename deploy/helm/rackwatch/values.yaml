@@ -9,12 +9,14 @@ images:
 
 # Names of Secrets that you make. Their keys appear as files in /etc/rackwatch, beside the site file.
 secrets:
-  everywhere: []  # Kafka's CA and password.
-  service: []     # The API's tokens and ClickHouse's password: writer, detector, controller and api.
+  everywhere: []  # The CA of the service's certificate.
+  service: []     # Tokens, the certificate, and Kafka's and ClickHouse's passwords: the four roles.
   controller: []  # Pagers' and webhooks' keys.
-  poller: []      # BMCs' passwords.
+  agent: []       # The nodes' token.
+  poller: []      # The plant's token, and BMCs' passwords.
 
-# Who may reach port 8460, as NetworkPolicy peers. With none, every process listens on loopback.
+# Who may reach port 8460, as NetworkPolicy peers. With none, only agents and the poller may, and
+# every role but api listens on loopback.
 allowFrom: []
 
 # For every pod but the agents. Keep these off the nodes that Rackwatch may drain.
@@ -41,6 +43,8 @@ poller:
 
 agent:
   enabled: true
+  # The nodes' own addresses, as CIDRs. Agents use the host's network, so they reach the api from there.
+  networks: []
   # On the nodes that have this label with the value "true"; on every node if it is empty.
   nodeLabel: nvidia.com/gpu.present
   # The runtime that mounts NVIDIA's driver into a container; empty if that is the default one.

@@ -81,7 +81,31 @@ seccompProfile: {type: RuntimeDefault}
 - collect
 - --config=/etc/rackwatch/site.yaml
 - --data-dir=/var/lib/rackwatch-agent
-- --to=kafka
+{{- if not ((fromYaml .Values.site).agent).to }}
+- --to={{ include "rackwatch.scheme" . }}://{{ .Release.Name }}-api.{{ .Release.Namespace }}.svc:8460
+{{- end }}
+{{- end }}
+
+{{- define "rackwatch.scheme" -}}
+{{ if ((fromYaml .Values.site).server).tls }}https{{ else }}http{{ end }}
+{{- end }}
+
+{{/* The poller's sources, with spaces between. Empty if there is no poller. */}}
+{{- define "rackwatch.polled" -}}
+{{- $agent := (fromYaml .Values.site).agent | default dict }}
+{{- $sources := list }}
+{{- range list "redfish" "modbus" "federate" }}
+{{- if and (get $agent .) (not (has . ($agent.disabled | default list))) }}
+{{- $sources = append $sources . }}
+{{- end }}
+{{- end }}
+{{- join " " $sources }}
+{{- end }}
+
+{{/* Not empty if the chart's agents or poller send through the api, where their tokens' scopes apply. */}}
+{{- define "rackwatch.sendsToApi" -}}
+{{- $direct := eq (((fromYaml .Values.site).agent).to | default "") "kafka" }}
+{{- if and (not $direct) (or .Values.agent.enabled (include "rackwatch.polled" .)) }}true{{ end }}
 {{- end }}
 
 {{/* Not empty if the controller drains the cluster that it runs in. */}}

@@ -62,7 +62,7 @@ spec:
             - {name: kmsg, mountPath: /dev/kmsg, readOnly: true}
             {{- end }}
       volumes:
-        {{- include "rackwatch.volumes" (list .) | nindent 8 }}
+        {{- include "rackwatch.volumes" (list . "agent") | nindent 8 }}
         - name: state
           hostPath: {path: /var/lib/rackwatch-agent, type: DirectoryOrCreate}
         - name: pod-names

@@ -1,10 +1,4 @@
-{{- $agent := (fromYaml .Values.site).agent | default dict }}
-{{- $sources := list }}
-{{- range list "redfish" "modbus" "federate" }}
-{{- if and (get $agent .) (not (has . ($agent.disabled | default list))) }}
-{{- $sources = append $sources . }}
-{{- end }}
-{{- end }}
+{{- $sources := include "rackwatch.polled" . | splitList " " | compact }}
 {{- if $sources }}
 apiVersion: apps/v1
 kind: Deployment

@@ -1,5 +1,6 @@
 {{- range $role, $own := .Values.roles }}
 {{- $drains := and (eq $role "controller") (include "rackwatch.drainsHere" $) }}
+{{- $open := or $.Values.allowFrom (and (eq $role "api") (include "rackwatch.sendsToApi" $)) }}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -38,7 +39,7 @@ spec:
             - serve
             - --config=/etc/rackwatch/site.yaml
             - --data-dir=/tmp/rackwatch  # All state is in Kafka and ClickHouse.
-            - --listen={{ if $.Values.allowFrom }}0.0.0.0{{ else }}127.0.0.1{{ end }}:8460
+            - --listen={{ if $open }}0.0.0.0{{ else }}127.0.0.1{{ end }}:8460
             - --role={{ $role }}
           ports:
             - {name: http, containerPort: 8460}
