@@ -37,7 +37,10 @@ def build() -> Dashboard:
         figure(
             "Age of the newest sample",
             """SELECT greatest(0, dateDiff('second', max(time), $__toTime)) AS value
-FROM gpu_samples HAVING count() > 0""",
+FROM gpu_samples WHERE time <= $__toTime AND time >= (
+    SELECT toStartOfMinute(time) AS minute FROM gpu_samples WHERE time <= $__toTime
+    ORDER BY minute DESC LIMIT 1)
+HAVING count() > 0""",
             "s",
         ),
         figure("Processes", f"SELECT uniqExact(process) AS value FROM {_WORKERS}"),

@@ -53,14 +53,16 @@ def means(kind: str, metrics: Iterable[str], devices: str) -> str:
     """A table of each `step`, `device`, `metric` and `mean`.
 
     Steps under a minute read samples, as far back as those are kept. The rest reads rollups.
+    In both, where rows share an instant, the larger value counts.
     """
     metrics, table = list(metrics), f"{kind}_samples"
     oldest = f"SELECT if(count() = 0, $__toTime, toStartOfMinute(min(time))) FROM {table}"
     return f"""(SELECT step, device, metric, sum(total) / sum(readings) AS mean FROM (
-    SELECT $__timeInterval(time) AS step, device, metric, assumeNotNull(reading) AS total,
+    SELECT $__timeInterval(time) AS step, device, metric, max(assumeNotNull(reading)) AS total,
         1 AS readings
     FROM {table} FINAL ARRAY JOIN [{listed(metrics)}] AS metric, [{", ".join(metrics)}] AS reading
     WHERE $__interval_s < 60 AND {IN_RANGE} AND {devices} AND reading IS NOT NULL
+    GROUP BY time, device, metric
     UNION ALL SELECT $__timeInterval(time), device::String, metric::String, sum, count
     FROM {minutes(kind, metrics)} AND ($__interval_s >= 60 OR time < ({oldest})) AND {devices}
 ) GROUP BY step, device, metric)"""

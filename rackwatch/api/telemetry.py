@@ -10,9 +10,10 @@ from fastapi.responses import JSONResponse, StreamingResponse
 
 from rackwatch.api.parameters import TimeMs
 from rackwatch.core import frames
+from rackwatch.core.clock import service_ms
 from rackwatch.core.errors import InputError
 from rackwatch.core.records import MAX_NAME_LENGTH, Item
-from rackwatch.core.times import LATEST_MS, now_ms
+from rackwatch.core.times import LATEST_MS
 from rackwatch.pipeline.service import Service
 
 _DEFAULT_RANGE_MS = 3_600_000
@@ -40,9 +41,9 @@ def routes(service: Service) -> APIRouter:
     ) -> Response:
         """One metric of one device, raw unless `step` gives the seconds to average over."""
         if start is None:
-            start = (now_ms() if end is None else end) - _DEFAULT_RANGE_MS
+            start = (service_ms() if end is None else end) - _DEFAULT_RANGE_MS
         if end is None:
-            end = max(start, service.site.store.latest_ms(now_ms()))
+            end = max(start, service.site.store.latest_ms(service_ms()))
         points = service.store.series(device, metric, start, end, step)
         times_ms = np.array([time_ms for time_ms, _ in points], "datetime64[ms]")
         times = np.datetime_as_string(times_ms).tolist()  # As `to_iso`, for all at once.

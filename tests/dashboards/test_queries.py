@@ -24,7 +24,7 @@ from tests.support.decisions import store_replay
 from tests.support.grafana import DIRECTORY, QUERIES, View, ports
 from tests.support.stores import DAY, HOUR, MINUTE, action, block, incident, running_store
 
-START = now_ms() // HOUR * HOUR - 2 * HOUR  # Recent, because rows of `vitals` expire.
+START = now_ms() // HOUR * HOUR - 2 * HOUR
 END = START + 8 * MINUTE
 VIEW = View(START, END, {"rack": "r01", "node": "n002", "gpu": "n002/gpu1"})
 # In a rack that only its own telemetry names.
@@ -118,7 +118,7 @@ def world(tmp_path_factory):
         report = store_replay(store, simulated, simulation.site)
         store_operations(store)
         store_self_metrics(store)
-        yield SimpleNamespace(database=store.database, items=items, report=report)
+        yield SimpleNamespace(store=store, database=store.database, items=items, report=report)
 
 
 def run(world, name, view=VIEW):
@@ -302,3 +302,11 @@ def test_long_ranges_and_expired_samples_read_rollups(world):
         assert series(world, name, "n002/gpu1") == pytest.approx(minutes)
     finally:
         world.database.command(f"ALTER TABLE gpu_samples ATTACH {partition}")
+
+
+def test_rows_that_share_an_instant_are_one_reading(world):
+    gpu = "sparse/gpu0"
+    rows = [(gpu, START, 44, np.nan), (gpu, START, np.nan, 250), (gpu, START, 42, 250)]
+    world.store.write([block(["temperature_c", "power_w"], rows)])
+    view = View(START, END, {"rack": "", "node": "sparse", "gpu": gpu})
+    assert series(world, "node: Temperature", gpu, view) == [44]

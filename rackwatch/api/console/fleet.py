@@ -18,7 +18,7 @@ _UNPLACED_GROUP = 16
 def read_fleet(
     database: Database, topology: Topology, said: dict[str, str], now_ms: int
 ) -> dict[str, Any]:
-    gpus = latest_gpu_readings(database, METRICS, now_ms - FRESH_MS, now_ms + FRESH_MS)
+    gpus = latest_gpu_readings(database, METRICS, now_ms, FRESH_MS)
     return {
         "at": to_iso(now_ms),
         "metrics": METRICS,

@@ -9,7 +9,7 @@ from rackwatch.core.settings.base import Section, SitePath
 from rackwatch.core.settings.urls import Url, check_no_query
 
 _DAY_MS = 86_400_000
-_MAX_AHEAD_MS = 5 * 60_000
+_MAX_AHEAD_MS = 26 * 3_600_000  # The widest mistake of time zone.
 
 Identifier = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_-]*$", max_length=100)]
 
@@ -44,14 +44,19 @@ class StoreSettings(Section):
             raise ValueError("`ca_file` needs a `url` that starts with https://")
         return self
 
+    @property
+    def raw_retention_ms(self) -> int:
+        return self.raw_retention_days * _DAY_MS
+
+    @property
+    def rollup_retention_ms(self) -> int:
+        """A month counts as 31 days, so that no calendar makes retention shorter than stated."""
+        return self.rollup_retention_months * 31 * _DAY_MS
+
     def earliest_ms(self, now_ms: int) -> int:
         """The oldest sample that the store takes."""
-        return max(0, now_ms - self.raw_retention_days * _DAY_MS)
+        return max(0, now_ms - self.raw_retention_ms)
 
     def latest_ms(self, now_ms: int) -> int:
         """The newest sample that the store takes, allowing for a sender's clock."""
         return now_ms + _MAX_AHEAD_MS
-
-    def earliest_rollup_ms(self, now_ms: int) -> int:
-        """A month counts as 31 days, so that no calendar makes retention shorter than stated."""
-        return max(0, now_ms - self.rollup_retention_months * 31 * _DAY_MS)

@@ -7,7 +7,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import pyarrow as pa
 
 from rackwatch.core.arrays import Ints
@@ -20,6 +19,7 @@ if TYPE_CHECKING:
 
 MINUTE_MS = 60_000
 HOUR_MS = 60 * MINUTE_MS
+DAY_MS = 24 * HOUR_MS
 
 INSERT_ROWS = 2**17
 INSERT_BYTES = 72 * 2**20
@@ -35,7 +35,8 @@ def instant(parameter: str) -> str:
 
 def named(index: Ints, names: Sequence[str]) -> pa.Array:
     """A column of text to insert, with no string made for each row."""
-    return pa.DictionaryArray.from_arrays(index.astype(np.int32), pa.array(names))
+    distinct = pa.array(names).dictionary_encode()  # ClickHouse refuses a name that is repeated.
+    return pa.DictionaryArray.from_arrays(distinct.indices.to_numpy()[index], distinct.dictionary)
 
 
 IN_RANGE = f"time >= {instant('start_ms')} AND time < {instant('end_ms')}"
@@ -49,6 +50,7 @@ def _query_settings(settings: StoreSettings) -> dict[str, int | str]:
         "optimize_on_insert": 0,  # A merge of its own, for repeats that FINAL drops anyway.
         "max_partitions_per_insert_block": 0,  # A backfill may span every hour that is kept.
         "max_partition_size_to_drop": 0,
+        "optimize_arithmetic_operations_in_aggregate_functions": 0,  # It brings overflows back.
         "do_not_merge_across_partitions_select_final": 1,
         "max_memory_usage_for_user": memory_bytes,
         "max_bytes_before_external_group_by": memory_bytes // 4,
@@ -96,6 +98,11 @@ class Database:
     def command(self, sql: str, **parameters: object) -> None:
         with self._client() as client:
             client.command(sql, parameters)
+
+    def next_revision(self, table: str, column: str = "revision") -> int:
+        """A number that outranks the table's rows, whatever clock they were written by."""
+        [(highest,)] = self.rows(f"SELECT max({column}) FROM {table}")
+        return int(highest) + 1
 
     def create_if_missing(self) -> None:
         """Looks first, so that a user who may not create databases can use one made for it."""
@@ -148,6 +155,8 @@ class Database:
         client = self._engine.connect()
         for name, value in self._settings.items():
             client.set_client_setting(name, value)
+        if "deduplicate_insert" in client.server_settings:  # It overrides `insert_deduplicate`.
+            client.set_client_setting("deduplicate_insert", "disable")
         self._has_answered = True
         return client
 

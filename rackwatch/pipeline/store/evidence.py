@@ -18,9 +18,10 @@ from rackwatch.core.topology import Topology
 from rackwatch.pipeline.store import incidents
 from rackwatch.pipeline.store.database import MINUTE_MS, Database
 from rackwatch.pipeline.store.samples import scan
-from rackwatch.pipeline.store.samples.layouts import Tables, chunks_of
+from rackwatch.pipeline.store.samples.layouts import LAST_DAY, Tables, chunks_of
 from rackwatch.pipeline.store.samples.read import Selection
 from rackwatch.pipeline.store.samples.scan import RECORD_TABLES
+from rackwatch.pipeline.store.samples.stacks import stacked
 from rackwatch.pipeline.store.samples.write import packed_rows
 
 BEFORE_MS = 10 * MINUTE_MS
@@ -54,9 +55,8 @@ def keep_next(tables: Tables, opened_before_ms: int, topology: Topology) -> bool
     if incident is None or incident.opened_ms >= opened_before_ms:
         return False
     for block in _from_raw(tables, incident, _around(tables.database, incident, topology)):
-        chunks = chunks_of(block.schema)
-        tables.register([(block.schema, chunks)])
-        rows = packed_rows(block, chunks)
+        tables.register([(block.schema, chunks_of(block.schema), LAST_DAY)])
+        rows, _ = packed_rows(stacked([block])[0])  # Reading has left one row for each instant.
         rows = rows.append_column("incident", pa.repeat(incident.id, rows.num_rows))
         tables.database.insert(_KEPT, rows)
     tables.database.insert("evidence_copies", pa.table({"incident": [incident.id]}))

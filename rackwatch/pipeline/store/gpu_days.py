@@ -32,7 +32,11 @@ def catch_up(database: Database, first_day: int) -> Iterator[None]:
 
     A partition's highest block number rises with every insert and with no merge.
     """
-    summarised = database.rows("SELECT toUInt32(day), max(revision) FROM gpu_days GROUP BY day")
+    summarised = database.rows(
+        """SELECT toUInt32(day), max(revision) FROM gpu_days
+        WHERE toUInt32(day) >= {first:Int64} GROUP BY day""",
+        first=first_day,
+    )
     done = {row[0]: row[1] for row in summarised}
     partitions = database.rows(
         """SELECT toUInt32(toDate(partition)) AS day, max(max_block_number), sum(rows)

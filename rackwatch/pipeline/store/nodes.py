@@ -36,22 +36,29 @@ def nodes_seen(database: Database, now_ms: int) -> dict[str, Seen]:
 
 
 def reported_racks(database: Database) -> dict[str, str]:
-    """The rack that each node's own telemetry names."""
-    sql = "SELECT device, argMax(rack, time) FROM inventory WHERE rack != '' GROUP BY device"
+    """The rack that each node's own telemetry names, for the nodes whose GPUs still report."""
+    sql = """SELECT device, argMax(rack, time) FROM inventory WHERE rack != '' AND device IN (
+        SELECT splitByChar('/', device)[1] FROM (
+            SELECT DISTINCT device FROM gpu_samples
+            WHERE time >= (SELECT least(max(time), now()) FROM gpu_samples) - INTERVAL 3 MINUTE)
+    ) GROUP BY device"""
     return {node: rack for node, rack in database.rows(sql)}  # noqa: C416
 
 
 def latest_gpu_readings(
-    database: Database, metrics: Sequence[str], start_ms: int, end_ms: int
+    database: Database, metrics: Sequence[str], now_ms: int, within_ms: int
 ) -> dict[str, dict[str, list[int | None]]]:
     """Whole numbers, by node and then GPU. `metrics` become SQL, so they must be our own names."""
-    # argMax passes over NULL, which merges sources, and a repeated row cannot change it.
-    latest = ", ".join(f"toInt32(round(argMax({metric}, time)))" for metric in metrics)
+    # What a fast clock once sent must not hide what has come since, so a row ahead ranks last.
+    rank = f"if(time > {instant('now_ms')}, time - INTERVAL 1 DAY, time)"
+    # argMax passes over NULL, which merges rows, and a repeated row cannot change it.
+    latest = ", ".join(f"toInt32(round(argMax({metric}, {rank})))" for metric in metrics)
     table = database.arrow(
         f"""SELECT device, {latest} FROM gpu_samples WHERE {IN_RANGE} GROUP BY device
         SETTINGS max_threads = 1, max_block_size = 65536""",  # These save a third of its CPU time.
-        start_ms=start_ms,
-        end_ms=end_ms,
+        start_ms=now_ms - within_ms,
+        end_ms=now_ms + within_ms,
+        now_ms=now_ms,
     )
     gpus: dict[str, dict[str, list[int | None]]] = {}
     for device, *readings in zip(*(column.to_pylist() for column in table.columns), strict=True):

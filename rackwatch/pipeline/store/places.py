@@ -10,7 +10,8 @@ from rackwatch.pipeline.store.database import Database
 
 def write(database: Database, topology: Topology) -> None:
     places = pa.array([list(_places(topology))], pa.list_(pa.list_(pa.string())))
-    database.insert("site_layouts", pa.table({"places": places}))
+    revision = database.next_revision("site_layouts")
+    database.insert("site_layouts", pa.table({"revision": [revision], "places": places}))
 
 
 def _places(topology: Topology) -> Iterator[list[str]]:

@@ -9,9 +9,8 @@ from rackwatch.core.holds import Hold
 from rackwatch.core.incidents import Action, Incident
 from rackwatch.core.records import from_json
 from rackwatch.models.rules.throttling import HW_SLOWDOWN, HW_THERMAL, POWER_BRAKE, SW_THERMAL
-from rackwatch.pipeline.store.database import HOUR_MS, IN_RANGE, Database, instant
+from rackwatch.pipeline.store.database import DAY_MS, IN_RANGE, Database, instant
 
-_DAY_MS = 24 * HOUR_MS
 _START, _END = instant("start_ms"), instant("end_ms")
 
 
@@ -93,8 +92,8 @@ def _holds(database: Database, start_ms: int, end_ms: int) -> list[tuple[Hold, A
 
 def _days(start_ms: int, end_ms: int) -> list[dict[str, int]]:
     """A query for each keeps all of them short, however long the period."""
-    starts = range(start_ms, end_ms, _DAY_MS)
-    return [{"start_ms": at_ms, "end_ms": min(at_ms + _DAY_MS, end_ms)} for at_ms in starts]
+    starts = range(start_ms, end_ms, DAY_MS)
+    return [{"start_ms": at_ms, "end_ms": min(at_ms + DAY_MS, end_ms)} for at_ms in starts]
 
 
 def _gpus_reporting(database: Database, start_ms: int, end_ms: int) -> Counter[str]:

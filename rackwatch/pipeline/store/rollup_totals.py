@@ -2,43 +2,46 @@
 
 import secrets
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
 
 from rackwatch.core.arrays import Bools, Floats, Ints
-from rackwatch.core.blocks import Block, Schema
 from rackwatch.core.catalogue import CATALOGUE
 from rackwatch.pipeline.store.database import INSERT_ROWS, MINUTE_MS, named
+from rackwatch.pipeline.store.samples.stacks import Shape, Stack
 
 MAX_OPEN_MINUTES = 16
-MAX_SCHEMA_TOTALS = 1024
+MAX_SHAPE_TOTALS = 1024
 MAX_CELLS = 2**23  # Metrics of one device in one minute, at 36 bytes each.
 
 _TILE_VALUES = 2**16  # Fits the CPU's cache.
-_TIME_BITS = 42  # The low bits of a revision hold the time of the rollup.
+_COUNT_BITS = 42  # The high bits of a revision count instants, and the low ones samples,
+_COUNT_BASE = 2**42 - 2**16  # from above the times that schema 4 put there.
 _MASK_BITS = 32
 
-Group = tuple[int, str]  # The first instant of a minute, and a device.
+Group = tuple[str, int, int]  # A device, the first instant of a minute, and a layout's id.
 
 
-class SchemaTotals:
-    """One schema's running totals by device and minute, however the rows are cut into blocks."""
+class ShapeTotals:
+    """One shape's running totals by device, minute and layout, however the rows are cut."""
 
-    def __init__(self, schema: Schema) -> None:
-        self.schema = schema
+    def __init__(self, shape: Shape) -> None:
+        self._kind, metrics = shape.kind, (*shape.columns, *shape.packed)
+        self._width = len(metrics)
+        self.metrics_of: dict[int, tuple[str, ...]] = {}  # By a layout's id.
         self.slots: dict[Group, int] = {}
         self._instants = np.empty(0, np.int64)
         self._latest_ms = np.empty(0, np.int64)
         self._in_order = np.empty(0, bool)
-        self._missing = np.empty((0, len(schema.metrics)), np.uint32)
-        self._figures = np.empty((4, 0, len(schema.metrics)))  # Sum, min, max and last.
+        self._missing = np.empty((0, self._width), np.uint32)
+        self._figures = np.empty((4, 0, self._width))  # Sum, min, max and last.
         # For each bit mask's column: a slot and a value in one sorted key, and how often it came.
         self._masks = {
             column: (np.empty(0, np.int64), np.empty(0, np.int64))
-            for name, metric in CATALOGUE[schema.kind].items()
-            if metric.behaviour == "mask" and (column := schema.columns.get(name)) is not None
+            for column, name in enumerate(metrics)
+            if name and (metric := CATALOGUE[shape.kind].get(name)) and metric.behaviour == "mask"
         }
 
     @property
@@ -50,14 +53,18 @@ class SchemaTotals:
         groups = list(self.slots)
         return [groups[slot] for slot in np.flatnonzero(~self._in_order[: len(groups)])]
 
-    def add(self, block: Block) -> None:
+    def add(self, stack: Stack) -> None:
         """Needs the rows of each device and minute together, and in order of time."""
+        block = stack.block
+        self.metrics_of |= {layout.schema.id: layout.metrics for layout in stack.layouts}
         minute = block.time_ms // MINUTE_MS
         opens = (np.diff(minute, prepend=-1) != 0) | (np.diff(block.device_index, prepend=-1) != 0)
         starts = np.flatnonzero(opens)
         lengths = np.diff(starts, append=len(block))
         devices = map(block.devices.__getitem__, block.device_index[starts].tolist())
-        slots = self._find(zip((minute[starts] * MINUTE_MS).tolist(), devices, strict=True))
+        ids = np.array([layout.schema.id for layout in stack.layouts])[stack.layout_index[starts]]
+        minutes_ms = minute[starts] * MINUTE_MS
+        slots = self._find(zip(devices, minutes_ms.tolist(), ids.tolist(), strict=True))
         slot_of_row = np.repeat(slots, lengths)
         before_ms = np.roll(block.time_ms, 1)
         before_ms[starts] = self._latest_ms[slots]
@@ -66,7 +73,7 @@ class SchemaTotals:
         self._instants[slots] += lengths
         for length in np.unique(lengths).tolist():
             alike = np.flatnonzero(lengths == length)
-            step = max(1, _TILE_VALUES // (length * len(self.schema.metrics)))
+            step = max(1, _TILE_VALUES // (length * self._width))
             for tile in np.split(alike, range(step, len(alike), step)):
                 self._fold(slots[tile], block.values[starts[tile] + np.arange(length)[:, None]])
         for column in self._masks:
@@ -77,7 +84,7 @@ class SchemaTotals:
         slots = np.array([known.setdefault(group, len(known)) for group in groups])
         if (lacking := len(known) - len(self._instants)) > 0:
             more = max(lacking, len(self._instants) // 4)
-            blank = np.full((4, more, len(self.schema.metrics)), np.nan)
+            blank = np.full((4, more, self._width), np.nan)
             blank[0] = 0
             self._figures = np.hstack([self._figures, blank]) if self.cells else blank
             self._missing = np.pad(self._missing, ((0, more), (0, 0)))
@@ -115,15 +122,21 @@ class SchemaTotals:
         weights = np.concatenate([counts, np.ones_like(new)])
         self._masks[column] = keys, np.bincount(place, weights).astype(np.int64)
 
-    def rows(self, now_ms: int, left_out: Collection[Group] = ()) -> Iterator[pa.Table]:
-        """Rows of `rollups`, in pieces, and in the table's order as far as is cheap."""
-        groups = sorted((group for group in self.slots if group not in left_out), key=_by_device)
+    def rows(self, left_out: Collection[str] = ()) -> Iterator[pa.Table]:
+        """Rows of `rollups`, in pieces, and in the table's order as far as is cheap.
+
+        `left_out` names devices.
+        """
+        groups = sorted(group for group in self.slots if group[0] not in left_out)
         if not groups:
             return
         slots = np.array([self.slots[group] for group in groups])
-        minute_s = np.array([minute_ms // 1000 for minute_ms, _ in groups], np.uint32)
-        devices = pa.array([device for _, device in groups]).dictionary_encode()
-        metrics = self.schema.metrics
+        names, minutes_ms, ids = zip(*groups, strict=True)
+        minute_s = (np.array(minutes_ms) // 1000).astype(np.uint32)
+        devices = pa.array(names).dictionary_encode()
+        layouts, layout_index = np.unique(ids, return_inverse=True)
+        metrics_of = np.array([self.metrics_of[layout] for layout in layouts.tolist()], object)
+        metrics = metrics_of[0]
         by_name = np.array(sorted(range(len(metrics)), key=metrics.__getitem__))
         step = max(1, INSERT_ROWS // len(groups))
         for columns in np.split(by_name, range(step, len(metrics), step)):
@@ -131,16 +144,18 @@ class SchemaTotals:
             place, group = np.nonzero(counts)
             slot, column = slots[group], columns[place]
             figures = self._figures.reshape(4, -1).take(slot * len(metrics) + column, axis=1)
-            # A minute only gains instants, so the rollup that saw most is the newest, whatever
-            # clocks say and whatever has expired since. Between equals, the later one wins.
-            revision = self._instants[slot].astype(np.uint64) << _TIME_BITS | np.uint64(now_ms)
+            count = counts[place, group]
+            # A minute only gains samples, so the rollup that saw most is the newest, whatever
+            # clocks say and whatever has expired since. Between equals, the last inserted wins.
+            revision = (self._instants[slot] << _COUNT_BITS | _COUNT_BASE + count).astype(np.uint64)
+            metric = layout_index[group] * len(columns) + place
             yield pa.table(
                 {
                     "time": minute_s[group],
-                    "kind": named(np.zeros_like(slot), [self.schema.kind]),
+                    "kind": named(np.zeros_like(slot), [self._kind]),
                     "device": devices.take(group),
-                    "metric": named(place, [metrics[each] for each in columns]),
-                    "count": counts[place, group].astype(np.uint32),
+                    "metric": named(metric, metrics_of[:, columns].ravel().tolist()),
+                    "count": count.astype(np.uint32),
                     **dict(zip(("sum", "min", "max", "last"), figures, strict=True)),
                     "masks": self._mask_maps(slot, column),
                     "revision": revision,
@@ -162,10 +177,6 @@ class SchemaTotals:
         return pa.MapArray.from_arrays(offsets, values.astype(np.uint64), counts.astype(np.uint32))
 
 
-def _by_device(group: Group) -> tuple[str, int]:
-    return group[1], group[0]
-
-
 class MinuteTotals:
     """The totals of what one writer has stored in a minute since it last rolled it up.
 
@@ -174,24 +185,27 @@ class MinuteTotals:
 
     def __init__(self) -> None:
         self.stamp = secrets.randbits(62) + 1
-        self.by_schema: dict[Schema, SchemaTotals] = {}
+        self.by_shape: dict[Shape, ShapeTotals] = {}
 
     def doubtful(self) -> set[str]:
         """Devices with a resend or a row out of order, or with one metric from two layouts."""
-        held = list(self.by_schema.values())
-        found = {device for totals in held for _, device in totals.out_of_order()}
-        if len(held) > 1:
-            schemas_of: dict[str, list[Schema]] = defaultdict(list)
+        held = list(self.by_shape.values())
+        found = {device for totals in held for device, _, _ in totals.out_of_order()}
+        metrics_of = {key: names for totals in held for key, names in totals.metrics_of.items()}
+        if len(metrics_of) > 1:
+            layouts_of: dict[str, tuple[int, ...]] = defaultdict(tuple)
             for totals in held:
-                for _, device in totals.slots:
-                    schemas_of[device].append(totals.schema)
-            clashing = set(filter(_overlap, set(map(tuple, schemas_of.values()))))
-            found.update(name for name, own in schemas_of.items() if tuple(own) in clashing)
+                for device, _, layout in totals.slots:
+                    layouts_of[device] += (layout,)
+            clashing = {
+                own for own in set(layouts_of.values()) if _overlap(metrics_of[key] for key in own)
+            }
+            found.update(device for device, own in layouts_of.items() if own in clashing)
         return found
 
 
-def _overlap(schemas: Sequence[Schema]) -> bool:
-    names = [metric for schema in schemas for metric in schema.metrics]
+def _overlap(layouts: Iterable[Sequence[str]]) -> bool:
+    names = [metric for metrics in layouts for metric in metrics]
     return len(set(names)) < len(names)
 
 
@@ -204,22 +218,23 @@ class RollupTotals:
     def __init__(self) -> None:
         self.minutes: dict[int, MinuteTotals] = {}
 
-    def add(self, block: Block) -> Ints:
+    def add(self, stack: Stack) -> Ints:
         """Takes rows in the stored order, and gives each its stamp: 0 if there was no room."""
+        block = stack.block
         stamps = np.zeros(len(block), np.int64)
         minutes, starts = np.unique(block.time_ms // MINUTE_MS * MINUTE_MS, return_index=True)
         edges = [*starts.tolist(), len(block)]
         for minute_ms, start, end in zip(minutes.tolist(), edges, edges[1:], strict=False):
             if minute_ms in self.minutes or len(self.minutes) < MAX_OPEN_MINUTES:
-                stamps[start:end] = self._add_minute(minute_ms, block.take(slice(start, end)))
+                stamps[start:end] = self._add_minute(minute_ms, stack.take(slice(start, end)))
         return stamps
 
-    def _add_minute(self, minute_ms: int, block: Block) -> int:
-        held = [totals for each in self.minutes.values() for totals in each.by_schema.values()]
-        if len(held) >= MAX_SCHEMA_TOTALS or sum(totals.cells for totals in held) >= MAX_CELLS:
+    def _add_minute(self, minute_ms: int, stack: Stack) -> int:
+        held = [totals for each in self.minutes.values() for totals in each.by_shape.values()]
+        if len(held) >= MAX_SHAPE_TOTALS or sum(totals.cells for totals in held) >= MAX_CELLS:
             return 0
         minute = self.minutes.setdefault(minute_ms, MinuteTotals())
-        if block.schema not in minute.by_schema:
-            minute.by_schema[block.schema] = SchemaTotals(block.schema)
-        minute.by_schema[block.schema].add(block)
+        if stack.shape not in minute.by_shape:
+            minute.by_shape[stack.shape] = ShapeTotals(stack.shape)
+        minute.by_shape[stack.shape].add(stack)
         return minute.stamp

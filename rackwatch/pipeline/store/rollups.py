@@ -5,7 +5,8 @@ other minute is read back from its raw rows.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -13,14 +14,23 @@ import pyarrow as pa
 from rackwatch.core.blocks import Block, Schema
 from rackwatch.core.times import LATEST_MS
 from rackwatch.pipeline.store.database import IN_RANGE, INSERT_ROWS, MINUTE_MS
-from rackwatch.pipeline.store.rollup_totals import MinuteTotals, SchemaTotals
+from rackwatch.pipeline.store.rollup_totals import MinuteTotals, ShapeTotals
 from rackwatch.pipeline.store.samples import scan
 from rackwatch.pipeline.store.samples.layouts import Tables
 from rackwatch.pipeline.store.samples.read import READ_VALUES, Holder, Selection, read_blocks
+from rackwatch.pipeline.store.samples.stacks import Shape, stacked
 from rackwatch.pipeline.store.samples.write import Touched
 
 _PLAN_DEVICE_MINUTES = 20_000
 _NAME_BYTES = 96 * 1024  # A server takes 128 KiB in one parameter.
+
+
+class _Device(NamedTuple):
+    """A device whose rows are to be read back."""
+
+    name: str
+    weight: int  # The most values that a minute of it has.
+    holders: frozenset[Holder]
 
 
 def roll_up(
@@ -31,10 +41,9 @@ def roll_up(
     if database.cluster:  # Rows that were inserted through another replica count too.
         for table in (*tables.raw, "layouts", "chunks"):
             database.command(f"SYSTEM SYNC REPLICA {table} LIGHTWEIGHT")
-    [(now_ms,)] = database.rows("SELECT toUnixTimestamp64Milli(now64(3))")
     waiting: list[pa.Table] = []
     count = 0
-    for rows in _rollups(tables, touched, totalled, now_ms):
+    for rows in _rollups(tables, touched, totalled):
         if rows is not None:
             if count + len(rows) > INSERT_ROWS and waiting:
                 database.insert("rollups", pa.concat_tables(waiting))
@@ -47,46 +56,44 @@ def roll_up(
 
 
 def _rollups(
-    tables: Tables, touched: Touched, totalled: Mapping[int, MinuteTotals], now_ms: int
+    tables: Tables, touched: Touched, totalled: Mapping[int, MinuteTotals]
 ) -> Iterator[pa.Table | None]:
     unsure = dict(touched)
     for minute_ms, minute in totalled.items():
         doubtful = minute.doubtful() | _written_by_others(tables, minute_ms, minute.stamp)
         unsure[minute_ms] = doubtful & touched[minute_ms]
-        left_out = {(minute_ms, device) for device in doubtful}
-        for totals in minute.by_schema.values():
-            yield from totals.rows(now_ms, left_out)
+        for totals in minute.by_shape.values():
+            yield from totals.rows(doubtful)
     for minutes, devices in _batches({at_ms: names for at_ms, names in unsure.items() if names}):
         for selection, holders, fits in _plan(tables, minutes, devices):
             names = sorted({table for table, _ in holders})
             parts = [(selection, holders)] if fits else scan.slices(tables, selection, names)
-            yield from _read_back(tables, holders, parts, now_ms)
+            yield from _read_back(tables, holders, parts)
 
 
 def _read_back(
     tables: Tables,
     holders: set[Holder],
     parts: Iterable[tuple[Selection, set[Holder]]],
-    now_ms: int,
 ) -> Iterator[pa.Table | None]:
-    """Gives None after each query, so that no number of layouts can hold new samples up."""
-    schemas = []
-    for layout in sorted({layout for _, layout in holders}):
-        schemas.append(tables.schema(layout))
-        yield None
-    shares = list(map(SchemaTotals, _shares(schemas)))
-    totals_of = {metric: totals for totals in shares for metric in totals.schema.metrics}
+    """Gives None after each piece of work, so that no size of read can hold new samples up."""
+    shares = _shares(list(tables.schemas(layout for _, layout in holders).values()))
+    share_of = {metric: share for share in shares for metric in share.metrics}
+    yield None
+    totals_of: dict[Shape, ShapeTotals] = {}
     for selection, found in parts:
-        blocks_of: dict[SchemaTotals, list[Block]] = defaultdict(list)
+        blocks_of: dict[Schema, list[Block]] = defaultdict(list)
         # A layout that is new since the plan will have its own rollup.
         for block in read_blocks(tables, selection, found & holders):
-            for totals in set(map(totals_of.__getitem__, block.schema.metrics)):
-                blocks_of[totals].append(block)
+            for share in set(map(share_of.__getitem__, block.schema.metrics)):
+                blocks_of[share].append(block)
             yield None
-        for totals, blocks in blocks_of.items():
-            totals.add(_merged(blocks, totals.schema))
-    for totals in shares:
-        yield from totals.rows(now_ms)
+        for stack in stacked(_merged(blocks, share) for share, blocks in blocks_of.items()):
+            if stack.shape not in totals_of:
+                totals_of[stack.shape] = ShapeTotals(stack.shape)
+            totals_of[stack.shape].add(stack)
+    for totals in totals_of.values():
+        yield from totals.rows()
 
 
 def _written_by_others(tables: Tables, minute_ms: int, stamp: int) -> set[str]:
@@ -132,8 +139,8 @@ def _choose(minutes: Sequence[int], devices: Sequence[str]) -> Selection:
 def _plan(
     tables: Tables, minutes: list[int], devices: list[str]
 ) -> Iterator[tuple[Selection, set[Holder], bool]]:
-    """Reads of devices with the same layouts, so that none is sparse, and whether each fits in
-    memory. Only a single device's minute may not."""
+    """Reads of devices of one kind, and whether each fits in memory. Only a single device's minute
+    may not."""
     if not (filled := tables.with_rows(tables.raw)):
         return
     chosen = _choose(minutes, devices)
@@ -153,14 +160,32 @@ def _plan(
         ) GROUP BY holders""",
         **chosen.arguments,
     )
-    for holders, names, weight in groups:
-        device_minutes = max(1, READ_VALUES // weight)
-        width = min(len(names), device_minutes)
-        length = device_minutes // width
+    schemas = tables.schemas(layout for holders, _, _ in groups for _, layout in holders)
+    alike: dict[Hashable, list[_Device]] = defaultdict(list)
+    for found, names, weight in groups:
+        holders = frozenset(map(tuple, found))
+        kinds = frozenset(schemas[layout].kind for _, layout in holders)
+        # A rollup has one kind, which for a device of several depends on all of its layouts.
+        alike[kinds if len(kinds) == 1 else holders] += (_Device(n, weight, holders) for n in names)
+    for run in (run for own in alike.values() for run in _fitting(sorted(own))):
+        weight, held = sum(each.weight for each in run), {h for each in run for h in each.holders}
+        length = max(1, READ_VALUES // weight)
         for first in range(0, len(minutes), length):
-            for start in range(0, len(names), width):
-                selection = _choose(minutes[first : first + length], names[start : start + width])
-                yield selection, set(map(tuple, holders)), weight <= READ_VALUES
+            selection = _choose(minutes[first : first + length], [each.name for each in run])
+            yield selection, held, weight <= READ_VALUES
+
+
+def _fitting(devices: Sequence[_Device]) -> Iterator[list[_Device]]:
+    """Runs of devices whose minute fits in one read."""
+    run: list[_Device] = []
+    weight = 0
+    for device in devices:
+        if run and weight + device.weight > READ_VALUES:
+            yield run
+            run, weight = [], 0
+        run.append(device)
+        weight += device.weight
+    yield run
 
 
 def _shares(schemas: Sequence[Schema]) -> list[Schema]:

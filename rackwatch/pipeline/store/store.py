@@ -6,17 +6,18 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from rackwatch.core.blocks import Block
+from rackwatch.core.clock import service_ms
 from rackwatch.core.errors import UnavailableError
 from rackwatch.core.incidents import Action, Incident
 from rackwatch.core.records import Event, Inventory, Item
 from rackwatch.core.settings.storage import StoreSettings
 from rackwatch.core.topology import Topology
-from rackwatch.pipeline.store import evidence, incidents, places, rollups
+from rackwatch.pipeline.store import evidence, incidents, places, retention, rollups
 from rackwatch.pipeline.store.database import Database
 from rackwatch.pipeline.store.engines import Embedded, Server
 from rackwatch.pipeline.store.incidents import ResultPage
 from rackwatch.pipeline.store.migrate import migrate
-from rackwatch.pipeline.store.retention import drop_expired
+from rackwatch.pipeline.store.retention import Horizons
 from rackwatch.pipeline.store.rollup_totals import RollupTotals
 from rackwatch.pipeline.store.samples import scan, series, write
 from rackwatch.pipeline.store.samples.layouts import Tables
@@ -87,16 +88,25 @@ class Store:
         """Copies the evidence of one incident that lacks it. False if there was none."""
         return evidence.keep_next(self._tables, opened_before_ms, topology)
 
-    def expire(self, raw_before_ms: int, rollups_before_ms: int) -> None:
-        """Drops old samples and rollups, but no samples that are still to be kept as evidence."""
+    def sample_times_ms(self) -> list[int]:
+        """One or more times in each hour that has samples, among them the hour's newest."""
+        return retention.held_ms(self._tables, self._tables.raw)
+
+    def horizons(self, settings: StoreSettings, now_ms: int) -> Horizons:
+        """What has expired, by both the clock and the data."""
+        return retention.horizons(self._tables, settings, now_ms)
+
+    def expire(self, raw_before_ms: int, rollups_before_ms: int, vitals_before_ms: int = 0) -> None:
+        """Drops old data, but no samples that are still to be kept as evidence."""
         raw_before_ms = min(raw_before_ms, evidence.needed_from_ms(self.database))
-        drop_expired(self._tables, raw_before_ms, rollups_before_ms)
+        before = Horizons(raw_before_ms, rollups_before_ms, vitals_before_ms)
+        retention.drop_expired(self._tables, before)
 
     def series(
         self, device: str, metric: str, start_ms: int, end_ms: int, step_s: float | None = None
     ) -> list[tuple[int, float]]:
         """Points from start to end, both included: one for each instant, or each step's mean."""
-        return series.read(self._tables, device, metric, start_ms, end_ms, step_s)
+        return series.read(self._tables, device, metric, start_ms, end_ms, step_s, service_ms())
 
     def history(self, start_ms: int, end_ms: int, owners: Sequence[str] = ()) -> Iterator[Item]:
         """The inventory that stood at start, then all up to just before end, in slices of time."""

@@ -6,17 +6,28 @@ from rackwatch.core.incidents import Incident
 from rackwatch.core.records import Event, Inventory, from_json, to_json
 from rackwatch.models.trends.cards import Cards
 from rackwatch.models.trends.watch import Model, WatchList
-from rackwatch.pipeline.store.database import Database, instant
+from rackwatch.pipeline.store.database import DAY_MS, Database, instant
 
 
-def cards(database: Database) -> Cards:
-    """Of the inventories that list GPUs, those that differ from the node's one before."""
+def cards(database: Database, since_ms: int) -> Cards:
+    """Of the inventories that list GPUs, those that differ from the node's one before.
+
+    A node that has left no trace since `since_ms` is not read.
+    """
+    since = instant("since_ms")
     found = database.rows(
-        """SELECT record FROM (
+        f"""SELECT record FROM (
             SELECT record, cityHash64(JSONExtractRaw(record, 'gpus'), rack) AS said,
                 lagInFrame(said) OVER (PARTITION BY device ORDER BY time, digest) AS before
-            FROM inventory WHERE JSONLength(record, 'gpus') > 0
-        ) WHERE said != before"""
+            FROM inventory WHERE JSONLength(record, 'gpus') > 0 AND device IN (
+                SELECT DISTINCT device FROM inventory WHERE time >= {since}
+                UNION ALL SELECT DISTINCT splitByChar('/', device)[1] FROM gpu_days
+                WHERE day >= toDate({since})
+                UNION ALL SELECT DISTINCT owner FROM events WHERE time >= {since}
+                UNION ALL SELECT DISTINCT node FROM incidents FINAL
+                WHERE resolved_at IS NULL OR resolved_at >= {since})
+        ) WHERE said != before""",
+        since_ms=max(0, since_ms),
     )
     return Cards(from_json(Inventory, text) for (text,) in found)
 
@@ -43,8 +54,15 @@ def xids(database: Database, since_ms: int) -> list[Event]:
 
 
 def save(database: Database, record: Model | WatchList) -> None:
-    table = "watch_models" if isinstance(record, Model) else "watch_lists"
-    database.insert(table, pa.table({"record": [to_json(record)]}))
+    """It outranks those saved before, even one that a wrong clock dated in the future."""
+    row: dict[str, object] = {"record": to_json(record)}
+    if isinstance(record, Model):
+        table, column, at_ms = "watch_models", "trained_ms", record.trained_ms
+    else:
+        table, column, at_ms = "watch_lists", "revision", record.at_ms
+        row["day"] = pa.scalar(at_ms // DAY_MS, pa.date32())
+    row[column] = max(at_ms, database.next_revision(table, column))
+    database.insert(table, pa.Table.from_pylist([row]))
 
 
 def model(database: Database) -> Model | None:

@@ -10,8 +10,8 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from rackwatch.core.clock import service_ms
 from rackwatch.core.errors import InputError
-from rackwatch.core.times import now_ms
 from rackwatch.pipeline.store import Store, self_metrics
 from rackwatch.pipeline.workers.runner import PeriodicWorker
 
@@ -32,7 +32,7 @@ class SelfMetrics(PeriodicWorker):
         self,
         status: Callable[[], Status],
         store: Callable[[], Store],
-        clock: Callable[[], int] = now_ms,
+        clock: Callable[[], int] = service_ms,
     ) -> None:
         self._status, self._store, self._clock = status, store, clock
         self._process = f"{socket.gethostname()}:{os.getpid()}"
@@ -42,6 +42,7 @@ class SelfMetrics(PeriodicWorker):
 
     def step(self) -> None:
         time_ms = self._clock()
+        self._last_ms = min(self._last_ms, time_ms)  # The clock may have been set back.
         if self._refused or time_ms - self._last_ms < EVERY_MS:
             time.sleep(0.25)
             return

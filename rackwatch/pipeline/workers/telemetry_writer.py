@@ -7,7 +7,10 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
-from rackwatch.core import frames, times
+import numpy as np
+
+from rackwatch.core import frames
+from rackwatch.core.clock import service_ms
 from rackwatch.core.errors import UnavailableError
 from rackwatch.core.settings.site import Site
 from rackwatch.core.settings.storage import StoreSettings
@@ -15,6 +18,7 @@ from rackwatch.core.topology import Topology
 from rackwatch.pipeline.log.protocol import Log
 from rackwatch.pipeline.store import Store
 from rackwatch.pipeline.store.database import HOUR_MS, MINUTE_MS
+from rackwatch.pipeline.store.retention import horizon_ms
 from rackwatch.pipeline.store.rollup_totals import RollupTotals
 
 logger = logging.getLogger(__name__)
@@ -55,7 +59,7 @@ class TelemetryWriter:
         log: Log,
         store: Store,
         settings: StoreSettings,
-        clock: Callable[[], int] = times.now_ms,
+        clock: Callable[[], int] = service_ms,
         decompress: frames.Decompress = frames.decompress,
     ) -> None:
         self.settings = settings
@@ -66,6 +70,7 @@ class TelemetryWriter:
         self._store = store
         self._clock = clock
         self._reader = log.reader("telemetry", "writer")
+        self._decompress = decompress
         self._decoder = frames.Decoder(decompress)
         # A frame moves down this list, and leaves a stage only when the next one has it.
         self._buffer: list[bytes] = []
@@ -151,11 +156,7 @@ class TelemetryWriter:
         self._commit()
 
     def _write(self, batch: list[bytes], now_ms: int) -> None:
-        earliest_ms, latest_ms = self.settings.earliest_ms(now_ms), self.settings.latest_ms(now_ms)
-        decoded = self._decoder.decode(batch, earliest_ms=earliest_ms, latest_ms=latest_ms)
-        # A frame may have been acknowledged just before its oldest rows expired. The rest count.
-        spoilt = self._decoder.decode([batch[i] for i in decoded.refused], latest_ms=latest_ms)
-        decoded.blocks += [block.take(block.time_ms >= earliest_ms) for block in spoilt.blocks]
+        decoded = self._decode(batch, now_ms)
         checked = [block.within_bounds() for block in decoded.blocks]
         items = [*decoded.records, *(block for block, _ in checked)]
         touched = self._store.write(items, self._totals)
@@ -168,6 +169,32 @@ class TelemetryWriter:
         self.samples_stored += sum(block.sample_count for block, _ in checked)
         self.values_rejected += sum(rejected for _, rejected in checked)
 
+    def _decode(self, batch: list[bytes], now_ms: int) -> frames.Decoded:
+        """Refuses samples for their time only if the store bears the clock out."""
+        decode, settings = self._decoder.decode, self.settings
+        earliest_ms, latest_ms = settings.earliest_ms(now_ms), settings.latest_ms(now_ms)
+        decoded = decode(batch, earliest_ms=earliest_ms, latest_ms=latest_ms)
+        if not decoded.refused:
+            return decoded
+        held_ms = self._store.sample_times_ms() or self._nearest_ms(batch, now_ms)
+        earliest_ms = horizon_ms(held_ms, now_ms, settings.raw_retention_ms, HOUR_MS)
+        latest_ms = settings.latest_ms(max([now_ms, *held_ms]))
+        doubted = list(decoded.refused)
+        again = decode([batch[i] for i in doubted], earliest_ms=earliest_ms, latest_ms=latest_ms)
+        decoded.blocks += again.blocks
+        decoded.refused = {doubted[i]: error for i, error in again.refused.items()}
+        # Of a frame that is only partly out of time, the rest counts.
+        for block in decode([batch[i] for i in decoded.refused]).blocks:
+            in_time = (block.time_ms >= earliest_ms) & (block.time_ms <= latest_ms)
+            decoded.blocks.append(block.take(in_time))
+        return decoded
+
+    def _nearest_ms(self, batch: list[bytes], now_ms: int) -> list[int]:
+        """An empty store's only witness: the time in the batch, if any, that is nearest to now."""
+        blocks = self._decoder.decode(batch).blocks
+        times_ms = [int(each.time_ms[np.abs(each.time_ms - now_ms).argmin()]) for each in blocks]
+        return sorted(times_ms, key=lambda at_ms: abs(at_ms - now_ms))[:1]
+
     def _refuse(self, refused: list[tuple[bytes, str]]) -> None:
         """Each dead letter costs a round trip, so of a flood only one for each reason is kept."""
         if len(refused) > MAX_SET_ASIDE:
@@ -179,7 +206,9 @@ class TelemetryWriter:
     def _begin_rollup(self, now_ms: int, final: bool) -> bool:
         """Rows that come from now on make their minute stale again."""
         for minute_ms, stale in list(self._stale.items()):
-            quiet = now_ms - max(stale.last_ms, minute_ms + MINUTE_MS) >= QUIET_MS
+            # Our clock cannot tell when a fast clock's minute is over.
+            over_ms = minute_ms + MINUTE_MS if minute_ms <= now_ms else 0
+            quiet = now_ms - max(stale.last_ms, over_ms) >= QUIET_MS
             if final or quiet or not 0 <= now_ms - stale.first_ms < MAX_STALE_MS:
                 self._rolling[minute_ms] = self._stale.pop(minute_ms)
         return bool(self._rolling)
@@ -214,15 +243,18 @@ class TelemetryWriter:
 
         What fails waits for the next minute, so that it cannot slow the storing of samples.
         """
-        earliest_ms = self.settings.earliest_ms(now_ms)
         if not 0 <= now_ms - self._upkept_ms < UPKEEP_MS:
+            if now_ms // HOUR_MS != self._upkept_ms // HOUR_MS:  # It remembers every layout.
+                self._decoder = frames.Decoder(self._decompress)
             self._upkept_ms, self._evidence_due = now_ms, True
-            self._store.expire(earliest_ms, self.settings.earliest_rollup_ms(now_ms))
+            self._store.expire(*self._store.horizons(self.settings, now_ms))
         if self._evidence_due:
             self._evidence_due = False
             # While we are behind, an incident's samples may still be in the log.
             caught_up = not self._batches and self.lag() <= CAUGHT_UP_RECORDS
-            settled_ms = now_ms - EVIDENCE_DELAY_MS if caught_up else earliest_ms
+            delay_ms = EVIDENCE_DELAY_MS if caught_up else self.settings.raw_retention_ms
+            # A copy is made once, so a clock that is ahead must not bring it on early.
+            settled_ms = horizon_ms(self._store.sample_times_ms(), now_ms, delay_ms, MINUTE_MS)
             self._evidence_due = self._store.keep_evidence(settled_ms, self._topology)
         if (topology := self._topology) is not self._placed and not self._batches:
             self._store.write_places(topology)

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import replace
 
-from rackwatch.core import times
+from rackwatch.core.clock import service_ms
 from rackwatch.core.decisions import encode_control
 from rackwatch.core.devices import owner_of
 from rackwatch.core.errors import UnavailableError
@@ -39,8 +39,8 @@ class TrendRun:
         self._settings, self._scopes = site.history, Scopes(site)
         today = now_ms // DAY_MS
         first_day = max(0, today + 1 - back_days)
-        self._cards = watchlist.cards(self._database)
         since_ms = now_ms - max(back_days, MAX_WINDOW_DAYS) * DAY_MS
+        self._cards = watchlist.cards(self._database, since_ms)
         faults = hardware_faults(watchlist.node_incidents(self._database, since_ms), self._cards)
         days = gpu_days.read(self._database, first_day, today, self._cards)
         xids = watchlist.xids(self._database, first_day * DAY_MS)
@@ -120,7 +120,7 @@ class TrendsWorker(PeriodicWorker):
         log: Log,
         store: Store,
         site: Callable[[], Site],
-        clock: Callable[[], int] = times.now_ms,
+        clock: Callable[[], int] = service_ms,
     ) -> None:
         self._log, self._store, self._site, self._clock = log, store, site, clock
         self._findings: list[Finding] = []

@@ -23,7 +23,7 @@ FAST_NODE, SLOW_NODE, FAILING_GPU = "r0n3", "r1n3", "r2n3/gpu1"
 METRICS = ("energy_j_total", "power_w", "row_remap_failed")  # The first holds the round's number.
 
 _DEVICES = tuple(f"{node}/gpu{index}" for node in NODES for index in range(8))
-_SKEW_MS = np.repeat([3 * HOUR_MS * ((n == FAST_NODE) - (n == SLOW_NODE)) for n in NODES], 8)
+_SKEW_MS = np.repeat([HOUR_MS * {FAST_NODE: 30, SLOW_NODE: -3}.get(n, 0) for n in NODES], 8)
 _FAST = _SKEW_MS > 0
 
 

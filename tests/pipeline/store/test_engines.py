@@ -14,18 +14,23 @@ import pytest
 
 from rackwatch.core.errors import InputError, UnavailableError
 from rackwatch.core.settings.base import parse
+from rackwatch.core.settings.site import Site
 from rackwatch.core.settings.storage import StoreSettings
+from rackwatch.core.topology import Topology
 from rackwatch.pipeline.store import open_store
 from rackwatch.pipeline.store.database import Database
 from rackwatch.pipeline.store.migrate import MIGRATIONS, statements
 from rackwatch.pipeline.store.samples.layouts import chunks_of
 from tests.support.clickhouse_bridge import PASSWORD, USER, Bridge
+from tests.support.serving import eventually
 from tests.support.stores import (
     DAY,
+    HOUR,
     T0,
     block,
     bridge_settings,
     expected_rollups,
+    incident,
     samples,
     stored_rollups,
 )
@@ -142,11 +147,43 @@ def test_a_metric_that_gains_a_column_keeps_its_history(bridge, tmp_path):
         assert stored_rollups(store) == expected_rollups([before, after])
 
 
+def test_names_from_schema_4_last_as_long_as_their_samples_or_evidence(bridge, tmp_path):
+    settings = bridge_settings(bridge, tmp_path, database="upgraded")
+    passing, lasting = (block([name], [("n1/gpu0", T0, 1)]) for name in ("passing", "lasting"))
+    with closing(open_store(settings, tmp_path)) as store:
+        store.write([lasting])
+        store.write_decisions([incident()], [])
+        store.keep_evidence(T0 + 1, Topology(Site()))
+        store.write([passing])
+        for table in ("layouts", "chunks"):  # As schema 4 left them, with no day.
+            store.database.command(f"INSERT INTO {table} SELECT * REPLACE (0 AS day) FROM {table}")
+            store.database.command(f"DELETE FROM {table} WHERE day > '1970-01-01'")
+        store.database.command("DELETE FROM migrations WHERE number = 5")
+    with closing(open_store(settings, tmp_path)) as store:
+        store.expire(T0, 0)
+        eventually(lambda: not store.database.rows("SELECT 1 FROM chunks WHERE day < '1971-01-01'"))
+        assert samples(store.history(T0, T0 + 1)) == samples([passing, lasting])
+        store.expire(T0 + 2 * DAY, 0)
+        eventually(lambda: not store.database.rows("SELECT 1 FROM chunks WHERE day < '2100-01-01'"))
+        assert store.database.rows("SELECT DISTINCT metrics FROM chunks") == [(["lasting"],)]
+        assert samples(store.evidence("a", Topology(Site()))) == samples([lasting])
+
+
+def test_a_value_that_goes_back_is_not_taken_for_a_repeated_insert(bridge, tmp_path):
+    settings = bridge_settings(bridge, tmp_path, database="deduplicating")
+    with closing(open_store(settings, tmp_path)) as store:
+        window = "MODIFY SETTING non_replicated_deduplication_window = 100"  # As replicas have.
+        store.database.command(f"ALTER TABLE gpu_samples {window}")
+        for watts in (7, 8, 7):
+            store.write([block(["power_w"], [("n1/gpu0", T0, watts)])])
+        assert read_sample(store) == [(T0, 7)]
+
+
 def test_on_a_cluster_every_table_is_replicated(bridge, tmp_path):
     with closing(open_store(bridge_settings(bridge, tmp_path), tmp_path)) as store:
         for statement in (s for path in MIGRATIONS.values() for s in statements(path, "main")):
             [(parsed,)] = store.database.rows("SELECT formatQuery({text:String})", text=statement)
-            assert "ON CLUSTER main" in parsed
+            assert ("ON CLUSTER main" in parsed) != parsed.startswith("INSERT")
             if parsed.startswith("CREATE TABLE"):
                 assert "ENGINE = ReplicatedReplacingMergeTree('/clickhouse/rackwatch/" in parsed
                 assert ("', revision)" in parsed) == ("`revision`" in parsed)
@@ -220,7 +257,7 @@ def test_mistakes_in_settings_are_named(given, message):
 
 def test_the_limits_on_a_sample_s_time():
     settings = StoreSettings(raw_retention_days=2)
-    assert (settings.earliest_ms(T0), settings.latest_ms(T0)) == (T0 - 2 * DAY, T0 + 300_000)
+    assert (settings.earliest_ms(T0), settings.latest_ms(T0)) == (T0 - 2 * DAY, T0 + 26 * HOUR)
 
 
 def test_a_full_disk_passes(tmp_path):

@@ -19,9 +19,11 @@ from rackwatch.core.records import Event, Gpu, Inventory
 from rackwatch.core.settings.site import Site
 from rackwatch.core.times import LATEST_MS
 from rackwatch.core.topology import Topology
-from rackwatch.pipeline.store import MAX_POINTS, rollups
+from rackwatch.models.trends.watch import RULE_OF_THUMB
+from rackwatch.pipeline.store import MAX_POINTS, gpu_days, nodes, rollups, watchlist
 from rackwatch.pipeline.store.rollup_totals import RollupTotals
 from rackwatch.pipeline.store.samples import scan
+from tests.support.serving import eventually
 from tests.support.stores import (
     BACKENDS,
     DAY,
@@ -114,6 +116,103 @@ def test_a_resend_with_its_columns_in_another_order_changes_nothing(store):
     store.write([first])
     store.write([block(["a", "temperature_c", "b", "power_w"], [(GPU, T0, 4, 3, 2, 1)])])
     assert stored(store) == samples([first])
+
+
+@pytest.mark.parametrize("pair", [("power_w", "temperature_c"), ("vendor_a", "vendor_b")])
+def test_rows_that_fill_different_columns_of_one_instant_are_merged(store, pair):
+    together = block(pair, [(GPU, T0, 410, nan), (GPU, T0, nan, 58), (GPU, T0 + 1, 415, nan)])
+    apart = block(pair, [(GPU, T0 + 1, nan, 59), (GPU, T0, nan, nan)])
+    whole = [block(pair, [(GPU, T0, 410, 58), (GPU, T0 + 1, 415, 59)])]
+    totals = RollupTotals()
+    for sent in (together, apart, together):
+        store.roll_up(store.write([sent], totals), totals)
+    store.write_decisions([incident()], [])
+    store.keep_evidence(T0 + 1, NO_RACKS)
+    for _ in ("before merges", "after"):
+        assert stored(store) == samples(store.evidence("a", NO_RACKS)) == samples(whole)
+        assert store.series(GPU, pair[1], T0, T0 + 1) == [(T0, 58), (T0 + 1, 59)]
+        assert stored_rollups(store) == expected_rollups(whole)
+        for table in ("gpu_samples", "packed_samples", "rollups"):
+            store.database.command(f"OPTIMIZE TABLE {table} FINAL")
+
+
+@pytest.mark.parametrize("totalled", [True, False])
+def test_one_off_layouts_take_no_more_queries_than_one(store, monkeypatch, totalled):
+    def queries(count):
+        blocks = [
+            block(
+                [f"{'az'[i % 2]}{count}.{i}", "power_w", "m"],
+                [(f"n{i // 2}/gpu0", T0 + at, i, at, -i) for at in (i % 2, 2)],
+                f"source{i}",
+            )
+            for i in range(count)
+        ]
+        totals, calls, client = RollupTotals() if totalled else None, [], store.database._client
+        with monkeypatch.context() as patch:
+            patch.setattr(store.database, "_client", lambda: calls.append(1) or client())
+            store.roll_up(store.write(blocks, totals), totals)
+            assert stored(store) == samples(blocks)
+        assert stored_rollups(store) == expected_rollups(blocks)
+        emptied(store)
+        return len(calls)
+
+    assert queries(201 + 2 * totalled) == queries(3 + 2 * totalled)
+
+
+def test_names_expire_with_their_last_samples_and_come_back_with_new_ones(store):
+    def named():
+        sql = "SELECT DISTINCT metrics[1] FROM {} WHERE source = 'pods'"
+        found = (store.database.rows(sql.format(table)) for table in ("layouts", "chunks"))
+        return [name for rows in found for (name,) in rows]
+
+    gone, stays = (block([name], [(GPU, T0, 1)], "pods") for name in ("gone", "stays"))
+    later = replace(stays, time_ms=stays.time_ms + 3 * DAY)
+    store.write([gone, stays])
+    store.write([later])
+    store.expire(T0 + 2 * DAY, 0)
+    eventually(lambda: named() == ["stays", "stays"])
+    store.write([gone])
+    assert stored(store) == samples([gone, later])
+
+
+@WIDE_AND_PACKED
+def test_a_mean_of_huge_values_is_finite(store, metric):
+    huge = 2.0**1023
+    rows = [(GPU, T0 + at, huge * share) for at, share in [(0, 1), (1, 1), (2, 1.75), (MINUTE, 1)]]
+    store.roll_up(store.write([block([metric], rows)]))
+    store.write([block([metric], [(GPU, T0 + 2 * MINUTE, huge * 1.5)])])
+    means = {10: [1.25, 1, 1.5], 60: [1.25, 1, 1.5], 300: [1.25]}
+    for step_s, shares in means.items():
+        points = store.series(GPU, metric, T0, T0 + HOUR, step_s)
+        assert [mean / huge for _, mean in points] == shares
+    store.expire(T0 + DAY, 0)
+    assert store.series(GPU, metric, T0, T0, 60) == [(T0, huge * 1.375)]
+
+
+def test_a_fast_clock_s_rows_hide_nothing_of_the_present(store, monkeypatch):
+    monkeypatch.setattr("rackwatch.pipeline.store.store.service_ms", lambda: T0 + SECOND)
+    store.roll_up(store.write([block(["power_w"], [(GPU, T0 + MINUTE, 900)])]))
+    store.write([block(["power_w"], [(GPU, T0, 300)])])
+    assert store.series(GPU, "power_w", T0, T0 + DAY, 60) == [(T0, 300), (T0 + MINUTE, 900)]
+    latest = nodes.latest_gpu_readings(store.database, ["power_w"], T0 + SECOND, 2 * MINUTE)
+    assert latest == {"n1": {"gpu0": [300]}}
+
+
+def test_what_a_fast_clock_dated_does_not_outrank_what_is_saved_later(store):
+    store.database.command(f"INSERT INTO site_layouts (revision) SELECT {LATEST_MS * 1000}")
+    store.write_places(Topology(Site(nodes=[{"name": "n1"}])))
+    assert store.database.rows("SELECT owner FROM places") == [("n1",)]
+    for at_ms in (T0 + 400 * DAY, T0):
+        watchlist.save(store.database, replace(RULE_OF_THUMB, trained_ms=at_ms))
+    assert watchlist.model(store.database).trained_ms == T0
+
+
+def test_periodic_queries_leave_departed_nodes_out(store):
+    said = [Inventory(T0 - 900 * DAY, node, (Gpu(0),), rack="r1") for node in ("n1", "gone")]
+    store.roll_up(store.write([*said, block(["temperature_c"], [(GPU, T0, 50)])]))
+    list(gpu_days.catch_up(store.database, 0))
+    assert nodes.reported_racks(store.database) == {"n1": "r1"}
+    assert watchlist.cards(store.database, T0 - DAY).names.racks == {"n1": "r1"}
 
 
 def test_names_are_only_ever_text(store):

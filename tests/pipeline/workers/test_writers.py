@@ -13,6 +13,7 @@ from rackwatch.core.settings.storage import StoreSettings
 from rackwatch.core.times import LATEST_MS
 from rackwatch.core.topology import Topology
 from rackwatch.pipeline.log.protocol import Record
+from rackwatch.pipeline.store import self_metrics
 from rackwatch.pipeline.workers.decision_writer import DecisionWriter
 from rackwatch.pipeline.workers.telemetry_writer import TelemetryWriter
 from tests.support.stores import (
@@ -189,7 +190,7 @@ def test_a_sustained_load_rolls_each_minute_up_once_and_keeps_committing(
 def test_bad_frames_and_values_are_counted_and_the_rest_is_kept(log, store, clock, start):
     writer = start()
     half_expired = block(["extra"], [("n2/gpu0", T0 - 8 * DAY, 1), ("n2/gpu0", T0, 2)])
-    log.send(b"junk", reading(T0 + HOUR), half_expired, reading(T0, power_w=-1))
+    log.send(b"junk", reading(T0 + 27 * HOUR), half_expired, reading(T0, power_w=-1))
     clock.run(writer, 4)
     assert stored(store) == [
         ("nvml", "n1/gpu0", "extra", T0, 1.5),
@@ -288,17 +289,64 @@ def test_a_partition_that_is_taken_away_is_finished_by_its_next_holder(log, stor
     assert stored_rollups(store) == expected_rollups(sent)
 
 
+def pass_two_days(store, clock):
+    """Gives the readings that bear the clock out."""
+    clock.now_ms += 2 * DAY
+    store.write(since := [reading(T0 + days * DAY, "n9") for days in (1, 2)])
+    return since
+
+
+@pytest.mark.parametrize("wrong_days", [500, -500])
+def test_a_wrong_clock_from_the_start_deletes_and_refuses_nothing(
+    log, store, clock, start, wrong_days
+):
+    sent = [reading(T0 - 3 * DAY), reading(T0)]
+    store.roll_up(store.write(sent))
+    store.write_decisions([incident()], [])
+    self_metrics.write(store.database, T0, "p", [("writer", "up", 1)])
+    clock.now_ms += wrong_days * DAY
+    sent.append(reading(T0 + MINUTE))
+    log.send(sent[-1])
+    clock.run(start(), 70)
+    assert (log.reasons, log.committed[0]) == ([], 1)
+    assert stored(store) == samples(sent)
+    assert stored_rollups(store) == expected_rollups(sent)
+    assert samples(store.evidence("a", Topology(Site()))) == samples(sent[1:])
+    store.database.command("OPTIMIZE TABLE vitals FINAL")
+    assert store.database.rows("SELECT count() FROM vitals") == [(1,)]
+
+
+def test_an_empty_store_believes_its_first_samples_and_not_the_clock(log, store, clock, start):
+    clock.now_ms += 500 * DAY
+    log.send(reading(T0))
+    clock.run(start(), 4)
+    assert stored(store) == samples([reading(T0)])
+
+
+def test_vitals_expire_after_31_days_of_them(store, start):
+    rows = f"SELECT toDateTime({T0 // SECOND}) - number * 86400 FROM numbers(34)"
+    store.database.command(f"INSERT INTO vitals (time) {rows}")
+    start().step()
+    assert store.database.rows("SELECT count() FROM vitals") == [(32,)]
+
+
+def test_a_fast_clock_s_samples_are_rolled_up_and_committed_at_once(log, store, clock, start):
+    log.send(ahead := reading(T0 + 25 * HOUR))
+    clock.run(start(), 10)
+    assert (stored_rollups(store), log.committed[0]) == (expected_rollups([ahead]), 1)
+
+
 def test_retention_follows_the_settings_and_evidence_outlives_it(log, store, clock, start):
     writer = start()
     log.send(reading(T0))
     store.write_decisions([incident()], [])
     clock.run(writer, 4)
-    clock.now_ms += 2 * DAY
+    since = pass_two_days(store, clock)
     clock.run(writer, 2)
-    assert stored(store) == samples([reading(T0)])
+    assert stored(store) == samples([reading(T0), *since])
     writer.reconfigure(Site(store=StoreSettings(raw_retention_days=1)))
     clock.run(writer, 61)
-    assert stored(store) == []
+    assert stored(store) == samples(since)
     assert samples(store.evidence("a", Topology(Site()))) == samples([reading(T0)])
 
 
@@ -310,9 +358,9 @@ def test_a_rack_s_evidence_covers_the_nodes_that_the_site_gives_it(log, store, c
     place = Topology(site).place("r1", "loop")
     store.write_decisions([incident(kind="coolant.low_flow", target="r1", place=place)], [])
     clock.run(writer, 4)
-    clock.now_ms += 2 * DAY
+    since = pass_two_days(store, clock)
     clock.run(writer, 122)
-    assert stored(store) == []
+    assert stored(store) == samples(since)
     assert samples(store.evidence("a", Topology(Site()))) == samples([reading(T0)])
 
 
@@ -356,7 +404,7 @@ def test_decisions_are_stored_and_then_committed(log, store, monkeypatch):
 
 
 def test_a_flood_of_bad_frames_costs_one_dead_letter_for_each_reason(log, store, clock, start):
-    log.send(*(reading(T0 + HOUR + second * SECOND, "fast") for second in range(200)))
+    log.send(*(reading(T0 + 27 * HOUR + second * SECOND, "fast") for second in range(200)))
     log.send(b"junk", reading(T0))
     clock.run(start(), 5)
     assert [reason[:9] for reason in log.reasons] == ["fast: sam", "the frame"]

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -14,6 +14,9 @@ from rackwatch.pipeline.store.database import Database
 
 PACKED = "packed_samples"
 CHUNK_METRICS = 64
+LAST_DAY = 2**16 - 1  # The latest `Date`. Names that are needed until then never expire.
+
+_IDS_AT_ONCE = 4096  # A server takes 128 KiB in one parameter.
 PLACES = tuple(f"v{number}" for number in range(1, CHUNK_METRICS + 1))  # A packed row's columns.
 
 
@@ -32,7 +35,7 @@ class Homes(NamedTuple):
     """The places where the sources that have sent a metric put it."""
 
     tables: list[str]  # Those with a column of its name.
-    chunks: dict[str, list[int]]  # By the column of a packed row.
+    positions: list[int]  # In packed rows, from 1.
 
 
 @lru_cache(maxsize=256)
@@ -45,6 +48,12 @@ def chunks_of(schema: Schema, left_out: tuple[str, ...] = ()) -> tuple[Chunk, ..
 def digest(text: bytes) -> int:
     """Part of stored rows' identity, so it must never change."""
     return int.from_bytes(hashlib.sha256(text).digest()[:8]) >> 1
+
+
+def runs_of_ids(ids: Iterable[int]) -> Iterator[list[int]]:
+    """The distinct ids in order, as many at once as one query can name."""
+    ordered = sorted(set(ids))
+    return (ordered[at : at + _IDS_AT_ONCE] for at in range(0, len(ordered), _IDS_AT_ONCE))
 
 
 class Tables:
@@ -61,9 +70,7 @@ class Tables:
         # The database, not the catalogue, says what has a column: only a migration adds one.
         self.columns: dict[str, tuple[str, ...]] = {table: tuple(names) for table, names in found}
         self.raw = [*self.columns, PACKED]
-        self.schema = lru_cache(maxsize=256)(self._find_schema)
-        self.chunk_metrics = lru_cache(maxsize=4096)(self._find_chunk_metrics)
-        self._registered: set[int] = set()
+        self._registered: set[tuple[int, int]] = set()  # Layouts and days.
         self._known_homes = lru_cache(maxsize=256)(self._find_homes)
 
     def width(self, table: str) -> int:
@@ -82,24 +89,34 @@ class Tables:
         columns = self.columns.get(wide_table(schema.kind), ())
         return tuple(name for name in columns if name in schema.columns)
 
-    def register(self, layouts: Iterable[tuple[Schema, Sequence[Chunk]]]) -> None:
-        """Comes before the rows that refer to them, so that no row is ever without its names."""
-        ids: set[int] = set()
+    def register(self, layouts: Iterable[tuple[Schema, Sequence[Chunk], int]]) -> None:
+        """Keeps each layout's names for the samples up to its day.
+
+        It comes before the rows that refer to them, so that no row is ever without its names.
+        """
+        new = set()
         rows: dict[str, list[dict[str, object]]] = {"layouts": [], "chunks": []}
-        for schema, chunks in layouts:
-            own = {schema.id, *(chunk.id for chunk in chunks)}
-            if not own <= self._registered:
-                ids |= own
+        for schema, chunks, day in layouts:
+            if (schema.id, day) not in self._registered:
+                new.add((schema.id, day))
                 shared = {"layout": schema.id, "kind": schema.kind, "source": schema.source}
+                shared["day"] = min(day, LAST_DAY)
                 rows["layouts"].append({**shared, "metrics": schema.metrics})
                 rows["chunks"] += ({**shared, "chunk": c.id, "metrics": c.metrics} for c in chunks)
-        for table, new in rows.items():
-            self.database.insert(table, pa.Table.from_pylist(new))
-        if ids:  # A new cache, since a lookup in progress may yet put a stale answer in the old.
+        for table, own in rows.items():
+            self.database.insert(table, pa.Table.from_pylist(own))
+        if new:  # A new cache, since a lookup in progress may yet put a stale answer in the old.
             self._known_homes = lru_cache(maxsize=256)(self._find_homes)
-        if len(self._registered) > 1_000_000:
-            self._registered = set()
-        self._registered |= ids
+        self._registered |= new
+
+    def expire_names(self, before_day: int) -> None:
+        """Deletes the names that only earlier samples needed, and forgets what was registered."""
+        self._registered = set()
+        expired = f"day < toDate({before_day})"
+        for table in ("layouts", "chunks"):
+            if self.database.rows(f"SELECT 1 FROM {table} WHERE {expired} LIMIT 1"):
+                # In the background, since on a full disk it waits for room.
+                self.database.command(f"ALTER TABLE {table} DELETE WHERE {expired}")
 
     def homes(self, metric: str) -> Homes:
         """Asking costs as much as reading a short series, but on a server others add layouts."""
@@ -107,27 +124,30 @@ class Tables:
 
     def _find_homes(self, metric: str) -> Homes:
         sent = self.database.rows(
-            """SELECT kind, 0 AS at, [] FROM layouts WHERE has(metrics, {metric:String})
-            GROUP BY kind
-            UNION ALL SELECT '', indexOf(metrics, {metric:String}) AS at, groupUniqArray(chunk)
-            FROM chunks WHERE at > 0 GROUP BY at""",
+            """SELECT DISTINCT kind, 0 AS at FROM layouts WHERE has(metrics, {metric:String})
+            UNION ALL SELECT DISTINCT '', indexOf(metrics, {metric:String}) AS at
+            FROM chunks WHERE at > 0""",
             metric=metric,
         )
-        tables = (wide_table(kind) for kind, at, _ in sent if not at)
+        tables = (wide_table(kind) for kind, at in sent if not at)
         return Homes(
             [table for table in tables if metric in self.columns.get(table, ())],
-            {PLACES[at - 1]: chunks for _, at, chunks in sent if at},
+            [at for _, at in sent if at],
         )
 
-    def _find_schema(self, layout: int) -> Schema:
-        source, kind, metrics = self._find("source, kind, metrics", "layout", layout)
-        return Schema(source, kind, tuple(metrics))
+    def schemas(self, layouts: Iterable[int]) -> dict[int, Schema]:
+        found = self._find("layout", layouts, "source, kind, metrics")
+        return {key: Schema(source, kind, tuple(names)) for key, source, kind, names in found}
 
-    def _find_chunk_metrics(self, chunk: int) -> tuple[str, ...]:
-        return tuple(self._find("metrics", "chunk", chunk)[0])
+    def chunk_metrics(self, chunks: Iterable[int]) -> dict[int, list[str]]:
+        return dict(self._find("chunk", chunks, "metrics"))
 
-    def _find(self, columns: str, key: str, value: int) -> Sequence[Any]:
-        sql = f"SELECT {columns} FROM {key}s WHERE {key} = {{value:UInt64}} LIMIT 1"
-        if found := self.database.rows(sql, value=value):
-            return found[0]
-        raise UnavailableError(f"{self.database.description} does not have {key} {value} yet")
+    def _find(self, key: str, values: Iterable[int], columns: str) -> Iterator[Any]:
+        sql = f"""SELECT {key}, {columns} FROM {key}s WHERE {key} IN {{wanted:Array(UInt64)}}
+            LIMIT 1 BY {key}"""
+        for wanted in runs_of_ids(values):
+            found = self.database.rows(sql, wanted=wanted)
+            if lacking := set(wanted).difference(row[0] for row in found):
+                name = self.database.description
+                raise UnavailableError(f"{name} does not have {key} {min(lacking)} yet")
+            yield from found

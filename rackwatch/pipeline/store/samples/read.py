@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +12,7 @@ from rackwatch.core.arrays import Floats, Ints
 from rackwatch.core.blocks import Block, Schema
 from rackwatch.core.times import LATEST_MS
 from rackwatch.pipeline.store.database import IN_RANGE
-from rackwatch.pipeline.store.samples.layouts import PLACES, Tables
+from rackwatch.pipeline.store.samples.layouts import PLACES, Tables, runs_of_ids
 
 READ_VALUES = 2**22  # About the most that one read should hold.
 
@@ -56,60 +56,90 @@ class Selection:
         return {"start_ms": self.start_ms, "end_ms": self.end_ms, **self.parameters}
 
 
+class _Piece(NamedTuple):
+    """Some stored rows that hold the same metrics of one layout."""
+
+    rows: Ints
+    keys: Ints  # Of the whole read: each stands for a device and an instant, and sorts as they do.
+    columns: dict[str, Floats]  # Of the whole read too.
+
+
 def read_blocks(tables: Tables, selection: Selection, holders: Iterable[Holder]) -> Iterator[Block]:
-    """A block for each layout, with its rows in order of device and then time."""
-    by_layout = defaultdict(list)
-    for table, layout in sorted(holders):
-        by_layout[layout].append(table)
-    for layout, names in sorted(by_layout.items()):
-        schema = tables.schema(layout)
-        if all(name in tables.columns for name in names):  # Packed rows are not wanted.
-            columns = set(tables.columns_of(schema))
-            schema = replace(schema, metrics=tuple(filter(columns.__contains__, schema.metrics)))
-        of_layout = selection.narrowed("layout = {layout:UInt64}", layout=layout)
-        # Packed rows go last: from before a metric had a column, they hold what it lacks.
-        names.sort(key=lambda name: name not in tables.columns)
-        pieces = [_fetch(tables, name, schema, of_layout) for name in names]
-        if pieces := [piece for piece in pieces if piece.num_rows]:
-            yield _assemble(tables, schema, pieces)
+    """A block for each layout, with one row for each device and instant, in that order.
+
+    Each table is asked once for thousands of layouts.
+    """
+    tables_of: dict[int, set[str]] = defaultdict(set)
+    for table, layout in holders:
+        tables_of[layout].add(table)
+    for layouts in runs_of_ids(tables_of):
+        schemas = tables.schemas(layouts)
+        held: dict[str, dict[int, Schema]] = defaultdict(dict)
+        for layout, schema in schemas.items():
+            for table in tables_of[layout]:
+                held[table][layout] = schema
+            if tables_of[layout] <= tables.columns.keys():  # Packed rows are not wanted.
+                columns = set(tables.columns_of(schema))
+                metrics = tuple(filter(columns.__contains__, schema.metrics))
+                schemas[layout] = replace(schema, metrics=metrics)
+        found = [_fetch(tables, table, own, selection) for table, own in held.items()]
+        if found := [rows for rows in found if rows.num_rows]:
+            yield from _assemble(tables, schemas, found)
 
 
-def _fetch(tables: Tables, table: str, schema: Schema, selection: Selection) -> pa.Table:
-    packed = ("chunk", *PLACES[: len(schema.metrics)])
-    wanted = tables.columns_of(schema) if table in tables.columns else packed
-    sql = f"""SELECT time, device, {", ".join(f"`{name}`" for name in wanted)}
+def _fetch(
+    tables: Tables, table: str, schemas: dict[int, Schema], selection: Selection
+) -> pa.Table:
+    if table in tables.columns:
+        wanted = sorted({name for each in schemas.values() for name in tables.columns_of(each)})
+    else:
+        wanted = ["chunk", *PLACES[: max(len(each.metrics) for each in schemas.values())]]
+    selection = selection.narrowed("layout IN {layouts:Array(UInt64)}", layouts=list(schemas))
+    sql = f"""SELECT time, device, layout, {", ".join(f"`{name}`" for name in wanted)}
         FROM {table} FINAL WHERE {selection.sql}
         SETTINGS max_threads = 1"""  # Splitting so small a read doubles its CPU time.
     return tables.database.arrow(sql, **selection.arguments)
 
 
-def _assemble(tables: Tables, schema: Schema, pieces: list[pa.Table]) -> Block:
-    """Joins a layout's wide and packed rows by device and instant."""
-    keys = pa.concat_tables(piece.select(["time", "device"]) for piece in pieces)
-    named = keys["device"].combine_chunks().dictionary_encode()
+def _assemble(tables: Tables, schemas: dict[int, Schema], found: list[pa.Table]) -> Iterator[Block]:
+    """Joins each layout's rows by device and instant. Where they overlap, the larger counts."""
+    both = pa.concat_tables(rows.select(["time", "device"]) for rows in found)
+    named = both["device"].combine_chunks().dictionary_encode()
     devices, place = np.unique(np.array(named.dictionary.to_pylist(), object), return_inverse=True)
-    instants, moment = np.unique(keys["time"].cast(pa.int64()).to_numpy(), return_inverse=True)
-    distinct, rows = np.unique(
-        place[named.indices.to_numpy()] * len(instants) + moment, return_inverse=True
-    )
-    by_metric = np.full((len(schema.metrics), len(distinct)), np.nan)
-    starts = np.cumsum([piece.num_rows for piece in pieces])[:-1]
-    for piece, own in zip(pieces, np.split(rows, starts), strict=True):
-        if "chunk" in piece.column_names:
-            _unpack(tables, schema, piece, own, by_metric)
+    instants, moment = np.unique(both["time"].cast(pa.int64()).to_numpy(), return_inverse=True)
+    keys = place[named.indices.to_numpy()] * len(instants) + moment
+    pieces_of: dict[int, list[_Piece]] = defaultdict(list)
+    starts = np.cumsum([rows.num_rows for rows in found])[:-1]
+    for rows, own in zip(found, np.split(keys, starts), strict=True):
+        for layout, piece in _pieces(tables, schemas, rows, own):
+            pieces_of[layout].append(piece)
+    for layout, pieces in sorted(pieces_of.items()):
+        schema = schemas[layout]
+        distinct = np.unique(np.concatenate([piece.keys[piece.rows] for piece in pieces]))
+        by_metric = np.full((len(schema.metrics), len(distinct)), np.nan)
+        for piece in pieces:
+            into = distinct.searchsorted(piece.keys[piece.rows])
+            for name, values in piece.columns.items():
+                np.fmax.at(by_metric[schema.columns[name]], into, values[piece.rows])
+        device, moment = np.divmod(distinct, len(instants))
+        used, device_index = np.unique(device, return_inverse=True)
+        yield Block(schema, tuple(devices[used]), device_index, instants[moment], by_metric.T)
+
+
+def _pieces(
+    tables: Tables, schemas: dict[int, Schema], found: pa.Table, keys: Ints
+) -> Iterator[tuple[int, _Piece]]:
+    """One table's rows, cut by chunk if they are packed, and otherwise by layout."""
+    columns = {name: found[name].to_numpy() for name in found.column_names[2:]}
+    layouts, chunks = columns.pop("layout"), columns.pop("chunk", None)
+    groups = layouts if chunks is None else chunks
+    order = np.argsort(groups, kind="stable")
+    distinct, starts = np.unique(groups[order], return_index=True)
+    metrics_of = {} if chunks is None else tables.chunk_metrics(distinct.tolist())
+    for group, rows in zip(distinct.tolist(), np.split(order, starts[1:]), strict=True):
+        layout = int(layouts[rows[0]])
+        if chunks is None:
+            own = {name: columns[name] for name in tables.columns_of(schemas[layout])}
         else:
-            for name in piece.column_names[2:]:
-                by_metric[schema.columns[name]][own] = piece[name].to_numpy()
-    device_index, moment = np.divmod(distinct, len(instants))
-    return Block(schema, tuple(devices), device_index, instants[moment], by_metric.T)
-
-
-def _unpack(tables: Tables, schema: Schema, piece: pa.Table, rows: Ints, by_metric: Floats) -> None:
-    chunks = piece["chunk"].to_numpy()
-    arrays = [column.to_numpy() for column in piece.columns[3:]]
-    order = np.argsort(chunks, kind="stable")
-    distinct, starts = np.unique(chunks[order], return_index=True)
-    for chunk, chosen in zip(distinct.tolist(), np.split(order, starts[1:]), strict=True):
-        own = rows[chosen]
-        for name, values in zip(tables.chunk_metrics(chunk), arrays, strict=False):
-            by_metric[schema.columns[name]][own] = values[chosen]
+            own = dict(zip(metrics_of[group], columns.values(), strict=False))
+        yield layout, _Piece(rows, keys, own)

@@ -6,12 +6,13 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pyarrow as pa
 
-from rackwatch.core.arrays import Floats, Ints
-from rackwatch.core.blocks import Block
+from rackwatch.core.arrays import Bools, Floats, Ints
+from rackwatch.core.blocks import Block, Schema
 from rackwatch.core.records import Event, Inventory, to_json
-from rackwatch.pipeline.store.database import MINUTE_MS, Database, named
+from rackwatch.pipeline.store.database import DAY_MS, MINUTE_MS, Database, named
 from rackwatch.pipeline.store.rollup_totals import RollupTotals
 from rackwatch.pipeline.store.samples.layouts import (
+    CHUNK_METRICS,
     PACKED,
     PLACES,
     Chunk,
@@ -20,6 +21,7 @@ from rackwatch.pipeline.store.samples.layouts import (
     digest,
     wide_table,
 )
+from rackwatch.pipeline.store.samples.stacks import Stack, stacked
 
 Touched = dict[int, set[str]]  # The devices that got rows, by the first instant of the minute.
 
@@ -31,58 +33,84 @@ _TILE_ROWS = 256  # Transposing in pieces that fit the CPU's cache is several ti
 def write_samples(tables: Tables, blocks: Sequence[Block], totals: RollupTotals | None) -> Touched:
     """One insert for each table, however many sources there are."""
     blocks = list(filter(len, blocks))
-    wide = {block.schema: tables.columns_of(block.schema) for block in blocks}
-    packed = {schema: chunks_of(schema, columns) for schema, columns in wide.items()}
-    tables.register(packed.items())
+    tables.register(_needs(tables, block) for block in blocks)
     pieces: dict[str, list[pa.Table]] = defaultdict(list)
     touched: Touched = defaultdict(set)
-    for given in blocks:
-        block = given.take(_stored_order(given))
-        stamps = totals.add(block) if totals else np.zeros(len(block), np.int64)
-        if columns := wide[block.schema]:
-            rows = _wide_rows(block, columns)
-            pieces[wide_table(block.schema.kind)].append(rows.append_column("tally", [stamps]))
-        if chunks := packed[block.schema]:
-            rows = packed_rows(block, chunks)
-            pieces[PACKED].append(rows.append_column("tally", [np.tile(stamps, len(chunks))]))
-        for minute_ms, devices in _devices_by_minute(block):
+    for given in stacked(blocks, tables.columns_of):
+        stack = given.take(_stored_order(given.block))
+        stamps = totals.add(stack) if totals else np.zeros(len(stack.block), np.int64)
+        if stack.shape.columns:
+            rows = _wide_rows(stack).append_column("tally", [stamps])
+            pieces[wide_table(stack.shape.kind)].append(rows)
+        if stack.shape.packed:
+            rows, gaps = packed_rows(stack)
+            rows = rows.append_column("tally", [np.resize(stamps, len(rows))])
+            pieces[PACKED].append(rows.append_column("gaps", [gaps]))
+        for minute_ms, devices in _devices_by_minute(stack.block):
             touched[minute_ms].update(devices)
     for table, group in pieces.items():
         tables.database.insert(table, pa.concat_tables(group, promote_options="default"))
     return dict(touched)
 
 
-def _transpose(block: Block, metrics: Sequence[str], into: Floats) -> None:
-    places = np.array([block.schema.columns[name] for name in metrics])
-    for start in range(0, len(block), _TILE_ROWS):
+def _needs(tables: Tables, block: Block) -> tuple[Schema, Sequence[Chunk], int]:
+    """The names that a block's rows refer to, and the last day on which they do."""
+    chunks = chunks_of(block.schema, tables.columns_of(block.schema))
+    return block.schema, chunks, int(block.time_ms.max()) // DAY_MS
+
+
+def _transpose(values: Floats, into: Floats) -> None:
+    for start in range(0, len(values), _TILE_ROWS):
         tile = slice(start, start + _TILE_ROWS)
-        into[: len(places), tile] = block.values[tile].take(places, axis=1).T
+        into[: values.shape[1], tile] = values[tile].T
 
 
-def _wide_rows(block: Block, columns: Sequence[str]) -> pa.Table:
-    by_metric = np.empty((len(columns), len(block)))
-    _transpose(block, columns, by_metric)
+def _gaps(missing: Bools) -> pa.Array:
+    """For each row, a number that stands for the metrics that it lacks: 0 if it has them all.
+
+    `missing` is by metric and row. The weights are powers of 3, as a table may have more columns
+    than the number has bits.
+    """
+    gaps = np.zeros(missing.shape[1], np.uint64)
+    for place in np.flatnonzero(missing.any(axis=1)).tolist():
+        np.add(gaps, np.uint64(pow(3, place, 2**64)), out=gaps, where=missing[place])
+    return pa.array(gaps)
+
+
+def _wide_rows(stack: Stack) -> pa.Table:
+    columns = stack.shape.columns
+    by_metric = np.empty((len(columns), len(stack.block)))
+    _transpose(stack.block.values[:, : len(columns)], by_metric)
+    missing = np.isnan(by_metric)
     metrics = {
-        name: pa.array(column, mask=missing if (missing := np.isnan(column)).any() else None)
-        for name, column in zip(columns, by_metric, strict=True)
+        name: pa.array(column, mask=own if own.any() else None)
+        for name, column, own in zip(columns, by_metric, missing, strict=True)
     }
-    source = named(np.zeros(len(block), np.int64), [block.schema.source])
-    return pa.table({**_keys(block, 1), "source": source, **metrics})
+    source = named(stack.layout_index, [layout.schema.source for layout in stack.layouts])
+    return pa.table({**_keys(stack, 1), "source": source, "gaps": _gaps(missing), **metrics})
 
 
-def packed_rows(block: Block, chunks: Sequence[Chunk]) -> pa.Table:
-    chunks = sorted(chunks)
-    by_place = np.empty((max(len(chunk.metrics) for chunk in chunks), len(chunks), len(block)))
-    for number, chunk in enumerate(chunks):
-        _transpose(block, chunk.metrics, by_place[:, number])
-        by_place[len(chunk.metrics) :, number] = 0
-    return pa.table(
-        {
-            **_keys(block, len(chunks)),
-            "chunk": np.repeat(np.array([chunk.id for chunk in chunks], np.uint64), len(block)),
-            **{name: values.ravel() for name, values in zip(PLACES, by_place, strict=False)},
-        }
+def packed_rows(stack: Stack) -> tuple[pa.Table, pa.Array]:
+    """A row for each chunk of each of the stack's rows, and their gaps."""
+    columns = stack.shape.columns
+    values = stack.block.values[:, len(columns) :]
+    chunks = np.array(
+        [[chunk.id for chunk in chunks_of(layout.schema, columns)] for layout in stack.layouts],
+        np.uint64,
     )
+    order = np.argsort(chunks[0])  # The table's own.
+    by_place = np.empty((min(values.shape[1], CHUNK_METRICS), len(order), len(values)))
+    for number, first in enumerate((order * CHUNK_METRICS).tolist()):
+        own = values[:, first : first + CHUNK_METRICS]
+        _transpose(own, by_place[:, number])
+        by_place[own.shape[1] :, number] = 0
+    places = by_place.reshape(len(by_place), -1)
+    rows = {
+        **_keys(stack, len(order)),
+        "chunk": chunks.T[order].take(stack.layout_index, axis=1).ravel(),
+        **dict(zip(PLACES, places, strict=False)),
+    }
+    return pa.table(rows), _gaps(np.isnan(places))
 
 
 def _stored_order(block: Block) -> Ints:
@@ -91,11 +119,13 @@ def _stored_order(block: Block) -> Ints:
     return np.lexsort((block.time_ms, rank[block.device_index], block.time_ms // MINUTE_MS))
 
 
-def _keys(block: Block, repeats: int) -> dict[str, pa.Array]:
+def _keys(stack: Stack, repeats: int) -> dict[str, pa.Array]:
+    block = stack.block
+    layouts = np.array([layout.schema.id for layout in stack.layouts], np.uint64)
     return {
         "time": pa.array(np.tile(block.time_ms, repeats), TIME),
         "device": named(np.tile(block.device_index, repeats), block.devices),
-        "layout": pa.array(np.full(len(block) * repeats, block.schema.id, np.uint64)),
+        "layout": pa.array(np.tile(layouts[stack.layout_index], repeats)),
     }
 
 
