@@ -4,8 +4,10 @@ import gzip
 import socket
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from dataclasses import replace
 from urllib.parse import urlsplit
 
+import numpy as np
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -14,6 +16,7 @@ from rackwatch.core import frames
 from rackwatch.core.frames import cut
 from rackwatch.core.records import Event
 from rackwatch.core.times import now_ms, to_iso
+from rackwatch.pipeline.store import MAX_POINTS
 from tests.support.serving import Serving, body_of, eventually, power
 
 MINUTE_MS = now_ms() // 60_000 * 60_000 - 600_000
@@ -154,6 +157,13 @@ def test_a_bad_parameter_is_400_with_its_cause(service, query, cause):
     reply = service.http.get(f"/api/v1/{query}")
     assert reply.status_code == 400
     assert cause in reply.json()["error"]
+
+
+def test_a_series_of_too_many_points_is_413(service):
+    many = power("dense", [1] * (MAX_POINTS + 1))
+    service.send(replace(many, time_ms=MINUTE_MS + np.arange(len(many))))
+    query = {"device": "dense/gpu0", "metric": "power_w"}
+    eventually(lambda: service.http.get("/api/v1/series", params=query).status_code == 413)
 
 
 def test_history_streams_the_frames_of_the_chosen_owners(service):
