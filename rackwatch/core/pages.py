@@ -41,7 +41,7 @@ class Alert:
     incident: str  # What its actions are listed under.
     pagers: tuple[str, ...] = ()  # Where it went.
     kept_back: str = ""  # Why it has not been triggered.
-    standing: str = ""  # How its drains stood when people were last told.
+    standing: str | None = None  # How its drains stood when people were last told, if known.
     storm: str = ""  # The name of the storm's alert, if that is why.
 
 

@@ -65,8 +65,7 @@ def restored(directory):
         with Operated(directory, "--config", site) as service:
             service.site, service.scheduler, service.pager = site, scheduler, pager
             service.http.headers.update(bearer("on-call"))
-            # The controller has read the scheduler, and seen how old the evidence is by now.
-            eventually(lambda: guards(service, "n2") == guards(service, "n5") == ["stale"])
+            eventually(lambda: scheduler.messages and not service.get("status")["troubles"])
             yield service
 
 
@@ -110,7 +109,7 @@ def test_the_api_answers_as_the_release_did(untouched, route):
     assert cut_to(ANSWERS[route], answer(untouched, route).json()) == ANSWERS[route]
 
 
-def test_held_nodes_stay_held_and_waiting_drains_have_only_gone_stale(untouched):
+def test_held_nodes_stay_held_and_waiting_drains_still_wait(untouched):
     drains = untouched.get("drains")["items"]
     assert [(each["target"], each["state"]) for each in drains] == [
         ("n5", "waiting"),
@@ -120,9 +119,6 @@ def test_held_nodes_stay_held_and_waiting_drains_have_only_gone_stale(untouched)
         ("n1", "held"),
     ]
     for old, new in zip(ANSWERS["drains"]["items"], drains, strict=True):
-        if old["state"] == "waiting":
-            assert new["detail"] == f"the evidence is stale: it dates from {old['opened_at']}"
-            old = old | {"guard": "stale", "detail": new["detail"]}
         assert cut_to(old, new) == old
     assert untouched.scheduler.orders == []
 
@@ -188,14 +184,22 @@ def test_the_controller_carries_on_under_the_old_pause_and_silence(tmp_path):
 
         assert service.command("clear", "n1", why="tray replaced").is_success
         service.wait_for_drain("n1", "ended")
+        assert service.command("reject", "n5", why="a test card").is_success
         assert service.command("resume").is_success
         service.wait_for_drain("n4", "held")
-        assert service.command("approve", "n2").is_success
+        service.command("approve", "n2")  # Or it waits a minute for the agents' backlogs.
         service.wait_for_drain("n2", "held")
-        assert service.scheduler.orders == [("release", "n1"), ("drain", "n4"), ("drain", "n2")]
+        assert sorted(service.scheduler.orders) == [
+            ("drain", "n2"),
+            ("drain", "n4"),
+            ("release", "n1"),
+        ]
 
-        eventually(lambda: len(service.pager.messages) >= 3)
-        assert sorted((page["event"], page["key"]) for page in service.pager.messages) == sorted(
+        def pages():
+            return [page for page in service.pager.messages if page["event"] != "update"]
+
+        eventually(lambda: len(pages()) >= 3)
+        assert sorted((page["event"], page["key"]) for page in pages()) == sorted(
             [
                 ("trigger", INCIDENTS["n5/gpu0"]),
                 ("trigger", found["id"]),

@@ -16,6 +16,7 @@ RESOLVED = json.loads(unzipped("site/resolved.json.gz"))
 def test_every_setting_keeps_its_value():
     # It makes no difference whether a relative path is anchored as it is read, or later.
     settings = json.loads(load_site(SITE).model_dump_json().replace(f"{SITE.parent}/", ""))
+    del RESOLVED["settings"]["actions"]["queue_s"]  # It is still taken, but nothing goes stale now.
     assert cut_to(RESOLVED["settings"], settings) == RESOLVED["settings"]
 
 

@@ -105,7 +105,7 @@ def unwatched(case: Case, claim: Claim) -> Refusal | None:
 
 
 MUTES: tuple[Excuse, ...] = (silenced, booting)  # These stop a page too.
-EXCUSES: tuple[Excuse, ...] = (*MUTES, stale, unwatched)
+EXCUSES: tuple[Excuse, ...] = (*MUTES, stale)
 
 
 def excused(case: Case, claims: Iterable[Claim], excuses: Iterable[Excuse]) -> Refusal | None:

@@ -215,6 +215,7 @@ class HoldLifecycle:
             or guards.unpaused(case, hold)
             or self.budgets.refusal(hold, planned=case.mode == "observe")
             or guards.approved(case, hold)
+            or guards.excused(case, claims, (*guards.EXCUSES, guards.unwatched))
         )
 
     def _planned(self, hold: Hold, claims: Claims) -> Hold:

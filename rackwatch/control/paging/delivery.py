@@ -74,7 +74,7 @@ class PageDelivery:
         if worse and (known.pagers or not new):
             escalation = _escalation(page, old.kind, old.severity)
             self._post(escalation, incident, known.pagers, f"escalated to {reason}")
-        elif standing != known.standing and (heard := self._heard(known)):
+        elif known.standing not in (None, standing) and (heard := self._heard(known)):
             self._post(replace(page, event="update"), incident, heard, page.drain)
         if new:
             self._post(page, incident, new, reason)
