@@ -3,12 +3,14 @@
 import os
 import socket
 import subprocess
+import tempfile
 import time
+from contextlib import contextmanager
+from pathlib import Path
 
 from tests.services import free_ports, require
 from tests.services.daemons import Daemons, program
 
-GPU_NODES = ("n1", "n2", "n3")
 CPU_NODE = "c1"
 
 
@@ -23,6 +25,10 @@ def _on_loopback():
 
 
 class SlurmCluster(Daemons):
+    def __init__(self, directory, gpu_nodes=3):
+        super().__init__(directory)
+        self._gpu_nodes = [f"n{number + 1}" for number in range(gpu_nodes)]
+
     def start(self):
         slurmctld, munged = map(program, ("slurmctld", "munged"))
         require(os.geteuid() == 0, "The root user, which slurmd needs,")
@@ -36,7 +42,7 @@ class SlurmCluster(Daemons):
         self.wait_until((home / "munge").exists)
         self.launch("slurmctld", *_on_loopback(), slurmctld, "-D", "-c", env=self._environment)
         self.wait_until(lambda: "UP" in self.run("scontrol", "ping", check=False))
-        for node in (*GPU_NODES, CPU_NODE):
+        for node in (*self._gpu_nodes, CPU_NODE):
             self._launch_slurmd(node)
         self.wait_until(self._all_idle)
 
@@ -46,7 +52,7 @@ class SlurmCluster(Daemons):
 
     def _configure(self):
         home = self.directory
-        control, *ports = free_ports(len(GPU_NODES) + 2)
+        control, *ports = free_ports(len(self._gpu_nodes) + 2)
         for folder in ("state", "spool"):
             (home / folder).mkdir()
         settings = {
@@ -73,14 +79,15 @@ class SlurmCluster(Daemons):
             "GresTypes": "gpu",
         }
         lines = [f"{key}={value}" for key, value in settings.items()]
-        for node, port in zip((*GPU_NODES, CPU_NODE), ports, strict=True):
+        for node, port in zip((*self._gpu_nodes, CPU_NODE), ports, strict=True):
             gres = "" if node == CPU_NODE else " Gres=gpu:1"
             lines += [
                 f"NodeName={node} NodeHostname=localhost NodeAddr=127.0.0.1 Port={port}{gres}"
             ]
         lines += ["NodeSet=pair Nodes=n[1-2]", "PartitionName=main Nodes=ALL Default=YES"]
         self.conf_file.write_text("\n".join(lines) + "\n")
-        (home / "gres.conf").write_text("NodeName=n[1-3] Name=gpu File=/dev/null\n")
+        gpu_nodes = ",".join(self._gpu_nodes)
+        (home / "gres.conf").write_text(f"NodeName={gpu_nodes} Name=gpu File=/dev/null\n")
 
     def run(self, *command, check=True):
         done = subprocess.run(
@@ -144,3 +151,12 @@ class SlurmCluster(Daemons):
             if state.startswith(("drain", "down", "fail")):
                 self.update(node, "State=RESUME")
         self.wait_until(self._all_idle)
+
+
+@contextmanager
+def slurm_cluster(**options):
+    # Not in pytest's folder: sockets need a short path, and one test is another user.
+    with tempfile.TemporaryDirectory(prefix="slurm") as directory:
+        Path(directory).chmod(0o755)
+        with SlurmCluster(Path(directory), **options) as cluster:
+            yield cluster

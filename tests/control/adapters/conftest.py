@@ -1,10 +1,7 @@
-import tempfile
-from pathlib import Path
-
 import pytest
 
 from tests.services.kubernetes import KubernetesCluster
-from tests.services.slurm import SlurmCluster
+from tests.services.slurm import slurm_cluster
 from tests.support.receiver import Receiver
 
 
@@ -16,11 +13,8 @@ def receiver():
 
 @pytest.fixture(scope="module")
 def _slurm():
-    # Not pytest's folder: sockets need a short path, and one test is another user.
-    with tempfile.TemporaryDirectory(prefix="slurm") as directory:
-        Path(directory).chmod(0o755)
-        with SlurmCluster(Path(directory)) as cluster:
-            yield cluster
+    with slurm_cluster() as cluster:
+        yield cluster
 
 
 @pytest.fixture

@@ -109,6 +109,13 @@ def test_an_operator_who_edits_our_reason_has_taken_the_hold(slurm, edit):
     assert (slurm.states()["n1"], adapter.nodes()["n1"].standing) == ("drained", "theirs")
 
 
+def test_a_resume_reads_as_in_service_before_the_node_has_answered(slurm):
+    adapter = scheduler(slurm.settings())
+    adapter.drain(order("n1"))
+    slurm.update("n1", "State=RESUME")
+    assert adapter.nodes()["n1"].standing == "in_service"
+
+
 def test_a_second_drain_keeps_the_first_reason(slurm):
     adapter = scheduler(slurm.settings())
     first = adapter.drain(order("n1"))

@@ -52,7 +52,9 @@ def _standing(flags: set[str], reason: str, was_ours: bool) -> Standing:
     ours = signed or (was_ours and _TOO_FEW_GPUS.fullmatch(reason))
     if held := flags & _HELD:
         return "ours" if ours and held == {"DRAIN"} else "theirs"
-    if not flags & _DOWN:  # Whatever its reason: one that awaits a plain reboot still takes jobs.
+    # A resume marks a node as not responding until its next ping, which must not hide the resume.
+    down = flags & _DOWN - ({"NOT_RESPONDING"} if was_ours else set())
+    if not down:  # Whatever its reason: one that awaits a plain reboot still takes jobs.
         return "in_service"
     return "down" if ours or _NOBODYS.fullmatch(reason) else "theirs"
 
@@ -90,7 +92,7 @@ class Slurm:
 
     def __init__(self, settings: SlurmSettings) -> None:
         self._settings = settings
-        self._ours: set[str] = set()  # As last read, for when Slurm itself overwrites our reason.
+        self._ours: set[str] = set()  # As last read: a node's state does not tell what it was.
 
     def nodes(self) -> Mapping[str, NodeState]:
         if states := self._parse(self._run("scontrol", "--all", "show", "node")):
