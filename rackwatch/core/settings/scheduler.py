@@ -55,7 +55,9 @@ class KubernetesSettings(Section):
 class WebhookSchedulerSettings(SignedWebhook):
     """The settings of a site's own receiver of drains and releases."""
 
-    reads_state: bool = Field(False, description="The receiver answers `state` requests")
+    reads_state: bool = Field(
+        True, description="The receiver answers `state` requests, so that others' drains are seen"
+    )
 
 
 SchedulerSettings = Annotated[
