@@ -177,6 +177,10 @@ class Controller:
         self._incidents.settle()
         self._act()
         recall(self.state, stored)
+        for sent in stored.pages:
+            self._delivery.recall(sent)
+        for hold in self.state.holds.values():
+            self._holds.budgets.recall(hold)
         self._assemble()
         self._has_new_reading = self.view.sees_nodes
 

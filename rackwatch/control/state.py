@@ -6,10 +6,10 @@ from typing import TypeVar
 
 from rackwatch.control.marks import Marks
 from rackwatch.core.commands import Receipt
-from rackwatch.core.decisions import Decision, Mark, Tracked
+from rackwatch.core.decisions import Decision, Delivery, Mark, Tracked
 from rackwatch.core.holds import Hold, Silence
 from rackwatch.core.incidents import Action, Incident
-from rackwatch.core.pages import Alert, Delivery
+from rackwatch.core.pages import Alert
 from rackwatch.core.records import Event
 
 MAX_SEEN = 50_000

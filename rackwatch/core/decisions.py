@@ -7,7 +7,7 @@ from rackwatch.core.errors import InputError
 from rackwatch.core.findings import Finding, Renewal
 from rackwatch.core.holds import Hold, Silence
 from rackwatch.core.incidents import Action, Incident
-from rackwatch.core.pages import Alert, Delivery
+from rackwatch.core.pages import Alert, Page
 from rackwatch.core.records import Event, from_json, to_json
 
 VERSION = 1
@@ -56,6 +56,16 @@ class Mark:
     note: str = ""
 
 
+@dataclass(frozen=True, slots=True)
+class Delivery:
+    """A page that some pagers have yet to take."""
+
+    page: Page
+    action: Action
+    pagers: tuple[str, ...]
+    refusals: tuple[str, ...] = ()
+
+
 @dataclass(slots=True)
 class Decision:
     """Changes to the controller's state. Applying them in order rebuilds it with no policy run.
@@ -92,6 +102,7 @@ class Recollection:
     silences: list[Silence]
     holds: list[Hold]
     incidents: list[Incident]
+    pages: list[Action]  # The latest under each key that has not been resolved.
 
 
 ControlRecord = Finding | Renewal | Pulse | Command | Decision | Recollection

@@ -59,6 +59,7 @@ class Hold:
     failures: int = 0  # In a row.
     error: str = ""  # The last of them.
     retakes: int = 0  # How often its drain has been lifted or taken over, and so is wanted again.
+    spared_ms: int | None = None  # When a person last resumed some of a rack's nodes.
     cleared_by: str = ""  # Who has said that it is mended, and why. Only its check is left.
     revision: int = 0  # The highest is current.
 

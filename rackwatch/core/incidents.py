@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import Any, Literal
 
 from rackwatch.core.findings import Finding, Place, Severity
+from rackwatch.core.pages import Page
 from rackwatch.core.times import to_datetime, to_iso
 
 ActionType = Literal["drain", "release", "page", "update", "resolve"]
@@ -87,6 +88,7 @@ class Action:
     status: ActionStatus
     reason: str
     revision: int = 1
+    page: Page | None = None  # What was sent, so that it can be resolved even if the log is lost.
 
     @property
     def at(self) -> datetime:

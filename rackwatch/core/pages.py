@@ -4,7 +4,6 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from rackwatch.core.findings import Severity
-from rackwatch.core.incidents import Action
 
 # An update says only that the drain now stands otherwise, and should wake nobody again.
 PageEvent = Literal["trigger", "escalate", "update", "resolve"]
@@ -43,13 +42,3 @@ class Alert:
     kept_back: str = ""  # Why it has not been triggered.
     standing: str | None = None  # How its drains stood when people were last told, if known.
     storm: str = ""  # The name of the storm's alert, if that is why.
-
-
-@dataclass(frozen=True, slots=True)
-class Delivery:
-    """A page that some pagers have yet to take."""
-
-    page: Page
-    action: Action
-    pagers: tuple[str, ...]
-    refusals: tuple[str, ...] = ()

@@ -46,6 +46,17 @@ class Budgets:
         if not hold.approved_by:
             marks.note_unconfirmed(hold, now_ms, now_ms + int(limits.held_window_s * 1000))
 
+    def recall(self, hold: Hold) -> None:
+        """Counts a hold that was made under a lost log, from when it last changed its state."""
+        limits, marks = self._view.settings.budgets, self._state.marks
+        if not (hold.is_real or hold.retakes) or hold.covered:
+            return
+        window_s = limits.racks_window_s if hold.scope == "rack" else limits.nodes_window_s
+        marks.count_drain(hold, False, hold.since_ms, hold.since_ms + int(window_s * 1000))
+        if not hold.approved_by:
+            until_ms = hold.since_ms + int(limits.held_window_s * 1000)
+            marks.note_unconfirmed(hold, hold.since_ms, until_ms)
+
     def refund(self, hold: Hold) -> None:
         """For a drain that the scheduler shows never landed."""
         self._state.marks.uncount_drain(hold)

@@ -39,10 +39,11 @@ def reconcile(hold: Hold, state: State, view: ClusterView) -> Hold:
         return transitions.end(hold, "it was resumed in the scheduler", now_ms)
     if resumed:
         _audit(hold, f"{len(resumed)} of its nodes were resumed in the scheduler", state)
+        hold = transitions.spare(hold, resumed, now_ms)
     lost = [node for node in hold.taken if node in nodes and node not in ours]
     for node in (each for each in lost if each in lifted):
         state.marks.note_retaken(node, now_ms, until_ms + _LIFT_LAG_MS)
-    hold = transitions.follow_scheduler(hold, nodes, ours, view.having("theirs", nodes))
+    hold = transitions.follow_scheduler(hold, ours, view.having("theirs", nodes))
     return transitions.lose(hold, now_ms) if lost else hold
 
 
@@ -71,7 +72,7 @@ def after_boot(node: str, boot_ms: int, state: State, view: ClusterView) -> Iter
     hold = state.holds.get(resumed.target)
     if resumed.target != node:
         if hold and hold.state == "held":
-            yield transitions.rejoin(hold, node)
+            yield transitions.rejoin(hold, [node], hold.spared_ms)
         return
     cause = "its drain was lifted when it rebooted, before it had been checked"
     place = topology.place(node, "host")

@@ -7,7 +7,7 @@ from rackwatch.control.drains import transitions
 from rackwatch.control.drains.guards import Claim
 from rackwatch.control.incidents.active_findings import ActiveFindings
 from rackwatch.core.holds import Hold
-from rackwatch.core.kinds import kind_of
+from rackwatch.core.kinds import LEAK, kind_of
 from rackwatch.core.settings.actions import by_kind
 
 REPEAT_OFFENDER = "node.repeat_offender"
@@ -20,14 +20,25 @@ _WAITS = {
 
 
 def with_claims(hold: Hold, claims: Sequence[Claim], view: ClusterView) -> Hold:
-    """Notes the hold's incidents, and the gate that each faulty device has earned."""
+    """Notes the hold's incidents and each device's gate. A new fault wants all of a rack out."""
     for incident, tracked in claims:
         fault = incident if hold.scope == "rack" else tracked.finding
         gate = by_kind(view.settings.release.needs, fault.kind, kind_of(fault.kind).gate)
         hold = transitions.require(hold, fault.target, gate)
+    if (spared_ms := hold.spared_ms) and any(_is_new_since(each, spared_ms) for each in claims):
+        rack = view.topology.racks.get(hold.target)
+        hold = transitions.rejoin(
+            hold, filter(view.topology.is_active, rack.nodes if rack else ()), None
+        )
     kinds = [claim.incident.kind for claim in claims]
     kind = next((each for each in kinds if view.mode(each) != "observe"), kinds[0])
     return transitions.add_faults(hold, kind, (claim.incident.id for claim in claims))
+
+
+def _is_new_since(claim: Claim, at_ms: int) -> bool:
+    """Whether it is a new fault of a rack, and not one more symptom of the old."""
+    is_leak = claim.tracked.finding.kind == LEAK
+    return claim.tracked.began_ms > at_ms and (is_leak or claim.incident.opened_ms > at_ms)
 
 
 def observed(hold: Hold, claimed: bool, findings: ActiveFindings, now_ms: int) -> Hold:

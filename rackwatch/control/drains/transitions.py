@@ -134,8 +134,16 @@ def lose(hold: Hold, now_ms: int) -> Hold:
     return reconsider(replace(_stop_check(hold), retry_ms=0), now_ms)
 
 
-def rejoin(hold: Hold, node: str) -> Hold:
-    return replace(hold, nodes=(*hold.nodes, node), retakes=hold.retakes + 1)
+def spare(hold: Hold, nodes: Iterable[str], now_ms: int) -> Hold:
+    """A person has put these nodes of a rack back in service."""
+    spared = set(nodes)
+    return replace(hold, nodes=tuple(n for n in hold.nodes if n not in spared), spared_ms=now_ms)
+
+
+def rejoin(hold: Hold, nodes: Iterable[str], spared_ms: int | None) -> Hold:
+    """Wants nodes of a rack out again. `spared_ms` is None if none is left in service."""
+    joined = tuple(dict.fromkeys((*hold.nodes, *nodes)))
+    return replace(hold, nodes=joined, retakes=hold.retakes + 1, spared_ms=spared_ms)
 
 
 def await_check(hold: Hold, cleared_by: str) -> Hold:
@@ -201,8 +209,8 @@ def _stop_check(hold: Hold) -> Hold:
 # What is seen of it.
 
 
-def follow_scheduler(hold: Hold, nodes: Nodes, ours: Nodes, theirs: Nodes) -> Hold:
-    return replace(hold, nodes=nodes, taken=ours if hold.state == "held" else (), theirs=theirs)
+def follow_scheduler(hold: Hold, ours: Nodes, theirs: Nodes) -> Hold:
+    return replace(hold, taken=ours if hold.state == "held" else (), theirs=theirs)
 
 
 def explain(hold: Hold, detail: str) -> Hold:
@@ -216,6 +224,7 @@ def shift(hold: Hold, step_ms: int) -> Hold:
         opened_ms=hold.opened_ms + step_ms,
         since_ms=hold.since_ms + step_ms,
         healthy_ms=hold.healthy_ms and hold.healthy_ms + step_ms,
+        spared_ms=hold.spared_ms and hold.spared_ms + step_ms,
         retry_ms=hold.retry_ms and hold.retry_ms + step_ms,
     )
 

@@ -19,6 +19,7 @@ MAX_INTERVAL_MS = 60_000
 
 SAME_FAULT_MS = 600_000  # After a longer quiet, an event tells of a new fault.
 LEASE_MS = 900_000  # How long a condition that is in doubt has to be found again.
+_FOUND_AGAIN_MS = 120_000  # A new detector takes no longer to find a condition that never ended.
 
 Tag = tuple[str, str]  # Findings that share none can neither explain nor affect each other.
 _SILENT: Tag = ("silent", "")
@@ -35,6 +36,16 @@ def _wait_ms(finding: Finding) -> int:
         return 0 if finding.severity == "critical" and not finding.consequence else 1000
     interval_ms = min(int(finding.interval_s * 1000), MAX_INTERVAL_MS)
     return FOLD_MS + (interval_ms if interval_ms > FOLD_MS else 0)
+
+
+def _recurs(known: Tracked, now_ms: int) -> bool:
+    """Whether hearing of it again tells of a new fault, and not of the same one going on."""
+    finding = known.finding
+    if known.withdrawn and known.expires_ms is not None:
+        return now_ms > known.expires_ms - LEASE_MS + _FOUND_AGAIN_MS
+    # A GPU cannot fall off the bus again unless it has come back.
+    quiet = now_ms - known.heard_ms > SAME_FAULT_MS
+    return finding.until_renewed and (quiet or finding.signal == "xid.79")
 
 
 def _is_unwatched(tracked: Tracked, owner: str) -> bool:
@@ -100,17 +111,14 @@ class ActiveFindings:
         )
         if finding.until_renewed and true_ms < known.true_ms and again.age_ms > known.age_ms:
             return  # Nor does an earlier one, from history, make it old.
-        quiet = finding.until_renewed and now_ms - known.heard_ms > SAME_FAULT_MS
-        # A GPU cannot fall off the bus again unless it has come back.
-        recurred = (
-            quiet or finding.signal == "xid.79" or (known.withdrawn and known.expires_ms == now_ms)
-        )
         if _bearing(known.finding) != _bearing(finding):
             self._change(finding.key, replace(again, began_ms=now_ms))
         elif finding.signal.startswith("silent "):  # When it began decides what it is part of.
             self._change(finding.key, again)
         else:
-            self.put(finding.key, replace(again, began_ms=now_ms) if recurred else again)
+            self.put(
+                finding.key, replace(again, began_ms=now_ms) if _recurs(known, now_ms) else again
+            )
 
     def renew(self, renewal: Renewal) -> None:
         for tracked in self.at(owner_of(renewal.target)):

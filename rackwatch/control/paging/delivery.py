@@ -9,9 +9,10 @@ from rackwatch.control.cluster_view import ClusterView
 from rackwatch.control.marks import Missed
 from rackwatch.control.state import State
 from rackwatch.control.timers import Timers
+from rackwatch.core.decisions import Delivery
 from rackwatch.core.findings import Severity, severity_rank, stable_id
 from rackwatch.core.incidents import Action, ActionStatus, ActionType
-from rackwatch.core.pages import Alert, Delivery, Page
+from rackwatch.core.pages import Alert, Page
 from rackwatch.core.settings.actions import Route
 
 RESEND_MS = 300_000  # A refused page is offered again this often: a key can be mended at any time.
@@ -120,7 +121,23 @@ class PageDelivery:
         if not pagers:
             reason = "; ".join((delivery.action.reason, *delivery.refusals))
             status: ActionStatus = "failed" if delivery.refusals else "done"
-            self._state.act(replace(delivery.action, status=status, reason=reason))
+            self._state.act(
+                replace(delivery.action, status=status, reason=reason, page=delivery.page)
+            )
+
+    def recall(self, sent: Action) -> None:
+        """Takes up a page from before the log was lost. One for no open incident is resolved."""
+        state, page = self._state, sent.page
+        if not page or any(alert.page.key == page.key for alert in state.alerts.values()):
+            return
+        page, pagers = replace(page, event="trigger"), self.pagers(page) or self._view.pagers
+        if page.incident in state.open and page.incident not in state.alerts:
+            state.alert(page.incident, Alert(page, sent.incident, pagers, standing=""))
+            for pager in pagers if sent.status != "done" else ():
+                state.marks.note_missed(pager, page, state.now_ms)
+        else:
+            ended = replace(page, event="resolve", at_ms=state.now_ms)
+            self._post(ended, sent.incident, pagers, "it was sent before the log was lost")
 
     def drop_undeliverable(self) -> None:
         for action_id, delivery in list(self._state.outbox.items()):
@@ -176,7 +193,7 @@ class PageDelivery:
         action = _action(page, incident, "pending" if pagers else "planned", reason)
         if action.id in self._state.outbox:  # The same step is still on its way to other pagers.
             action = replace(action, id=stable_id(action.id, *pagers))
-        self._state.act(action)
+        self._state.act(replace(action, page=page) if pagers else action)
         if pagers:
             self._state.post(action.id, Delivery(page, action, pagers))
 

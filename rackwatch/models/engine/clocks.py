@@ -95,7 +95,7 @@ def _follow(
     owners.column(SKEW_MS)[owner[skewed]] = streams.skew_ms[skewed]
     owners.column(SKEWED_MS)[owner[skewed]] = now_ms
     if table.kind in PLANT_KINDS:  # A tray's BMC says nothing of its node's own clock.
-        own = np.array([not table.places[each].node for each in slots.tolist()])
+        own = np.array([not table.places[each].node for each in slots.tolist()], bool)
         in_step, skewed = in_step & own, skewed & own
     owners.column(IN_STEP_MS)[owner[in_step]] = now_ms
     closed = (in_step | skewed) & (now_ms - known_ms > CURRENT_MS)

@@ -7,7 +7,7 @@ import pyarrow as pa
 from rackwatch.core.commands import Receipt
 from rackwatch.core.decisions import Decision, Recollection
 from rackwatch.core.holds import Hold, Silence
-from rackwatch.core.incidents import Incident
+from rackwatch.core.incidents import Action, Incident
 from rackwatch.core.records import from_json, to_json
 from rackwatch.pipeline.store.database import Database
 from rackwatch.pipeline.store.incidents import ResultPage, read_page
@@ -98,4 +98,16 @@ def recollect(database: Database) -> Recollection:
     )
     silences = [from_json(Silence, record) for (record,) in found]
     command = pause.command if pause else None
-    return Recollection(command, silences, open_holds(database), open_incidents(database))
+    return Recollection(
+        command, silences, open_holds(database), open_incidents(database), _open_pages(database)
+    )
+
+
+def _open_pages(database: Database) -> list[Action]:
+    found = database.rows(
+        """SELECT argMax(record, revision) FROM actions FINAL
+        WHERE JSONExtractString(record, 'page', 'key') != ''
+        GROUP BY JSONExtractString(record, 'page', 'key')
+        HAVING NOT max(type = 'resolve' AND status = 'done')"""
+    )
+    return [from_json(Action, record) for (record,) in found]

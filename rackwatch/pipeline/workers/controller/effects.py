@@ -22,13 +22,13 @@ from rackwatch.control.cluster_view import SchedulerReading
 from rackwatch.control.controller import Appended, Input
 from rackwatch.control.drains.lifecycle import Outcome
 from rackwatch.control.state import State
-from rackwatch.core.decisions import Decision
+from rackwatch.core.decisions import Decision, Delivery
 from rackwatch.core.devices import owner_of
 from rackwatch.core.errors import UnavailableError
 from rackwatch.core.findings import stable_id
 from rackwatch.core.frames import encode_record
 from rackwatch.core.holds import Effect, Hold
-from rackwatch.core.pages import Delivery, Page
+from rackwatch.core.pages import Page
 from rackwatch.core.records import Event
 from rackwatch.core.settings.site import Site
 from rackwatch.core.topology import Topology

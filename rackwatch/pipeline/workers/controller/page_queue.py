@@ -7,8 +7,9 @@ from collections.abc import Callable, Iterable
 
 from rackwatch.control.adapters.protocols import Pager, Refused, TryLater
 from rackwatch.control.paging.delivery import Delivered
+from rackwatch.core.decisions import Delivery
 from rackwatch.core.errors import UnavailableError
-from rackwatch.core.pages import Delivery, Page
+from rackwatch.core.pages import Page
 
 logger = logging.getLogger(__name__)
 
