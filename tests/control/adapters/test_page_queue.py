@@ -3,8 +3,8 @@
 import threading
 from contextlib import closing
 
+from rackwatch.core.decisions import Delivery
 from rackwatch.core.incidents import Action
-from rackwatch.core.pages import Delivery
 from rackwatch.pipeline.workers.controller import page_queue
 from tests.control.adapters.making import page, pager
 from tests.support.receiver import Reply
