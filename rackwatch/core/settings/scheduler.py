@@ -55,9 +55,7 @@ class KubernetesSettings(Section):
 class WebhookSchedulerSettings(SignedWebhook):
     """The settings of a site's own receiver of drains and releases."""
 
-    reads_state: bool = Field(
-        True, description="The receiver answers `state` requests, so that others' drains are seen"
-    )
+    reads_state: bool = Field(False, description="The receiver answers `state` requests")
 
 
 SchedulerSettings = Annotated[

@@ -46,7 +46,7 @@ def fleet(receiver):
 
 
 def test_the_specifications_own_library_verifies_a_drain(hook, receiver):
-    adapter = scheduler(hook | {"reads_state": False})
+    adapter = scheduler(hook)
     assert adapter.nodes() is None
     assert standings(adapter.drain(order("n1", *ODD_NAMES))) == {"n1": "ours"}
     (request,) = receiver.requests
@@ -64,11 +64,10 @@ def test_the_specifications_own_library_verifies_a_drain(hook, receiver):
 
 
 def test_only_a_repeat_has_the_same_idempotency_key(hook, receiver):
-    stateless = hook | {"reads_state": False}
     for _ in range(2):
-        scheduler(stateless).drain(order("n1"))
-        scheduler(stateless).drain(order("n1", id="order2"))
-        scheduler(stateless).release(order("n1"))
+        scheduler(hook).drain(order("n1"))
+        scheduler(hook).drain(order("n1", id="order2"))
+        scheduler(hook).release(order("n1"))
         pager(hook).deliver(page(at_ms=1))
         pager(hook).deliver(page(at_ms=1, event="resolve"))
         for drain in ("Draining: n1.", "Drained: n1."):
@@ -80,7 +79,7 @@ def test_only_a_repeat_has_the_same_idempotency_key(hook, receiver):
 
 
 def test_with_state_only_what_is_free_is_drained_and_only_ours_released(hook, fleet, receiver):
-    adapter, rack = scheduler(hook), order("n1", "n2", "n3", "gone")
+    adapter, rack = scheduler(hook | {"reads_state": True}), order("n1", "n2", "n3", "gone")
     for _ in range(2):
         assert standings(adapter.drain(rack)) == {"n1": "ours", "n2": "theirs", "n3": "down"}
     adapter.release(rack)
@@ -92,7 +91,7 @@ def test_with_state_only_what_is_free_is_drained_and_only_ours_released(hook, fl
 def test_the_state_may_say_when_a_node_booted(hook, receiver):
     nodes = {"n1": {"standing": "ours", "boot_ms": 1_700_000_000_000}, "n2": {"standing": "down"}}
     receiver.answer = lambda _: Reply(200, json.dumps({"nodes": nodes}))
-    adapter = scheduler(hook)
+    adapter = scheduler(hook | {"reads_state": True})
     for states in (adapter.nodes(), adapter.drain(order("n1", "n2"))):
         assert [state.boot_ms for state in states.values()] == [1_700_000_000_000, None]
 
@@ -100,14 +99,14 @@ def test_the_state_may_say_when_a_node_booted(hook, receiver):
 def test_a_drain_counts_only_once_the_state_shows_it(hook, receiver):
     receiver.answer = lambda _: Reply(200, '{"nodes": {"n1": {"standing": "in_service"}}}')
     with pytest.raises(TryLater, match="still has n1 in service"):
-        scheduler(hook).drain(order("n1"))
+        scheduler(hook | {"reads_state": True}).drain(order("n1"))
 
 
 @pytest.mark.parametrize("reply", ["", "ok", "{}", '{"nodes": {"n1": {"standing": "fine"}}}'])
 def test_nothing_is_sent_when_the_state_cannot_be_read(hook, receiver, reply):
     receiver.answer = lambda _: Reply(200, reply)
-    with pytest.raises(TryLater, match=r"bad state.*`reads_state: false`"):
-        scheduler(hook).drain(order("n1"))
+    with pytest.raises(TryLater, match="bad state"):
+        scheduler(hook | {"reads_state": True}).drain(order("n1"))
     assert [message["type"] for message in receiver.messages] == ["state"]
 
 
@@ -144,7 +143,7 @@ def test_the_example_refuses_a_wrong_key_an_old_request_and_a_drain(
     with pytest.raises(Refused, match="401"):
         pager(facility | {"secret_file": tmp_path / "wrong"}).deliver(leak)
     with pytest.raises(Refused, match="400"):
-        scheduler(facility | {"reads_state": False}).drain(order("n1"))
+        scheduler(facility).drain(order("n1"))
     slow_clock = SimpleNamespace(time=lambda: time.time() - 600, monotonic=time.monotonic)
     monkeypatch.setattr(http, "time", slow_clock)
     with pytest.raises(Refused, match="401"):

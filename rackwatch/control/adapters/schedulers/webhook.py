@@ -40,8 +40,7 @@ class WebhookScheduler:
         except ValidationError as error:
             first = error.errors()[0]
             place = ".".join(map(str, first["loc"])) or "the reply"
-            problem = f"{NAME} sent a bad state: {place}: {first['msg']}"
-            raise TryLater(f"{problem}; if it has none, set `reads_state: false`") from None
+            raise TryLater(f"{NAME} sent a bad state: {place}: {first['msg']}") from None
 
     def drain(self, order: Order) -> Mapping[str, NodeState]:
         states = self._read(order, assumed=NodeState("in_service"))
