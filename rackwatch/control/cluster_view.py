@@ -34,13 +34,16 @@ class SchedulerReading:
     known: frozenset[str] | None = None  # None if the scheduler has no state to read.
     gpu_nodes: int = 0
     error: str = ""
+    boots_ms: dict[str, int] = field(default_factory=dict)
 
     @classmethod
     def of(cls, at_ms: int, nodes: Mapping[str, NodeState] | None) -> "SchedulerReading":
         if nodes is None:
             return cls(at_ms)
         out = {name: node for name, node in nodes.items() if node.standing != "in_service"}
-        return cls(at_ms, out, frozenset(nodes), sum(node.has_gpus for node in nodes.values()))
+        boots_ms = {name: node.boot_ms for name, node in nodes.items() if node.boot_ms}
+        gpu_nodes = sum(node.has_gpus for node in nodes.values())
+        return cls(at_ms, out, frozenset(nodes), gpu_nodes, boots_ms=boots_ms)
 
 
 _UNREAD = SchedulerReading(0, error="it has not been read yet")
@@ -52,9 +55,8 @@ class ClusterView:
     The answer to a drain or release outranks any reading of the scheduler that began before it.
     """
 
-    def __init__(self, site: Site, wiring: Wiring | None, last_ms: int = 0) -> None:
-        """`last_ms` is when an earlier controller is last known to have been at work."""
-        self.read_before_ms = self._read_ms = last_ms  # Of the last two readings that worked.
+    def __init__(self, site: Site, wiring: Wiring | None) -> None:
+        self.read_before_ms = self._read_ms = 0  # Of the last two readings that worked.
         self._left_ms: dict[str, int] = {}  # When nodes dropped out of the scheduler's list.
         self._known: frozenset[str] = frozenset()
         self._theirs: frozenset[str] | None = None
@@ -139,10 +141,10 @@ class ClusterView:
     def has_asked(self) -> bool:
         return self.reading is not _UNREAD
 
-    def follow_step(self, step_ms: int) -> None:
+    def follow_step(self) -> None:
         """Forgets what was timed by the clock as it was. It is soon learned again."""
         self.reading, self._answers, self._pulses = _UNREAD, {}, {}
-        self._judged_ms, self._read_ms = 0, self._read_ms + step_ms
+        self._judged_ms = self._read_ms = 0
 
     def take_answers(self, nodes: Mapping[str, NodeState], now_ms: int) -> None:
         """A reading that began before a drain or release ended must not undo what that said."""
@@ -164,6 +166,11 @@ class ClusterView:
         if name in self._answers:
             return self._answers[name][1]
         return self.reading.out.get(name, IN_SERVICE if name in self.reading.known else None)
+
+    def boot_ms(self, name: str) -> int:
+        """When the scheduler says that it last booted, or 0."""
+        answer = self._answers.get(name)
+        return max(self.reading.boots_ms.get(name, 0), (answer and answer[1].boot_ms) or 0)
 
     def having(self, standing: str, names: tuple[str, ...]) -> tuple[str, ...]:
         return tuple(n for n in names if (node := self.node(n)) and node.standing == standing)

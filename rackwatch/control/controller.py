@@ -58,7 +58,7 @@ class Controller:
         self, site: Site, state: State | None = None, wiring: Wiring | None = None
     ) -> None:
         self.state = state = state or State()
-        self.view = ClusterView(site, wiring, state.now_ms)
+        self.view = ClusterView(site, wiring)
         self.view.nodes_seen = sum(state.marks.gpu_nodes.values())
         self._unaudited = site if wiring else None
         for hold in [each for each in state.holds.values() if each.errand]:
@@ -74,7 +74,7 @@ class Controller:
     def follow_step(self, step_ms: int) -> None:
         """The service's clock has jumped. No timer runs any shorter or longer for that."""
         follow_step(self.state, step_ms)
-        self.view.follow_step(step_ms)
+        self.view.follow_step()
         self._assemble()
 
     def troubles(self) -> dict[str, str]:

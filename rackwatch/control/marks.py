@@ -13,6 +13,7 @@ from rackwatch.core.pages import Page
 from rackwatch.core.times import LATEST_MS
 
 REMEMBER_MS = 30 * 86_400_000  # How long a boot, a clear or an overruling counts.
+_LATE_NEWS_MS = 86_400_000  # How long an agent may take to tell of a boot.
 
 _BOOTED, _CLEARED, _OVERRULED = "booted", "cleared", "overruled"
 _APPROVED, _PAUSED, _UNCONFIRMED = "approved", "paused", "unconfirmed"
@@ -36,7 +37,7 @@ class Resumed(NamedTuple):
 
     at_ms: int
     target: str
-    opened_ms: int
+    doubt_ms: int  # A boot within this time before it would explain it.
     kind: str
     gate: str
 
@@ -75,9 +76,9 @@ class Marks:
         mark = self._groups[_RESUMED].get(node)
         return Resumed(mark.at_ms, *json.loads(mark.note)) if mark else None
 
-    def note_resumed(self, node: str, hold: Hold, now_ms: int, until_ms: int) -> None:
-        note = json.dumps([hold.target, hold.opened_ms, hold.kind, hold.gate])
-        self._put(_RESUMED, node, Mark(now_ms, until_ms, note))
+    def note_resumed(self, node: str, hold: Hold, since_ms: int, now_ms: int) -> None:
+        note = json.dumps([hold.target, now_ms - since_ms, hold.kind, hold.gate])
+        self._put(_RESUMED, node, Mark(now_ms, now_ms + _LATE_NEWS_MS, note))
 
     def undo_resume(self, node: str) -> None:
         if self.overruled_ms(node) == self._at_ms(_RESUMED, node):
@@ -88,8 +89,8 @@ class Marks:
         """When a boot was last taken to have lifted its drain."""
         return self._at_ms(_RETAKEN, node)
 
-    def note_retaken(self, node: str, now_ms: int, until_ms: int) -> None:
-        self._put(_RETAKEN, node, Mark(now_ms, until_ms))
+    def note_retaken(self, node: str, now_ms: int) -> None:
+        self._put(_RETAKEN, node, Mark(now_ms, now_ms + REMEMBER_MS))
 
     def cleared_ms(self, target: str) -> int | None:
         """Evidence on this device or owner up to this time is ignored."""

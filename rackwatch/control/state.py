@@ -122,7 +122,7 @@ class State:
 
     def recover(self, decision: Decision) -> None:
         """Applies a recorded decision. No policy runs: code and settings may have changed."""
-        self.now_ms = max(self.now_ms, decision.at_ms)
+        self.now_ms = decision.at_ms  # It may go back, where the clock was set back.
         self._revision = max(self._revision, decision.revision)
         for input_id in decision.seen:
             self.see(input_id)

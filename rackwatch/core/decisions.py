@@ -31,7 +31,7 @@ class Tracked:
     expires_ms: int | None = None
     incident: str | None = None
     orphaned: bool = False  # Its incident's cause has cleared, and it is given time to follow.
-    began_ms: int = 0  # When the controller first heard of the fault that it shows.
+    began_ms: int = 0  # When the fault that it shows first became an incident.
     true_ms: int = 0  # When it was last known to be so.
     heard_ms: int = 0  # When it last arrived.
 

@@ -6,6 +6,7 @@ from typing import Literal, get_args
 
 from rackwatch.core.devices import owner_of
 
+GAUGE_XID = "DCGM reports Xid"  # How the text of an event from that gauge begins.
 _SAME_CLOCK_MS = 60_000
 
 Severity = Literal["info", "warning", "critical"]
@@ -95,6 +96,7 @@ class Renewal:
     change: Literal[
         "restarted",  # A node has rebooted, or a slot has a new card.
         "reset",  # A GPU has been reset.
+        "zeroed",  # DCGM's Xid gauge is back at zero, as after a reset or its own restart.
         "gone",  # An owner has sent nothing for so long that it is forgotten.
         "met",  # A detector that knows nothing of an owner's past has begun to judge it.
     ] = "restarted"
@@ -118,6 +120,9 @@ class Renewal:
                 return finding.target == self.target
             case "reset":
                 return finding.until_renewed and finding.target == self.target
+            case "zeroed":  # It can take back only what it said itself.
+                from_gauge = str(finding.evidence.get("line")).startswith(GAUGE_XID)
+                return from_gauge and finding.target == self.target
             case "gone":
                 return owner_of(finding.target) == self.target
             case "met":

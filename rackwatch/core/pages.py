@@ -30,6 +30,7 @@ class Page:
     # Under one key only these two ever change, and only on an escalation, which names the old.
     was_kind: str = ""
     was_severity: Severity | None = None
+    escalations: int = 0  # So far.
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,6 +6,7 @@ import numpy as np
 
 from rackwatch.core.aliases import normalised
 from rackwatch.core.arrays import Floats, Ints
+from rackwatch.core.findings import GAUGE_XID
 from rackwatch.core.records import Event
 
 _NAMES = {"dcgm_fi_dev_xid_errors", "dcgm_fi_dev_xid_error", "xider", "field_230"}
@@ -56,7 +57,7 @@ class XidGauge:
                 int(instants[at]),
                 device,
                 f"xid.{code}",
-                f"DCGM reports Xid {code}",
+                f"{GAUGE_XID} {code}",
                 {"sticky": "true"} if before is None and at == 0 else {},
             )
             for at, code in (divmod(key, _CODES) for key in new.tolist())

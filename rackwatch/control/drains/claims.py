@@ -23,7 +23,9 @@ def claims_on(target: str, state: State, incidents: IncidentLifecycle) -> list[C
     claims = []
     for claim in (each for each in found if each.tracked.began_ms > overruled_ms):
         if same := next((each for each in accepted if _goes_on_to(each, claim, target)), None):
-            incidents.findings.backdate(claim.tracked, same.tracked.began_ms)
+            # What is accepted of a rack says nothing of a node's own drain.
+            if claim.tracked.finding.place.node in ("", target):
+                incidents.findings.backdate(claim.tracked, same.tracked.began_ms)
         else:
             claims.append(claim)
     return claims

@@ -28,10 +28,14 @@ def reconcile(hold: Hold, state: State, view: ClusterView) -> Hold:
         _audit(hold, f"{hold.target} was removed from the scheduler", state)
         return transitions.end(hold, "it was removed from the scheduler", now_ms)
     lifted = view.having("in_service", hold.taken)
-    resumed = [node for node in lifted if not _lifted_by_a_boot(node, hold, state, view)]
-    until_ms = now_ms + _grace_ms(view)
-    for node in resumed:
-        state.marks.note_resumed(node, hold, now_ms, until_ms)
+    resumed = []
+    for node in lifted:
+        since_ms = _boots_count_from_ms(node, hold, state, view)
+        if max(state.marks.boot_ms(node) or 0, view.boot_ms(node)) > since_ms:
+            state.marks.note_retaken(node, now_ms)
+        else:
+            state.marks.note_resumed(node, hold, since_ms, now_ms)
+            resumed.append(node)
     nodes = tuple(node for node in hold.nodes if node not in resumed)
     if resumed and not nodes:
         state.marks.overrule(hold.target, now_ms)
@@ -41,33 +45,25 @@ def reconcile(hold: Hold, state: State, view: ClusterView) -> Hold:
         _audit(hold, f"{len(resumed)} of its nodes were resumed in the scheduler", state)
         hold = transitions.spare(hold, resumed, now_ms)
     lost = [node for node in hold.taken if node in nodes and node not in ours]
-    for node in (each for each in lost if each in lifted):
-        state.marks.note_retaken(node, now_ms, until_ms + _LIFT_LAG_MS)
     hold = transitions.follow_scheduler(hold, ours, view.having("theirs", nodes))
     return transitions.lose(hold, now_ms) if lost else hold
 
 
-def _grace_ms(view: ClusterView) -> int:
-    return int(view.settings.boot_grace_s * 1000)
-
-
-def _lifted_by_a_boot(node: str, hold: Hold, state: State, view: ClusterView) -> bool:
-    """Each boot explains one lifting, so that a person who insists has the last word."""
-    seen = view.node(node)
-    boot_ms = max(state.marks.boot_ms(node) or 0, (seen and seen.boot_ms) or 0)
-    explained_ms = max(hold.opened_ms, state.marks.retaken_ms(node) or 0)
-    return boot_ms > explained_ms and boot_ms >= view.read_before_ms - _grace_ms(view)
+def _boots_count_from_ms(node: str, hold: Hold, state: State, view: ClusterView) -> int:
+    """A boot after this explains a lifted drain. Each explains one, so a person can insist."""
+    last_seen_ms = view.read_before_ms - int(view.settings.boot_grace_s * 1000)
+    return max(hold.opened_ms, state.marks.retaken_ms(node) or 0, last_seen_ms)
 
 
 def after_boot(node: str, boot_ms: int, state: State, view: ClusterView) -> Iterator[Hold]:
     """Takes a drain again if its lifting looked like a person's only until the boot was known."""
     now_ms, topology = state.now_ms, view.topology
     resumed = state.marks.resumed(node)
-    if not resumed or not -_grace_ms(view) <= boot_ms - resumed.at_ms <= _LIFT_LAG_MS:
+    if not resumed or not -resumed.doubt_ms < boot_ms - resumed.at_ms <= _LIFT_LAG_MS:
         return
-    if boot_ms <= max(resumed.opened_ms, state.marks.retaken_ms(node) or 0):
+    if (state.marks.cleared_ms(resumed.target) or 0) > resumed.at_ms:
         return
-    state.marks.note_retaken(node, now_ms, now_ms + _grace_ms(view) + _LIFT_LAG_MS)
+    state.marks.note_retaken(node, now_ms)
     state.marks.undo_resume(node)
     hold = state.holds.get(resumed.target)
     if resumed.target != node:

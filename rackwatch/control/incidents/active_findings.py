@@ -77,6 +77,10 @@ class ActiveFindings:
         """What is wrong with a node, rack or CDU, or anywhere under it."""
         return self._tagged(("place", owner))
 
+    @property
+    def silent_count(self) -> int:
+        return len(self._index.get(_SILENT, ()))
+
     def of(self, incident_id: str) -> list[Tracked]:
         return self._tagged(("incident", incident_id))
 
@@ -176,7 +180,7 @@ class ActiveFindings:
                 self._unsettled.update(self._tags(tracked))
         frontier, self._unsettled = self._unsettled, set()
         # A large fleet always has silent nodes, which have nothing to do with each other.
-        few = len(self._index.get(_SILENT, ())) < self._view.reporting / 4
+        few = self.silent_count < self._view.reporting / 4
         reached = {_SILENT} if few else set()
         keys: set[str] = set()
         while frontier := frontier - reached:

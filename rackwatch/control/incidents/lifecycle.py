@@ -121,6 +121,8 @@ class IncidentLifecycle:
                 if tracked.incident and not tracked.orphaned:
                     absorbed[tracked.incident] = incident.id
                 joined = replace(tracked, incident=incident.id, orphaned=False, due_ms=state.now_ms)
+                if not tracked.incident:  # Nobody can have accepted what nobody has been shown.
+                    joined = replace(joined, began_ms=state.now_ms)
                 self.findings.put(tracked.finding.key, joined)
 
     def _want(self, incident: Incident, grounds: Grounds) -> None:

@@ -68,7 +68,8 @@ class PageDelivery:
             return
         old, new = known.page, tuple(each for each in pagers if each not in known.pagers)
         worse = severity_rank(page.severity) > severity_rank(old.severity)
-        page = replace(page, key=old.key, opened_ms=old.opened_ms)
+        escalations = old.escalations + worse
+        page = replace(page, key=old.key, opened_ms=old.opened_ms, escalations=escalations)
         if not worse:
             page = replace(page, kind=old.kind, severity=old.severity)
         reason = _about(page)

@@ -75,7 +75,7 @@ class PagingPolicy:
             return False
         began_ms = [each.began_ms for each in self._findings.of(incident.id)]
         later = sum(at_ms > page.opened_ms + _LATER_WAVE_MS for at_ms in began_ms)
-        return later >= max(3, (self._view.reporting - len(began_ms) + later) / 2)
+        return later >= max(3, (self._view.reporting - self._findings.silent_count + later) / 2)
 
     def _has_recurred(self, page: Page, hold: Hold) -> bool:
         """Whether a person has overruled a drain since the page, and it is now wanted again."""

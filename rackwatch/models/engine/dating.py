@@ -86,6 +86,11 @@ class WaitingRoom:
             if waiting:
                 self.by_owner[owner] = waiting
 
+    def oldest_event_ms(self) -> int | None:
+        """When the first event arrived of those that have not been passed on."""
+        waiting = (each for own in self.by_owner.values() for each in own)
+        return min((u.arrived_ms for u in waiting if u.is_event and not u.told), default=None)
+
     def _is_all_told(self, owner: str, now_ms: int) -> bool:
         return all(each.told and _is_in_doubt(each, now_ms) for each in self.by_owner[owner])
 

@@ -23,7 +23,8 @@ def judge(
     if event.code == "node.boot":
         return [Renewal(event.time_ms, device)]
     if event.code == "gpu.reset":
-        return [Renewal(event.time_ms, device, "reset")]
+        from_gauge = event.details.get("inferred_from") == "xid_gauge"
+        return [Renewal(event.time_ms, device, "zeroed" if from_gauge else "reset")]
     outputs: list[DetectorOutput] = []
     for rule in all_rules().values():
         own = cast(EventSettings, settings[rule.name])

@@ -9,8 +9,11 @@ import numpy as np
 
 from rackwatch.core.devices import owner_of
 from rackwatch.models.engine.clocks import ARRIVED_TICK
+from rackwatch.models.engine.intake import NEWEST_MS
 from rackwatch.models.engine.state import State
 from rackwatch.models.engine.table import OWNERS, RACKS
+
+_LAYOUT_TICKS = 600  # A sender may make a new layout for each reading.
 
 
 def expire(state: State, listed: Container[str], keep_ticks: float) -> list[str]:
@@ -21,7 +24,9 @@ def expire(state: State, listed: Container[str], keep_ticks: float) -> list[str]
     """
     gone = {name for name in _unheard(state, OWNERS, keep_ticks) if name not in listed}
     for kind, table in list(state.tables.items()):
-        table.expire_columns(state.ticks, keep_ticks)
+        table.expire_columns(
+            state.ticks, lambda name: _LAYOUT_TICKS if name.startswith(NEWEST_MS) else keep_ticks
+        )
         if kind not in (OWNERS, RACKS):
             troubled = {table.names[slot] for each in state.episodes_of(kind) for slot in each}
             unheard = _unheard(state, kind, keep_ticks)

@@ -14,10 +14,11 @@ from rackwatch.models.engine.window import EVERY_METRIC, Readings, Window
 MAX_LAG_S = 30
 JUDGED = "judged"  # Starts the name of all that is remembered to recognise repeats.
 JUDGED_STEP_S = f"{JUDGED} step_s"
+NEWEST_MS = f"{JUDGED} ms"  # With a layout's id. It matters only for rows within `MAX_LAG_S`.
 _LEAK_MS = f"{JUDGED} leak_ms"
 _RECENT_LEAK_MS = 60_000
 _MAX_WINDOW_CELLS = 2**17
-_MAX_CACHED_SCHEMAS = 1024
+_MAX_CACHED_METRICS = 100_000
 
 
 class Narrower:
@@ -32,6 +33,7 @@ class Narrower:
             for kind, metrics in each.items():
                 self._watched.setdefault(kind, set()).update(metrics)
         self._plans: dict[Schema, tuple[Schema, list[int]]] = {}
+        self._planned_metrics = 0
 
     def __call__(self, block: Block) -> Block:
         schema, columns = self._plans.get(block.schema) or self._plan(block.schema)
@@ -43,8 +45,9 @@ class Narrower:
         return narrow.within_bounds()[0]
 
     def _plan(self, schema: Schema) -> tuple[Schema, list[int]]:
-        if len(self._plans) >= _MAX_CACHED_SCHEMAS:
-            self._plans.clear()
+        if self._planned_metrics >= _MAX_CACHED_METRICS:
+            self._plans, self._planned_metrics = {}, 0
+        self._planned_metrics += len(schema.metrics) + 1
         watched = self._watched.get(schema.kind, set())
         everything = watched.issuperset(EVERY_METRIC)
         metrics = tuple(sorted(m for m in schema.metrics if everything or m in watched))
@@ -109,7 +112,7 @@ def timely(table: Table, batch: Sequence[Rows]) -> tuple[list[Rows], int]:
 
 
 def _newest_ms(table: Table, rows: Rows) -> Floats:
-    return table.column(f"{JUDGED} ms {rows.schema.id}")
+    return table.column(f"{NEWEST_MS} {rows.schema.id}")
 
 
 def _wet(rows: Rows) -> Bools:

@@ -69,10 +69,10 @@ class Table:
             column = self.memory[name] = np.concatenate([column, room])
         return column
 
-    def expire_columns(self, tick: int, keep_ticks: float) -> None:
+    def expire_columns(self, tick: int, keep_ticks: Callable[[str], float]) -> None:
         """Drops those that no rule has asked for in so long, as for a metric that nobody sends."""
         used = {n: tick if n in self._used else self.used_tick.get(n, tick) for n in self.memory}
-        self.used_tick = {name: at for name, at in used.items() if tick - at <= keep_ticks}
+        self.used_tick = {name: at for name, at in used.items() if tick - at <= keep_ticks(name)}
         self.memory = {name: self.memory[name] for name in self.used_tick}
         self._used.clear()
 
@@ -81,4 +81,5 @@ class Table:
         self.memory = {name: each[kept[: len(each)]] for name, each in self.memory.items()}
         self.names = list(compress(self.names, kept))
         self.slot_of = {name: slot for slot, name in enumerate(self.names)}
+        self.owner = self.group = self.scope = self.racks = np.zeros(0, np.int64)
         return np.cumsum(kept) - 1

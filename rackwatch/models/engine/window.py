@@ -63,7 +63,7 @@ class Window:
         self.time_s: Floats = steps_s.astype(float)[:, None]
         self.shape = (len(steps_s), len(slots))
         self.metrics = frozenset(name for each in readings for name in each.columns)
-        self._readings = readings
+        self.readings = readings
         self._grids: dict[tuple[str, str], Any] = {}
         # Where a rule before this one has found a fault in the plant: no baseline learns there.
         self.faulty = np.zeros(self.shape, bool)
@@ -91,17 +91,17 @@ class Window:
     @cached_property
     def _crowded(self) -> bool:
         """Whether a source has several samples in one cell, as at 10 Hz."""
-        return any(np.bincount(each.cells).max(initial=0) > 1 for each in self._readings)
+        return any(np.bincount(each.cells).max(initial=0) > 1 for each in self.readings)
 
     @cached_property
     def _in_grid_order(self) -> bool:
         every_cell = np.arange(self.shape[0] * self.shape[1])
-        return all(np.array_equal(each.cells, every_cell) for each in self._readings)
+        return all(np.array_equal(each.cells, every_cell) for each in self.readings)
 
     def _grid(self, metric: str, mean: bool, test: Callable[[Floats], Bools] | None) -> Floats:
         size = self.shape[0] * self.shape[1]
         found = [
-            (r.cells, r.values[r.columns[metric]]) for r in self._readings if metric in r.columns
+            (r.cells, r.values[r.columns[metric]]) for r in self.readings if metric in r.columns
         ]
         if not found:
             return np.full(self.shape, np.nan)
@@ -125,7 +125,7 @@ class Window:
         return grid.reshape(self.shape)
 
     def mean(self, metric: str) -> Floats:
-        if len(self._readings) <= 1 and not self._crowded:
+        if len(self.readings) <= 1 and not self._crowded:
             return self.peak(metric)
         return self._cached("mean", metric, lambda: self._grid(metric, True, None))
 
@@ -270,7 +270,7 @@ class Window:
     def heard(self) -> Bools:
         """Where a device reported anything at all."""
         heard = np.zeros(self.shape[0] * self.shape[1], bool)
-        for each in self._readings:
+        for each in self.readings:
             heard[each.cells] = True
         return heard.reshape(self.shape)
 

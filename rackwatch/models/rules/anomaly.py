@@ -126,7 +126,7 @@ def _channels(window: Window) -> dict[str, Bools]:
     channels = _remembered(window)
     own = [loops for name, loops in channels.items() if name not in CATALOGUE["loop"]]
     room = MAX_NAMES - np.sum(own, axis=0) - np.zeros(window.shape[1])
-    for each in window._readings:  # Asking for each name's grid would cost more than all the rest.
+    for each in window.readings:  # Asking for each name's grid would cost more than all the rest.
         names = list(each.columns)
         loops, loop = np.unique(each.cells % window.shape[1], return_inverse=True)
         rows, samples = np.nonzero(~np.isnan(each.values))

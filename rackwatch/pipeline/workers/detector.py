@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from itertools import groupby
@@ -39,6 +40,16 @@ class _Partition:
     saved_offset: int = 0  # Saved and committed by this worker.
     untimed_rows: int = 0
     pulsed_s: int = 0
+    uncommitted: deque[tuple[int, int]] = field(default_factory=deque)  # Ticks and their offsets.
+
+    def take_safe_offset(self) -> int | None:
+        """How far the log may forget. An event that still waits must outlive a lost checkpoint."""
+        state, offset = self.runtime.state, None
+        self.uncommitted.append((state.tick_s * 1000, self.next_offset))
+        waiting_ms = state.undated.oldest_event_ms()
+        while self.uncommitted and (waiting_ms is None or self.uncommitted[0][0] < waiting_ms):
+            offset = self.uncommitted.popleft()[1]
+        return offset
 
 
 @dataclass(slots=True)
@@ -163,6 +174,7 @@ class DetectorWorker:
         ):
             logger.warning("partition %d has begun again; its baselines are kept", partition.number)
             partition.saved_offset = 0
+            partition.uncommitted.clear()
             return records
         return records[len(seen) :]
 
@@ -231,7 +243,8 @@ class DetectorWorker:
                 self._note_residents(partition)
                 state = checkpoint.dump(partition.runtime.state, partition.next_offset)
                 self._log.save(f"detector-{number}", state)
-                self._reader.commit({number: partition.next_offset})
+                if (offset := partition.take_safe_offset()) is not None:
+                    self._reader.commit({number: offset})
                 partition.saved_offset = partition.next_offset
         self._checkpoint_due = self._clock() + CHECKPOINT_EVERY_S
 

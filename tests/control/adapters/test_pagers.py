@@ -54,7 +54,7 @@ def test_pagerduty_gets_a_trigger_and_a_resolve_under_one_key(pagerduty, receive
     pagerduty.deliver(page(at_ms=0))
     pagerduty.refresh([page()])
     pagerduty.deliver(page(event="resolve"))
-    shared = {"routing_key": KEY, "dedup_key": "key1/critical"}
+    shared = {"routing_key": KEY, "dedup_key": "key1"}
     details = {"rack": "r01", "drain": "n1 is drained.", "jobs": "4711", "incident": "incident1"}
     payload = {
         "summary": "gpu.lost on n1/gpu0 in r01: It fell off the bus",
@@ -70,17 +70,14 @@ def test_pagerduty_gets_a_trigger_and_a_resolve_under_one_key(pagerduty, receive
         shared
         | {"event_action": "trigger", "payload": payload, "client": "Rackwatch", "links": links},
         shared | {"event_action": "resolve"},
-        shared | {"event_action": "resolve", "dedup_key": "key1/warning"},
-        shared | {"event_action": "resolve", "dedup_key": "key1"},
     ]
 
 
 @pytest.mark.parametrize(
     ("before", "after", "alerts"),
     [
-        (page(severity="info"), page(severity="warning"), 2),
-        (page(severity="warning"), page(), 2),
-        (page(kind="coolant.low_flow"), page(kind="coolant.leak"), 2),
+        (page(severity="info"), page(severity="warning", escalations=1), 2),
+        (page(severity="warning"), page(escalations=1), 2),
         (page(kind="gpu.hardware_error"), page(), 1),
     ],
 )
@@ -100,23 +97,23 @@ def test_pagerduty_notifies_again_only_when_things_got_worse(
 def test_a_throttled_escalation_leaves_the_old_alert_open(pagerduty, receiver):
     receiver.answer = lambda _: Reply(429)
     with pytest.raises(TryLater):
-        pagerduty.deliver(page(event="escalate", was_severity="warning"))
+        pagerduty.deliver(page(event="escalate", escalations=1))
     assert [each["event_action"] for each in receiver.messages] == ["trigger"]
 
 
-@pytest.mark.parametrize("open_as", ["key1", "key1/warning", "key1/critical", "key1/leak"])
+@pytest.mark.parametrize("open_as", ["key1", "key1/1", "key1/2"])
 def test_a_resolve_alone_ends_an_alert_under_any_key_that_it_had(pagerduty, receiver, open_as):
-    """As after a restart, a refused escalation, or an upgrade from the release with bare keys."""
-    pagerduty.deliver(page(event="resolve", kind="coolant.leak"))
+    """As after a restart, or an escalation that was refused."""
+    pagerduty.deliver(page(event="resolve", escalations=2))
     trigger = {"event_action": "trigger", "dedup_key": open_as}
     assert alerts_opened([trigger, *receiver.messages]) == ([open_as], set())
 
 
 def test_an_update_goes_into_the_log_of_pagerdutys_open_alert(pagerduty, receiver):
-    pagerduty.deliver(page(event="escalate", was_severity="warning", drain="Not drained: n1."))
+    pagerduty.deliver(page(event="escalate", escalations=1, drain="Not drained: n1."))
     for _ in range(2):
-        pagerduty.deliver(page(event="update", drain="Drained: n1."))
-    assert alerts_opened(receiver.messages) == (["key1/critical"], {"key1/critical"})
+        pagerduty.deliver(page(event="update", escalations=1, drain="Drained: n1."))
+    assert alerts_opened(receiver.messages) == (["key1/1"], {"key1/1"})
     assert receiver.messages[-1]["payload"]["custom_details"]["drain"] == "Drained: n1."
 
 

@@ -4,23 +4,16 @@ from collections.abc import Sequence
 
 from rackwatch.control.adapters.http import Sender, encode, read_secret
 from rackwatch.control.adapters.pagers.text import clip, details, headline
-from rackwatch.core.findings import severity_rank
-from rackwatch.core.kinds import LEAK
 from rackwatch.core.pages import Page
 from rackwatch.core.settings.pagers import PagerDutySettings
 from rackwatch.core.times import to_iso
 
 RATE_WINDOW_S = 60
-_KEY_SUFFIXES = ("", "/warning", "/critical", "/leak")  # By severity, and then a critical leak.
 
 
 def _dedup_keys(page: Page) -> list[str]:
-    """The key of its alert, and then each key that the alert may have had while it was less bad.
-
-    They follow from the page alone, so a restart forgets none. The last is the page's own key.
-    """
-    rank = severity_rank(page.severity) + (page.severity == "critical" and page.kind == LEAK)
-    return [page.key + suffix for suffix in _KEY_SUFFIXES[rank::-1]]
+    """The key of its alert, and then each key that the alert had before an escalation."""
+    return [*(f"{page.key}/{count}" for count in range(page.escalations, 0, -1)), page.key]
 
 
 class PagerDuty:

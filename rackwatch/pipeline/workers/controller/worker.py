@@ -220,7 +220,7 @@ class ControllerWorker:
     def _save_reading(self, appender: Appender, reading: SchedulerReading) -> None:
         if not reading.error and reading.out is not self._saved_out:
             if reading.out != self._saved_out:
-                appender.save(SAVED_READING, to_json(replace(reading, known=None)))
+                appender.save(SAVED_READING, to_json(replace(reading, known=None, boots_ms={})))
             self._saved_out = reading.out
 
     def _snapshot(self, appender: Appender, state: State) -> None:
