@@ -24,7 +24,7 @@ def outcome(seed: int) -> Counter[str] | str:
     logging.disable(logging.CRITICAL)
     try:
         return play(seed).invariants.reached
-    except Exception as error:
+    except Exception as error:  # noqa: BLE001 - a crash of the service is a finding too
         return f"{type(error).__name__}: {error}"
 
 

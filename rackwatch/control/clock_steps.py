@@ -41,5 +41,7 @@ def follow_step(state: State, step_ms: int) -> None:
         state.silence(replace(silence, start_ms=start_ms, end_ms=end_ms, revision=revision))
     for name, alert in list(state.alerts.items()):
         state.alert(name, replace(alert, page=shifted(alert.page)))
+    for key, alert in list(state.owed_resolves.items()):
+        state.owe_resolve(key, replace(alert, page=shifted(alert.page)))
     for action_id, delivery in list(state.outbox.items()):
         state.post(action_id, replace(delivery, page=shifted(delivery.page)))

@@ -93,7 +93,9 @@ class CommandHandler:
 
     def _check_hold(self, command: Command, hold: Hold) -> None:
         """Refuses a command that was meant for an earlier hold."""
-        if command.hold not in ("", hold.id) or hold.opened_ms > command.at_ms + _CLOCKS_DIFFER_MS:
+        # A hold that seems to lie in the future was opened while the clock was fast.
+        opened_since = command.at_ms + _CLOCKS_DIFFER_MS < hold.opened_ms <= self._state.now_ms
+        if command.hold not in ("", hold.id) or opened_since:
             raise _Refusal(f"{hold.target} now has a new hold, for {hold.cause}; look again")
 
     def _check_faults(self, command: Command, hold: Hold) -> list[str]:

@@ -28,8 +28,19 @@ def recall(state: State, stored: Recollection) -> None:
         elif not new:
             state.hold(transitions.next_revision(transitions.abandon_effect(hold)))
     for incident in stored.incidents:
+        _recall_acceptance(state, incident, {hold.target for hold in stored.holds})
         if incident.id not in state.open:
             _reopen(state, incident)
+
+
+def _recall_acceptance(state: State, incident: Incident, held: set[str]) -> None:
+    """Only a person ends a hold while its incident is open. The fault may be known again by now."""
+    began_ms = min(incident.opened_ms, state.now_ms)
+    for target in sorted(set(incident.holds) - held):
+        state.marks.overrule(target, max(began_ms, state.marks.overruled_ms(target) or 0))
+    for finding in incident.evidence:
+        if (tracked := state.tracked.get(finding.key)) and tracked.incident:
+            state.track(finding.key, replace(tracked, began_ms=min(began_ms, tracked.began_ms)))
 
 
 def _reopen(state: State, incident: Incident) -> None:
@@ -46,6 +57,3 @@ def _reopen(state: State, incident: Incident) -> None:
         began_ms = min(incident.opened_ms, now_ms)
         tracked = Tracked(finding, now_ms, expires_ms, incident.id, False, began_ms, now_ms, now_ms)
         state.track(finding.key, tracked)
-    for target in incident.holds:
-        if target not in state.holds:  # Only a person ends a hold while its incident is open.
-            state.marks.overrule(target, min(incident.opened_ms, now_ms))

@@ -107,7 +107,9 @@ class Scheduler:
     def release(self, order):
         self._answer()
         self._on_release(order)
-        self.holder |= {node: "" for node in order.nodes if self.holder[node] == "ours"}
+        freed = [node for node in order.nodes if self.holder[node] == "ours"]
+        self.holder |= dict.fromkeys(freed, "")
+        self.last_read |= dict.fromkeys(freed, NodeState("in_service"))  # As the service now knows.
 
 
 class Pager:

@@ -42,6 +42,7 @@ class Invariants:
         self._approved, self._unconfirmed = set(), set()
         self._landed = {"node": [], "rack": []}
         self._paused = False
+        self._server_skew_ms = 0  # Of the service's own clock, when it last ran.
         self._silent_until_s = {}
         self._astray_s = Counter()
 
@@ -50,18 +51,20 @@ class Invariants:
     def started(self):
         for fault in self._run.faults:
             fault.shown_s = fault.over_s = 0
+        if self._run.server_skew_ms > self._server_skew_ms:
+            # A service that starts on a fast clock takes it that so much time has passed.
+            self._landed, self._unconfirmed = {"node": [], "rack": []}, set()
 
     def lost_the_log(self):
-        self._landed = {
-            "node": [],
-            "rack": [],
-        }  # The store knows only of holds that are still open.
+        # The store knows only of holds that are still open.
+        self._landed = {"node": [], "rack": []}
         for fault in self._run.active():  # An Xid that was only in the log has gone with it.
             sent = not self._run.senders[fault.owner].events
             fault.unknowable |= fault.kind in XIDS and sent and not self._is_shown(fault)
 
-    def _is_shown(self, fault):
-        shown = (each for incident in self._run.store.incidents for each in incident.evidence)
+    def _is_shown(self, fault, under=None):
+        incidents = (each for each in self._run.store.incidents if under in (None, each.target))
+        shown = (each for incident in incidents for each in incident.evidence)
         return any((f.kind, f.target.partition("/")[0]) == (fault.kind, fault.owner) for f in shown)
 
     def about_to_take(self, command):
@@ -81,6 +84,9 @@ class Invariants:
             self._silent_until_s[target] = max(until_s, self._silent_until_s.get(target, 0))
         elif command.verb in ("release", "reject"):
             self._accept(run.active(target), RACKS.get(target, (target,)))
+            for fault in run.active():  # The slow nodes that made up the rack's fault.
+                if self._is_shown(fault, under=target) and fault.kind not in XIDS:
+                    fault.spared.add(fault.owner)
         elif command.verb == "clear":
             self._lifted_s.pop(target, None)
 
@@ -186,6 +192,8 @@ class Invariants:
             raise self._broken
         for fault in run.faults:
             self._follow(fault, step_s)
+        if run.service:
+            self._server_skew_ms = run.service.clock() - run.true_ms
         if not (run.service and settled):
             return
         beating = (
@@ -218,8 +226,9 @@ class Invariants:
     def _pages_about(self, fault):
         def covers(page):
             named = {name.partition("/")[0] for name in (page.target, *page.members)}
-            is_storm = page.target == "storm" and page.kind == fault.kind
-            return page.severity == "critical" and (fault.owner in named or is_storm)
+            # A page that stands for many is not sent again for each one that joins them.
+            crowd = page.target in ("storm", RACK_OF.get(fault.owner)) and page.kind == fault.kind
+            return page.severity == "critical" and (fault.owner in named or crowd)
 
         return list(filter(covers, self._run.pager.open.values()))
 

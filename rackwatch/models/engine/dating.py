@@ -86,6 +86,14 @@ class WaitingRoom:
             if waiting:
                 self.by_owner[owner] = waiting
 
+    def drop_conditions(self, target: str, until_ms: int) -> None:
+        """For a device or owner that is judged afresh, since nothing would withdraw these."""
+        for undated in list(waiting := self.by_owner.get(owner_of(target), [])):
+            old = undated.output
+            named = target in (old.target, owner_of(old.target))
+            if named and not undated.is_event and old.at_ms <= until_ms:
+                waiting.remove(undated)
+
     def oldest_event_ms(self) -> int | None:
         """When the first event arrived of those that have not been passed on."""
         waiting = (each for own in self.by_owner.values() for each in own)

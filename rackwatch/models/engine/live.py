@@ -53,10 +53,11 @@ class LiveRuntime(Runtime):
         state.ticks += 1
         state.tick_s = max(now_ms // 1000, state.tick_s)
         history = [each for rows in arrived for each in self._old_leaks(rows)]
+        clears = list(state.clears)
         outputs = self._judge_until((now_ms - SETTLE_MS) // 1000, MAX_WAIT_TICKS)
         outputs += self._judge_arrivals(arrived)
         dated = [
-            *state.undated.admit(self._finish(outputs, now_ms), now_ms, are_events=False),
+            *self._admit(self._finish(outputs, now_ms), now_ms, clears),
             *state.undated.release(state.tables, now_ms, tick),
         ]
         return [*self._meet(now_ms), *self._stored(history + dated, now_ms), *self._expire(now_ms)]
@@ -64,12 +65,22 @@ class LiveRuntime(Runtime):
     def judge_backlog(self, until_ms: int, now_ms: int) -> list[DetectorOutput]:
         """For a long stretch with no ticks. Only a tick can show silence, or date what is old."""
         self._scopes.locate(self.state)
+        clears = list(self.state.clears)
         outputs = self._finish(self._judge_until(until_ms // 1000), until_ms)
-        return self._stored(list(self.state.undated.admit(outputs, now_ms, False)), now_ms)
+        return self._stored(self._admit(outputs, now_ms, clears), now_ms)
 
     def forget_owner(self, name: str) -> None:
         """Stops expecting to hear from a node, rack or CDU, until it speaks again."""
         self.state.forget(OWNERS, [name])
+
+    def _admit(
+        self, outputs: list[DetectorOutput], now_ms: int, clears: list[Event]
+    ) -> list[DetectorOutput]:
+        """Returns those that need not wait. `clears` were pending before they were judged."""
+        current = list(self.state.undated.admit(outputs, now_ms, are_events=False))
+        for clear in (each for each in clears if each not in self.state.clears):
+            self.state.undated.drop_conditions(clear.device, clear.time_ms)
+        return current
 
     def _judge_until(self, until_s: int, max_ticks: int | None = None) -> list[DetectorOutput]:
         stretches = self._between_clears(self.state.take(until_s, max_ticks), until_s)
