@@ -19,6 +19,8 @@ def recall(state: State, stored: Recollection) -> None:
         if silence.id not in state.silences:
             state.silence(silence)
     for hold in stored.holds:
+        ahead_ms = max(hold.since_ms, hold.retry_ms, hold.healthy_ms or 0) - now_ms
+        hold = transitions.shift(hold, -max(0, ahead_ms))  # The clock may have been set back.
         new = state.holds.get(hold.target)
         if new and new.id != hold.id:
             kept, dropped = (new, hold) if new.is_real or not hold.is_real else (hold, new)

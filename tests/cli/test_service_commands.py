@@ -14,13 +14,17 @@ from rackwatch.core.times import now_ms, to_iso
 from tests.support.serving import RACKWATCH, Serving, environment, eventually, power, run_rackwatch
 
 START_MS = now_ms() - 60_000
-FAULT = Event(START_MS, "n1/gpu0", "xid.79")
 
 
 @pytest.fixture(scope="module")
-def service(tmp_path_factory):
+def fault():
+    return Event(now_ms(), "n1/gpu0", "xid.79")
+
+
+@pytest.fixture(scope="module")
+def service(tmp_path_factory, fault):
     with Serving(tmp_path_factory.mktemp("service")) as service:
-        service.send(FAULT, power("n1", [1, 2, 3], START_MS + 2000), power("n2", [9], START_MS))
+        service.send(fault, power("n1", [1, 2, 3], START_MS + 2000), power("n2", [9], START_MS))
         service.settle()
         eventually(lambda: service.get("actions")["items"])
         yield service
@@ -57,9 +61,9 @@ def test_a_service_that_is_down_is_one_line_and_leaves_no_file(tmp_path):
     assert (result.returncode, result.stderr.count("\n"), list(tmp_path.iterdir())) == (3, 1, [])
 
 
-def test_record_takes_the_recent_past_of_one_node(service, tmp_path):
+def test_record_takes_the_recent_past_of_one_node(service, fault, tmp_path):
     output_of("record", "-o", tmp_path / "t", "--url", service.url, "--since", "1h", "--node", "n1")
-    assert contents(tmp_path / "t") == ([FAULT], [1, 2, 3])
+    assert contents(tmp_path / "t") == ([fault], [1, 2, 3])
 
 
 def test_ctrl_c_keeps_what_record_has(service, tmp_path):

@@ -22,6 +22,10 @@ SITE = parse(
     Site,
     {
         "racks": [{"name": name, "nodes": nodes} for name, nodes in RACKS.items()],
+        # Nothing here sends what these read, and they would take a third of the time.
+        "rules": {
+            n: {"mode": "off"} for n in ("coolant.inferred", "gpu.straggler", "power.overload")
+        },
         "actions": {
             "mode": "auto",
             "budgets": BUDGETS,

@@ -61,6 +61,11 @@ class WaitingRoom:
                 waiting = self.by_owner.setdefault(owner, [])
                 waiting.append(before or Undated(output, now_ms, are_events))
 
+    def hold(self, from_events: Iterable[DetectorOutput], arrived_ms: int) -> None:
+        for output in from_events:
+            waiting = self.by_owner.setdefault(owner_of(output.target), [])
+            waiting.append(Undated(output, arrived_ms, is_event=True))
+
     def release(self, tables: dict[str, Table], now_ms: int, tick: int) -> Iterator[DetectorOutput]:
         """Yields those whose wait is over."""
         for owner in list(self.by_owner):

@@ -40,9 +40,15 @@ class LiveRuntime(Runtime):
         self.state.table(OWNERS).column(_PARKED)[:] = np.nan
 
     def add_record(self, record: Event | Inventory, now_ms: int = 0) -> list[DetectorOutput]:
-        """It arrived at the last tick, or at `now_ms` if there has been none."""
-        outputs = super().add_record(record)
-        return list(self.state.undated.admit(outputs, self.state.tick_s * 1000 or now_ms, True))
+        """It arrived at the last tick, or at `now_ms` if there has been none.
+
+        If that tick is old, the ticks may have stopped, and only the next one can tell.
+        """
+        outputs, arrived_ms = super().add_record(record), self.state.tick_s * 1000 or now_ms
+        if now_ms - arrived_ms > clocks.CURRENT_MS:
+            self.state.undated.hold(outputs, arrived_ms)
+            return []
+        return list(self.state.undated.admit(outputs, arrived_ms, are_events=True))
 
     def tick(self, now_ms: int) -> list[DetectorOutput]:
         state, tick = self.state, self.state.ticks
