@@ -151,6 +151,8 @@ def test_a_store_outage_stops_neither_ingest_nor_detection_until_the_log_is_full
             assert service.http.get("/api/v1/incidents").status_code == 503
             assert service.post(body_of(power("n1", [1])) * 10_000).is_success
             assert "max_backlog_mib" in service.post(body_of(power("n1", [1]))).json()["error"]
+            eventually(lambda: service.http.get("/readyz").status_code == 503)
+            assert "max_backlog_mib" in service.get("status")["troubles"]["log"]
             assert service.stop() == 0
 
 

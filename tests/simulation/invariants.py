@@ -37,7 +37,7 @@ class Invariants:
         self.reached = Counter()
         self._run, self._broken = run, None
         self._wanted = set()  # Nodes that we have drained, and nobody has let go.
-        self._in_doubt = set()
+        self._in_doubt, self._resumed_s = set(), {}
         self._lifted_s = {}  # By node: for how long a working service could see its drain gone.
         self._approved, self._unconfirmed = set(), set()
         self._landed = {"node": [], "rack": []}
@@ -99,6 +99,7 @@ class Invariants:
 
     def resumed_by_a_person(self, node):
         self.reached["resumed"] += 1
+        self._resumed_s[node] = self._run.now_s
         self._accept(self._run.active(node), [node])
         self._wanted.discard(node)
         for fault in self._run.active(RACK_OF[node]):
@@ -110,6 +111,11 @@ class Invariants:
         if node in self._wanted and not (seen and seen.standing in ("theirs", "down")):
             self.resumed_by_a_person(node)
             self._in_doubt.add(node)  # Unless it has rebooted too.
+
+    def booted(self, node):
+        """A resume just before a boot looks like a part of that boot."""
+        if self._run.now_s - self._resumed_s.get(node, -(10**6)) <= 90:
+            self._in_doubt.add(node)
 
     def lifted_by_a_machine(self, node):
         self.reached["lifted"] += 1
@@ -132,7 +138,8 @@ class Invariants:
         for node in fresh:
             faults = [each for each in run.faults if node in each.nodes]
             if is_rack:  # Most of its nodes slowing down together is a fault of the rack.
-                slow = [f for f in run.faults if f.kind == "gpu.hw_slowdown" and self._may_drain(f)]
+                slow = [f for f in run.faults if f.kind == "gpu.hw_slowdown"]
+                slow = [f for f in slow if f.ended_s is None or self._may_drain(f)]
                 slow = [each for each in slow if each.owner in RACKS[order.target]]
                 faults += slow if len(slow) >= 2 else []
             wanted = order.target in self._approved or any(map(self._may_drain, faults))
@@ -237,9 +244,8 @@ class Invariants:
         assert self._pages_about(fault), f"3: nobody has been paged for {fault}"
 
     def _check_out_of_service(self, fault, step_s):
-        serving = [
-            n for n in fault.nodes if self._run.scheduler.in_service(n) and n not in fault.spared
-        ]
+        apart = fault.spared | self._lifted_s.keys()  # Lifted drains have a check of their own.
+        serving = [n for n in fault.nodes if self._run.scheduler.in_service(n) and n not in apart]
         key = fault.owner, fault.kind
         self._astray_s[key] = self._astray_s[key] + step_s if serving and not fault.accepted else 0
         told = any(

@@ -187,6 +187,7 @@ class Run:
             sender.boots_s, sender.booted_s = None, self.now_s
             sender.note(self.true_ms - 5000, node, "node.boot")
             scheduler.down.discard(node)
+            self.invariants.booted(node)
             if self.reports_boots:
                 scheduler.boot_ms[node] = self.true_ms + self.server_skew_ms - 5000
             if lifts and scheduler.holder[node] == "ours":

@@ -144,8 +144,8 @@ class Store:
 
 
 class _PageQueue:
-    def __init__(self, name, pager, owed, report):
-        self.pager, self._name, self._queue, self._report = pager, name, owed, report
+    def __init__(self, name, pager, report):
+        self.pager, self._name, self._queue, self._report = pager, name, [], report
 
     def add(self, delivery):
         self._queue.append(delivery)
@@ -173,8 +173,7 @@ class _SteppedEffects(Effects):
         self._work.append(work)
 
     def _new_queue(self, name, pager):
-        owed = [each for each in self._state.outbox.values() if name in each.pagers]
-        return _PageQueue(name, pager, owed, self._results.put)
+        return _PageQueue(name, pager, self._results.put)
 
     def run(self):
         """Says whether there was anything to do."""

@@ -110,6 +110,7 @@ class IncidentLifecycle:
         if before is None and not any(
             t.due_ms <= state.now_ms or (t.incident and not t.orphaned) for t in group
         ):
+            self._keep_wanting(cause, group)
             return
         incident = describe(before, cause, findings, state.now_ms)
         grounds = {} if incident.shadow else _drains(cause, findings, self._topology)
@@ -134,6 +135,16 @@ class IncidentLifecycle:
                 by_incident[incident.id] = grounds[target]
             if by_incident:
                 self.wanted[target] = by_incident
+
+    def _keep_wanting(self, cause: Cause, waiting: list[Tracked]) -> None:
+        """Failed parts will not follow their crowd, so their drains stay wanted meanwhile."""
+        for tracked in waiting:
+            if tracked.incident and cause.family == "hardware":
+                holds = self._state.open[tracked.incident].holds
+                for target, keys in _drains(cause, [tracked.finding], self._topology).items():
+                    if target in holds:
+                        by_incident = self.wanted.setdefault(target, {})
+                        by_incident.setdefault(tracked.incident, []).extend(keys)
 
     def _orphan_if_left(self, tracked: Tracked, cause: Cause) -> Tracked:
         """Marks a finding whose cause has gone, as against one whose cause has been explained."""

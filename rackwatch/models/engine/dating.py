@@ -11,6 +11,7 @@ moving. By then it is one of four things:
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from itertools import takewhile
 
 import numpy as np
 
@@ -78,12 +79,21 @@ class WaitingRoom:
             due = [u for u in self.by_owner[owner] if settled or _is_recent(u, clock, now_ms)]
             for undated in due:
                 yield from self._ended_by(undated.output)
-            waiting = []
+            waiting, boot = [], None
             for undated in self.by_owner.pop(owner, []):
                 if not (settled or _is_recent(undated, clock, now_ms)):
                     waiting.append(undated)
                     continue
                 dating = _date(undated, tables, clock, now_ms)
+                if isinstance(undated.output, Renewal) and undated.output.is_boot:
+                    boot = undated.output.at_ms, dating.true_ms
+                elif (
+                    boot
+                    and undated.output.at_ms < boot[0]
+                    and any(clock.skews_ms(now_ms - _DOUBT_MS))
+                ):
+                    # It was sent after the boot, by a clock that is wrong, and so was set back.
+                    dating = replace(dating, true_ms=max(dating.true_ms, boot[1] + 1))
                 if dating.certain or not undated.told:
                     yield _dated(undated.output, replace(dating, amended=undated.told))
                 if not dating.certain and _is_in_doubt(undated, now_ms):
@@ -115,11 +125,14 @@ class WaitingRoom:
         return None
 
     def _ended_by(self, renewal: DetectorOutput) -> Iterator[Finding]:
-        """Takes out the findings that a later boot, reset or new card has made history."""
+        """Takes out the findings that a later boot, reset or new card has made history.
+
+        One that arrived after it is left to be dated, since its clock may have been set back.
+        """
         if not isinstance(renewal, Renewal):
             return
         waiting = self.by_owner.get(owner_of(renewal.target), [])
-        for undated in list(waiting):
+        for undated in list(takewhile(lambda each: each.output is not renewal, waiting)):
             old = undated.output
             if isinstance(old, Finding) and old.at_ms < renewal.at_ms and renewal.ends(old):
                 waiting.remove(undated)
@@ -171,7 +184,8 @@ def _date(undated: Undated, tables: dict[str, Table], clock: _Clock, now_ms: int
     skews_ms, held_ms = clock.skews_ms(arrived_ms), output.at_ms
     if not undated.is_event:  # A condition holds for as far as its device has been judged.
         held_ms, arrived_ms = max(held_ms, _judged_ms(tables, output.target)), now_ms
-    skew_ms = min(skews_ms, key=lambda each: abs(held_ms - each - arrived_ms), default=0)
+    possible_ms = (each for each in skews_ms if held_ms - each <= now_ms + CURRENT_MS)
+    skew_ms = min(possible_ms, key=lambda each: abs(held_ms - each - arrived_ms), default=0)
     # What lasts until a boot is dated by its start, so that a boot after it can end it.
     is_state = isinstance(output, Finding) and not output.until_renewed
     true_ms = min((held_ms if is_state else output.at_ms) - skew_ms, now_ms)

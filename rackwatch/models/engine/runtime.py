@@ -18,7 +18,7 @@ from rackwatch.core.findings import DetectorOutput, Finding, Renewal
 from rackwatch.core.records import CLEARED, Event, Inventory
 from rackwatch.core.settings.site import Site
 from rackwatch.models.engine import events
-from rackwatch.models.engine.hysteresis import REASSERT_S, follow
+from rackwatch.models.engine.hysteresis import follow
 from rackwatch.models.engine.intake import Narrower, Rows, split, timely, windows
 from rackwatch.models.engine.scopes import Scopes
 from rackwatch.models.engine.state import State
@@ -54,10 +54,7 @@ class Runtime:
         """Takes new settings and keeps all that has been learned."""
         self._scopes = Scopes(site)
         self.state.unlocate()
-        for episodes in self.state.episodes.values():
-            for episode in episodes.values():
-                if episode.asserted_s is not None:  # Say it again, with its new severity or mode.
-                    episode.asserted_s -= REASSERT_S
+        self.state.reassert()  # With their new severities or modes.
 
     def add_samples(self, narrowed: Block) -> None:
         """Takes a block that has been through `narrow`."""

@@ -9,7 +9,7 @@ from rackwatch.core.devices import gpu_name, owner_of
 from rackwatch.core.findings import Renewal
 from rackwatch.core.records import Event, Inventory
 from rackwatch.models.engine.dating import WaitingRoom
-from rackwatch.models.engine.hysteresis import Episode
+from rackwatch.models.engine.hysteresis import REASSERT_S, Episode
 from rackwatch.models.engine.identity import Identities
 from rackwatch.models.engine.intake import JUDGED, JUDGED_STEP_S, Rows
 from rackwatch.models.engine.table import OWNERS, RACKS, Table
@@ -137,3 +137,11 @@ class State:
         self.table(OWNERS).column(HEARD_S)[:] = self.tick_s = now_ms // 1000
         self.clears.clear()
         self.cleared_ms.clear()
+        self.reassert()  # The controller doubts what it knows of an owner that is met again.
+
+    def reassert(self) -> None:
+        """Has every condition that holds reported again at its next reading."""
+        for episodes in self.episodes.values():
+            for episode in episodes.values():
+                if episode.asserted_s is not None:
+                    episode.asserted_s -= REASSERT_S

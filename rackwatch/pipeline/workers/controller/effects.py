@@ -21,6 +21,7 @@ from rackwatch.control.adapters.protocols import (
 from rackwatch.control.cluster_view import SchedulerReading
 from rackwatch.control.controller import Appended, Input
 from rackwatch.control.drains.lifecycle import Outcome
+from rackwatch.control.paging.delivery import Delivered
 from rackwatch.control.state import State
 from rackwatch.core.decisions import Decision, Delivery
 from rackwatch.core.devices import owner_of
@@ -68,7 +69,7 @@ class Effects:
         self._begun: dict[str, int] = {}  # Each hold's latest effect.
         self._checks: dict[str, threading.Event] = {}  # By hold; setting one stops it.
         self._queues: dict[str, PageQueue] = {}
-        self._posted: set[str] = set()
+        self._posted: set[tuple[str, str]] = set()  # By action and pager, until that answers.
         self._reading = False
         self._heartbeat_due_ms = 0
         self.reconfigure(site, adapters)
@@ -80,23 +81,19 @@ class Effects:
         wanted = adapters.pagers if site.actions.paging.enabled else {}
         for name in self._queues.keys() - wanted.keys():
             self._queues.pop(name).close()
+            self._posted = {(action, pager) for action, pager in self._posted if pager != name}
         for name, each in wanted.items():
             pager = _CountedPager(each, self._failures)
             if name not in self._queues:
                 self._queues[name] = self._new_queue(name, pager)
             self._queues[name].pager = pager
-        self._posted = set(self._state.outbox)
+        self._post(self._state.outbox)
 
     def _new_queue(self, name: str, pager: Pager) -> PageQueue:
         owed = [each for each in self._state.outbox.values() if name in each.pagers]
         unsent = {each.page.key for each in owed}
         sent = (alert.page for alert in self._state.alerts.values() if name in alert.pagers)
-        page_queue = PageQueue(
-            name, pager, (p for p in sent if p.key not in unsent), self._results.put
-        )
-        for delivery in owed:
-            page_queue.add(delivery)
-        return page_queue
+        return PageQueue(name, pager, (p for p in sent if p.key not in unsent), self._results.put)
 
     def start(self, decision: Decision) -> None:
         """Carries out the intents of a decision that is in the log."""
@@ -108,8 +105,7 @@ class Effects:
             elif self._begun.get(hold.id) != hold.errands:
                 self._begun[hold.id] = hold.errands
                 self._begin(hold, hold.errand)
-        for action_id, delivery in decision.outbox.items():
-            self._post(action_id, delivery)
+        self._post(decision.outbox)
         self._append_events(decision.owed_events)
 
     def _append_events(self, events: Mapping[str, Event | None]) -> None:
@@ -126,13 +122,12 @@ class Effects:
                 return
         self._results.put(Appended(command_id))
 
-    def _post(self, action_id: str, delivery: Delivery | None) -> None:
-        if delivery is None:
-            self._posted.discard(action_id)
-        elif action_id not in self._posted:
-            self._posted.add(action_id)
-            for name in delivery.pagers:
-                self._queues[name].add(delivery)
+    def _post(self, outbox: Mapping[str, Delivery | None]) -> None:
+        for action_id, delivery in outbox.items():
+            for name in delivery.pagers if delivery else ():
+                if delivery and name in self._queues and (action_id, name) not in self._posted:
+                    self._posted.add((action_id, name))
+                    self._queues[name].add(delivery)
 
     def _begin(self, hold: Hold, effect: Effect) -> None:
         match effect:
@@ -165,7 +160,9 @@ class Effects:
         taken = [self._results.get() for _ in range(self._results.qsize())]
         for result in taken:
             wait_ms = None
-            if isinstance(result, SchedulerReading):
+            if isinstance(result, Delivered):  # If refused, it may be posted again at once.
+                self._posted.discard((result.action_id, result.pager))
+            elif isinstance(result, SchedulerReading):
                 self._reading = False
                 wait_ms = SOON_MS if result.error else None
             elif isinstance(result, Outcome) and _wants_more(result):
