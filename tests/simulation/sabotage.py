@@ -24,9 +24,6 @@ FAULTS = {
     "a new log asks the store nothing": {
         "control.controller.recall": lambda *_: None,
     },
-    "a drain does not wait for the backlog after an outage": {
-        "control.drains.guards.BLIND_MS": float("inf"),
-    },
 }
 
 

@@ -14,7 +14,7 @@ import pytest
 
 from rackwatch.control.adapters.configured import Adapters
 from rackwatch.control.adapters.node_check import run_check
-from rackwatch.control.adapters.protocols import NodeState, TryLater
+from rackwatch.control.adapters.protocols import NodeState, Refused, TryLater
 from rackwatch.control.state import State
 from rackwatch.core.commands import Command
 from rackwatch.core.decisions import Decision, Pulse, decode_control, encode_control
@@ -242,6 +242,21 @@ def test_pages_outlive_the_worker_keep_their_order_and_are_refreshed(log, monkey
     with worker_on(log, pagers={"pager": pager}) as worker:
         until(worker, lambda: len(pager.pages) == 3 and pager.refreshed == ["n2/gpu0"])
     assert [event for event, target in pager.pages if target == "n1/gpu0"] == ["trigger", "resolve"]
+
+
+def test_a_page_that_is_refused_and_offered_again_in_one_step_is_delivered(log):
+    def refuse(page):
+        raise Refused("bad key")
+
+    pager = Listener()
+    pager.deliver = refuse
+    with worker_on(log, pagers={"pager": pager}) as worker:
+        lose(log, "n1")
+        until(worker, lambda: worker.leading and worker._state.outbox)
+        eventually(lambda: not worker._effects._results.empty())
+        del pager.deliver
+        worker.reconfigure(site_of(4, 1, ACTIONS))
+        until(worker, lambda: ("trigger", "n1/gpu0") in pager.pages)
 
 
 def test_the_heartbeat_needs_every_partition_s_detector_to_be_current(log):

@@ -1,0 +1,26 @@
+"""A few lives of the whole service. `python -m benchmarks.simulation` runs thousands."""
+
+import pytest
+
+from tests.simulation.run import play
+from tests.simulation.sabotage import FAULTS, with_fault
+
+# Each of these has found a fault. A change to the generator gives a seed another story.
+KEPT = (1, 14, 24, 25, 32, 39, 44, 45, 51, 56, 59, 98, 119, 160, 174, 189)
+KEPT += (243, 293, 338, 355, 425, 472, 517, 556, 681, 705, 736)
+
+
+@pytest.mark.parametrize("seed", KEPT)
+def test_no_invariant_is_broken(seed):
+    assert play(seed).invariants.reached["paged"]
+
+
+def test_a_seed_replays_exactly():
+    first, second = play(2), play(2)
+    assert (first.story, first.log.topics) == (second.story, second.log.topics)
+
+
+@pytest.mark.parametrize(("fault", "seed"), list(zip(FAULTS, (3, 0, 15, 6, 5, 1), strict=True)))
+def test_a_fix_that_is_taken_out_is_noticed(fault, seed):
+    with with_fault(fault), pytest.raises(AssertionError, match=r"^[1-5]: "):
+        play(seed)
