@@ -96,7 +96,9 @@ class CommandHandler:
         # A hold that seems to lie in the future was opened while the clock was fast.
         opened_since = command.at_ms + _CLOCKS_DIFFER_MS < hold.opened_ms <= self._state.now_ms
         if command.hold not in ("", hold.id) or opened_since:
-            raise _Refusal(f"{hold.target} now has a new hold, for {hold.cause}; look again")
+            raise _Refusal(
+                f"{hold.target} now has another hold, {hold.id}, for {hold.cause}; look again"
+            )
 
     def _check_faults(self, command: Command, hold: Hold) -> list[str]:
         """Names the faults that a person is about to accept, who must have seen them all."""

@@ -5,7 +5,10 @@ from dataclasses import replace
 from rackwatch.control.drains import transitions
 from rackwatch.control.incidents.active_findings import LEASE_MS
 from rackwatch.control.state import State
+from rackwatch.core.commands import Command
 from rackwatch.core.decisions import Recollection, Tracked
+from rackwatch.core.devices import owner_of
+from rackwatch.core.findings import dating_of
 from rackwatch.core.incidents import Incident
 
 
@@ -15,6 +18,9 @@ def recall(state: State, stored: Recollection) -> None:
     marks.end_recall()
     if stored.pause and not marks.paused_by:
         marks.pause(f"{stored.pause.who}: {stored.pause.why}", now_ms)
+    for clear in stored.clears:
+        if (marks.cleared_ms(clear.target) or 0) < clear.at_ms <= now_ms:
+            _recall_clear(state, clear)
     for silence in stored.silences:
         if silence.id not in state.silences:
             state.silence(silence)
@@ -33,6 +39,19 @@ def recall(state: State, stored: Recollection) -> None:
         _recall_acceptance(state, incident, {hold.target for hold in stored.holds})
         if incident.id not in state.open:
             _reopen(state, incident)
+
+
+def _recall_clear(state: State, clear: Command) -> None:
+    """A late spool may already have brought evidence from before it."""
+    state.marks.note_clear(clear.target, clear.at_ms)
+    for key, tracked in list(state.tracked.items()):
+        target, dating = tracked.finding.target, dating_of(tracked.finding)
+        if (
+            clear.target in (target, owner_of(target))
+            and dating.certain
+            and dating.true_ms <= clear.at_ms
+        ):
+            state.track(key, replace(tracked, expires_ms=state.now_ms))
 
 
 def _recall_acceptance(state: State, incident: Incident, held: set[str]) -> None:

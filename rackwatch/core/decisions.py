@@ -103,6 +103,7 @@ class Recollection:
     holds: list[Hold]
     incidents: list[Incident]
     pages: list[Action]  # The latest under each key that has not been resolved.
+    clears: list[Command]  # The latest of each target.
 
 
 ControlRecord = Finding | Renewal | Pulse | Command | Decision | Recollection

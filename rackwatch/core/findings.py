@@ -8,6 +8,7 @@ from rackwatch.core.devices import owner_of
 
 GAUGE_XID = "DCGM reports Xid"  # How the text of an event from that gauge begins.
 _SAME_CLOCK_MS = 60_000
+_TOGETHER_MS = 3000
 
 Severity = Literal["info", "warning", "critical"]
 SEVERITIES: tuple[Severity, ...] = get_args(Severity)
@@ -140,7 +141,9 @@ def precedes(finding: Finding, renewal: Renewal) -> bool:
     """By their sender's clock, which is exact, unless that was set between the two."""
     first, second = dating_of(finding), dating_of(renewal)
     set_by_ms = (renewal.at_ms - second.true_ms) - (finding.at_ms - first.true_ms)
-    if first.certain and second.certain and abs(set_by_ms) > _SAME_CLOCK_MS:
+    # A small step of the clock shows only in that the finding arrived well after the renewal.
+    came_later = first.true_ms - second.true_ms > _TOGETHER_MS
+    if first.certain and second.certain and (came_later or abs(set_by_ms) > _SAME_CLOCK_MS):
         return first.true_ms < second.true_ms
     return finding.at_ms < renewal.at_ms
 

@@ -6,14 +6,23 @@ from contextlib import closing
 import pytest
 
 from rackwatch.core.records import Event
+from rackwatch.core.settings.storage import StoreSettings
 from rackwatch.core.times import now_ms
 from rackwatch.pipeline.log.sqlite import SqliteLog
+from rackwatch.pipeline.service import store_directory
+from rackwatch.pipeline.store import open_store
+from rackwatch.pipeline.store.operations import recollect
 from tests.support.operated import operated
 from tests.support.serving import eventually
 
 
 def delete_the_log(directory):
     shutil.rmtree(directory)
+
+
+def cleared(data_dir):
+    with closing(open_store(StoreSettings(), store_directory(data_dir))) as store:
+        return [each.target for each in recollect(store.database).clears]
 
 
 def damage_the_snapshot(directory):
@@ -43,3 +52,5 @@ def test_what_the_api_shows_is_in_force_again(tmp_path, mishap):
         service.wait_for_drain("n1", "ended")
         assert service.scheduled("n1") == ["drain", "release"]
         assert service.get(f"incidents/{incident['id']}")["resolved_at"]
+        assert service.stop() == 0
+        assert cleared(service.data_dir) == ["n1"]

@@ -58,6 +58,9 @@ class Invariants:
     def lost_the_log(self):
         # The store knows only of holds that are still open.
         self._landed = {"node": [], "rack": []}
+        if not self._run.reports_boots:  # Nor does it know of boots, to explain a lifted drain.
+            for node in list(self._lifted_s):
+                self.lifted_by_another_tool(node)
         for fault in self._run.active():  # An Xid that was only in the log has gone with it.
             sent = not self._run.senders[fault.owner].events
             fault.unknowable |= fault.kind in XIDS and sent and not self._is_shown(fault)
@@ -102,6 +105,7 @@ class Invariants:
         self._resumed_s[node] = self._run.now_s
         self._accept(self._run.active(node), [node])
         self._wanted.discard(node)
+        self._unconfirmed.discard(node)
         for fault in self._run.active(RACK_OF[node]):
             fault.spared.add(node)
 
@@ -143,6 +147,9 @@ class Invariants:
                 slow = [each for each in slow if each.owner in RACKS[order.target]]
                 faults += slow if len(slow) >= 2 else []
             wanted = order.target in self._approved or any(map(self._may_drain, faults))
+            # A new leak has a rack that is still held take back the nodes that were resumed.
+            resumed_s = self._resumed_s.get(node, run.now_s) if is_rack else run.now_s
+            wanted |= any(f.owner == order.target and f.began_s > resumed_s for f in faults)
             assert wanted, f"1: {node} is drained, but is healthy or was accepted as it is"
         assert not (nodes and self._paused), f"4: {nodes} drained during a pause"
         own_rack = [n for n in RACKS.get(order.target, ()) if n in self._wanted]

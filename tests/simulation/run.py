@@ -148,7 +148,7 @@ class Run:
         node = self.rng.choice((self._node(), self.rng.choice(list(RACK_OF))))
         kind = self.rng.choice(("gpu.lost", "gpu.memory_failing", "gpu.hw_slowdown"))
         if not self.senders[node].boots_s and self._begin(kind, node) and kind in XIDS:
-            self.senders[node].note(self.true_ms, f"{node}/gpu0", XIDS[kind])
+            self.senders[node].note(self.true_ms + 1, f"{node}/gpu0", XIDS[kind])
 
     def leak(self):
         if fault := self._begin("coolant.leak", self.rng.choice(list(RACKS))):

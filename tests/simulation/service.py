@@ -100,7 +100,7 @@ class Store:
         for each in (decode_control(r.value) for r in records if b" decision " in r.value[:12]):
             if each.marks.get(RECALLING, {}).get(""):
                 stored = Recollection(
-                    self.pause, self.silences, self.holds, self.incidents, self.pages
+                    self.pause, self.silences, self.holds, self.incidents, self.pages, self.clears
                 )
                 log.append("control", [("", encode_control(stored))])
             self._write(each)
@@ -123,6 +123,11 @@ class Store:
         given = (each for each in done if each.command.verb in ("pause", "resume"))
         last = max(given, key=lambda each: each.revision, default=None)
         return last.command if last and last.command.verb == "pause" else None
+
+    @property
+    def clears(self):
+        done = (each.command for each in self.tables["receipts"].values() if each.outcome == "done")
+        return list({each.target: each for each in done if each.verb == "clear"}.values())
 
     @property
     def silences(self):

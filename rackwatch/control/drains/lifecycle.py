@@ -261,14 +261,16 @@ class HoldLifecycle:
         hold, ready = self._convalesce(hold, claims)
         hold = release.explained(hold, bool(claims), self._view)
         case = self._case(hold)
-        stopped = case.mode == "observe" or guards.unpaused(case, hold)
+        paused = guards.unpaused(case, hold)
+        stopped = case.mode == "observe" or paused
+        # Nodes of a rack that were down or another's when it was drained must not return alone.
+        returned = self._view.having("in_service", hold.nodes)
+        hold = transitions.note_guard(hold, paused.guard if paused and returned else "")
         if hold.errand or (stopped and not hold.cleared_by) or not self._may_call(hold):
             return hold
         if ready and hold.gate == "healthy":
             why = f"cleared by {hold.cleared_by}" if hold.cleared_by else "it has stayed healthy"
             return transitions.start_release(hold, why, self._state.now_ms)
-        # Nodes of a rack that were down or another's when it was drained must not return alone.
-        returned = self._view.having("in_service", hold.nodes)
         if not stopped and (returned or (hold.unfinished and not ready)):
             return self._request(hold, "drain", (*hold.taken, *returned))
         if ready and hold.gate == "check" and release.can_check(hold, self._view):

@@ -31,7 +31,9 @@ def reconcile(hold: Hold, state: State, view: ClusterView) -> Hold:
     resumed = []
     for node in lifted:
         since_ms = _boots_count_from_ms(node, hold, state, view)
-        if max(state.marks.boot_ms(node) or 0, view.boot_ms(node)) > since_ms:
+        # The node's own hold and its rack's may both have lost it.
+        explained = (state.marks.retaken_ms(node) or 0) >= view.reading.at_ms
+        if explained or max(state.marks.boot_ms(node) or 0, view.boot_ms(node)) > since_ms:
             state.marks.note_retaken(node, now_ms)
         else:
             state.marks.note_resumed(node, hold, since_ms, now_ms)
@@ -74,6 +76,8 @@ def after_boot(node: str, boot_ms: int, state: State, view: ClusterView) -> Iter
     place = topology.place(node, "host")
     hold = hold or transitions.open_node(node, place, topology, cause, "boot", now_ms)
     hold = transitions.add_faults(hold, resumed.kind, ())
+    window_ms = int(view.settings.budgets.held_window_s * 1000)
+    state.marks.note_unconfirmed(hold, now_ms, now_ms + window_ms)
     yield transitions.lose(transitions.require(hold, node, cast(Gate, resumed.gate)), now_ms)
 
 

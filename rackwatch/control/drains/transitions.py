@@ -217,6 +217,11 @@ def explain(hold: Hold, detail: str) -> Hold:
     return replace(hold, detail=detail)
 
 
+def note_guard(hold: Hold, guard: str) -> Hold:
+    """What keeps a held rack from taking back the nodes that have returned to service."""
+    return replace(hold, guard=guard)
+
+
 def shift(hold: Hold, step_ms: int) -> Hold:
     """Follows a jump of the service's clock."""
     return replace(

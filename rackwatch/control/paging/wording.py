@@ -31,6 +31,8 @@ def drain_text(kind: str, holds: list[Hold]) -> str:
     for hold in holds:
         why = f" ({hold.detail})" if hold.state == "waiting" else ""
         targets[_STATES[hold.state], why].append(hold.target)
+        if hold.state == "held" and hold.guard:
+            targets[_STATES["waiting"], " (drains are paused)"].append(f"part of {hold.target}")
     sentences = [f"{state}: {some_of(names)}{why}." for (state, why), names in targets.items()]
     sentences = sentences[:MAX_NAMES] or ["Nothing is drained."]
     return " ".join([*sentences, _STILL_RUNNING] if kind == LEAK else sentences)
@@ -38,4 +40,4 @@ def drain_text(kind: str, holds: list[Hold]) -> str:
 
 def drain_standing(holds: list[Hold]) -> str:
     """The gist of `drain_text`. People are told again only when this changes."""
-    return " ".join(sorted({"out" if each.is_real else each.guard or each.state for each in holds}))
+    return " ".join(sorted({h.guard or ("drained" if h.is_real else h.state) for h in holds}))

@@ -25,7 +25,7 @@ CURRENT_MS = 60_000  # What is no older than this on arrival is the present.
 PACE_MS = 10_000  # A stream that keeps its distance for this long has a wrong clock.
 
 _AHEAD_MS = 3000  # Less than this simply waits for its time.
-_GAIN_MS = 5000
+_GAIN_MS, _SLIP_MS = 5000, 3000
 
 # Columns of the table of owners, by the service's clock. Being `JUDGED`, a clear keeps them.
 ARRIVED_TICK = f"{JUDGED} arrived_tick"  # When anything of it last came. Devices have one too.
@@ -111,7 +111,8 @@ def _classify(
     lead_ms, shift_ms = newest_ms - now_ms, streams.shift_ms
     change_ms = lead_ms - streams.lead_ms
     kept = (change_ms <= _GAIN_MS) & (change_ms >= -CURRENT_MS) & (newest_ms >= streams.newest_ms)
-    steady = kept & (newest_ms > streams.newest_ms) & (now_ms - streams.lead_since_ms >= PACE_MS)
+    paced = kept & (change_ms >= -_SLIP_MS)  # A backlog on a poor link falls further behind.
+    steady = paced & (newest_ms > streams.newest_ms) & (now_ms - streams.lead_since_ms >= PACE_MS)
     too_late = newest_ms + shift_ms <= np.fmax(streams.reached_ms, judged_ms - MAX_LAG_S * 1000)
     shift_ms = np.where((lead_ms + shift_ms > _AHEAD_MS) | (steady & too_late), -lead_ms, shift_ms)
     shift_ms[np.abs(lead_ms) <= _AHEAD_MS] = 0
@@ -120,8 +121,8 @@ def _classify(
 
     streams.newest_ms, streams.shift_ms = newest_ms, shift_ms
     streams.reached_ms = np.fmax(streams.reached_ms, newest_ms + shift_ms)
-    streams.lead_ms = np.where(kept, streams.lead_ms, lead_ms)
-    streams.lead_since_ms = np.where(kept, streams.lead_since_ms, now_ms)
+    streams.lead_ms = np.where(paced, streams.lead_ms, lead_ms)
+    streams.lead_since_ms = np.where(paced, streams.lead_since_ms, now_ms)
     streams.skew_ms = np.where(~in_step & (current | steady), lead_ms, np.nan)
     streams.known_ms = np.where(current | steady, now_ms, streams.known_ms)
     return ~kept, in_step

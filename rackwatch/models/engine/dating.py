@@ -16,7 +16,7 @@ from itertools import takewhile
 import numpy as np
 
 from rackwatch.core.devices import owner_of
-from rackwatch.core.findings import Dating, DetectorOutput, Finding, Renewal
+from rackwatch.core.findings import Dating, DetectorOutput, Finding, Renewal, dating_of
 from rackwatch.models.engine import clocks
 from rackwatch.models.engine.clocks import CURRENT_MS, PACE_MS
 from rackwatch.models.engine.intake import JUDGED_STEP_S
@@ -86,14 +86,15 @@ class WaitingRoom:
                     continue
                 dating = _date(undated, tables, clock, now_ms)
                 if isinstance(undated.output, Renewal) and undated.output.is_boot:
-                    boot = undated.output.at_ms, dating.true_ms
-                elif (
-                    boot
-                    and undated.output.at_ms < boot[0]
-                    and any(clock.skews_ms(now_ms - _DOUBT_MS))
-                ):
-                    # It was sent after the boot, by a clock that is wrong, and so was set back.
-                    dating = replace(dating, true_ms=max(dating.true_ms, boot[1] + 1))
+                    wrong_clock = any(clock.skews_ms(now_ms - _DOUBT_MS))
+                    boot = replace(undated.output, dating=dating) if wrong_clock else None
+                elif boot and _is_from_before(undated, boot):
+                    continue  # If it still holds, it will be reported again.
+                elif boot and undated.is_event and undated.output.at_ms < boot.at_ms:
+                    # It was sent after the boot, so the clock was set back between the two.
+                    dating = replace(
+                        dating, true_ms=max(dating.true_ms, dating_of(boot).true_ms + 1)
+                    )
                 if dating.certain or not undated.told:
                     yield _dated(undated.output, replace(dating, amended=undated.told))
                 if not dating.certain and _is_in_doubt(undated, now_ms):
@@ -164,6 +165,11 @@ def _value(table: Table, name: str, column: str) -> float:
 
 def _unsettled_rack_ms(tables: dict[str, Table], name: str) -> float:
     return _value(tables[RACKS], name, clocks.UNSETTLED_MS)
+
+
+def _is_from_before(undated: Undated, boot: Renewal) -> bool:
+    """Whether it is a condition that was last judged before the clock went back, and a boot."""
+    return not undated.is_event and boot.at_ms < undated.output.at_ms < dating_of(boot).true_ms
 
 
 def _is_in_doubt(undated: Undated, now_ms: int) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import pyarrow as pa
 
-from rackwatch.core.commands import Receipt
+from rackwatch.core.commands import Command, Receipt
 from rackwatch.core.decisions import Decision, Recollection
 from rackwatch.core.holds import Hold, Silence
 from rackwatch.core.incidents import Action, Incident
@@ -98,9 +98,18 @@ def recollect(database: Database) -> Recollection:
     )
     silences = [from_json(Silence, record) for (record,) in found]
     command = pause.command if pause else None
+    holds, incidents = open_holds(database), open_incidents(database)
     return Recollection(
-        command, silences, open_holds(database), open_incidents(database), _open_pages(database)
+        command, silences, holds, incidents, _open_pages(database), _clears(database)
     )
+
+
+def _clears(database: Database) -> list[Command]:
+    found = database.rows(
+        """SELECT argMax(record, revision) FROM audit WHERE verb = 'clear' AND outcome = 'done'
+        GROUP BY target ORDER BY max(revision) DESC LIMIT 2000"""  # They must fit in one record.
+    )
+    return [from_json(Receipt, record).command for (record,) in found]
 
 
 def _open_pages(database: Database) -> list[Action]:

@@ -124,8 +124,9 @@ def start(log, site=SITE):
 
 
 def troubled_minute(log):
-    log.run(60, failing="ac")
-    log.put(Event(START_MS + 60_000, "b/gpu0", "xid.79"))
+    log.run(59, failing="ac")
+    log.put(Event(START_MS + 59_000, "b/gpu0", "xid.79"))
+    log.run(1, failing="ac")
 
 
 @pytest.mark.parametrize("restart", [False, True], ids=["retry", "crash"])
