@@ -5,6 +5,7 @@ Nothing here asks the controller what it believes, except to compare that with w
 
 from collections import Counter
 
+from rackwatch.control.marks import REMEMBER_MS
 from tests.simulation.cluster import RACK_OF, RACKS, XIDS
 
 BUDGETS = {"nodes": 2, "held_pct": 38, "out_pct": 75, "per_domain": 2}
@@ -54,6 +55,17 @@ class Invariants:
         if self._run.server_skew_ms > self._server_skew_ms:
             # A service that starts on a fast clock takes it that so much time has passed.
             self._landed, self._unconfirmed = {"node": [], "rack": []}, set()
+        if self._run.server_skew_ms - self._server_skew_ms > REMEMBER_MS:
+            for fault in self._run.active():
+                if fault.accepted:
+                    fault.accepted, fault.spared = False, set(fault.nodes)
+
+    def began(self, fault):
+        """A condition that is back before it has cleared may be taken for the same one."""
+        for old in self._run.faults:
+            same = (old.kind, old.owner) == (fault.kind, fault.owner) and old.kind not in XIDS
+            if same and old.ended_s is not None and old.over_s <= FORGET_S:
+                fault.spared |= set(old.nodes) if old.accepted else old.spared
 
     def lost_the_log(self):
         # The store knows only of holds that are still open.

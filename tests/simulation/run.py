@@ -162,6 +162,7 @@ class Run:
         if any(fault.kind in alike for fault in self.active(owner)):
             return None
         self.faults.append(Fault(kind, owner, self.now_s))
+        self.invariants.began(self.faults[-1])
         self._say(owner, "has", kind)
         return self.faults[-1]
 

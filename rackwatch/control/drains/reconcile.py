@@ -15,6 +15,7 @@ from rackwatch.core.findings import stable_id
 from rackwatch.core.holds import Gate, Hold
 
 _LIFT_LAG_MS = 60_000  # A scheduler may lift a drain this long before the boot that it orders.
+_AHEAD_MS = 600_000
 
 
 def reconcile(hold: Hold, state: State, view: ClusterView) -> Hold:
@@ -33,7 +34,9 @@ def reconcile(hold: Hold, state: State, view: ClusterView) -> Hold:
         since_ms = _boots_count_from_ms(node, hold, state, view)
         # The node's own hold and its rack's may both have lost it.
         explained = (state.marks.retaken_ms(node) or 0) >= view.reading.at_ms
-        if explained or max(state.marks.boot_ms(node) or 0, view.boot_ms(node)) > since_ms:
+        boots_ms = state.marks.boot_ms(node) or 0, view.boot_ms(node)
+        # One in the future is by a clock that was fast, and would explain every resume.
+        if explained or any(since_ms < each <= now_ms + _AHEAD_MS for each in boots_ms):
             state.marks.note_retaken(node, now_ms)
         else:
             state.marks.note_resumed(node, hold, since_ms, now_ms)
