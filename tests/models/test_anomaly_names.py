@@ -30,9 +30,9 @@ def junk(batch, count):
 def test_one_loop_s_names_are_not_touched_at_another_s_readings():
     loops = Loops()
     loops.send(0, "r2", **junk(0, 50))
-    loops.table.expire_columns(0, 10)
+    loops.table.expire_columns(0, lambda _: 10)
     loops.send(5, "r1", flow_lpm=80)
-    loops.table.expire_columns(11, 10)
+    loops.table.expire_columns(11, lambda _: 10)
     assert loops.remembered("anomaly channel") == ["anomaly channel flow_lpm"]
     assert loops.remembered("junk") == []
 

@@ -12,7 +12,7 @@ KEPT += (243, 293, 338, 355, 425, 472, 517, 556, 681, 705, 736, 887, 1024, 1038,
 
 @pytest.mark.parametrize("seed", KEPT)
 def test_no_invariant_is_broken(seed):
-    assert play(seed).invariants.reached["paged"]
+    assert play(seed).invariants.reached["clear"]  # It has run on to its repairs.
 
 
 def test_a_seed_replays_exactly():

@@ -68,7 +68,7 @@ def tables(store, start_ms=START, end_ms=END):
 def test_a_drain_costs_the_node_s_gpus_until_a_person_resumes_it_in_the_scheduler(store):
     cluster = Cluster().xid("n1", kind=MEMORY).wait(3600)
     cluster.scheduler.states["n1"] = IN_SERVICE
-    found = tables(cluster.wait(15).boot("n1").wait(600).save(store))
+    found = tables(cluster.wait(15).wait(120).boot("n1").wait(480).save(store))
     assert cluster.listed("release") == []
     assert found["lost"] == {MEMORY: pytest.approx(4, **NEAR)}
     assert found["availability"] == pytest.approx(
