@@ -105,6 +105,7 @@ _GPU = (
     _counter("nvlink_tx_bytes_total", "NVLink data sent", "B"),
     _counter("nvlink_rx_bytes_total", "NVLink data received", "B"),
     _gauge("fabric_state", "", 0, 3, "Fabric registration; 3 is complete"),
+    _gauge("fabric_status", "", 0, 999, "NVML's result of a complete registration; 0 is success"),
     Metric("fabric_health_mask", "", "mask", 0, 0xFFFFFF, "NVML's fabric health fields"),
     _errors("pcie_replays_total", "PCIe replays"),
     _gauge("pcie_link_width", "lanes", 0, 32, "PCIe width now"),
@@ -133,6 +134,7 @@ _LOOP = (
     _gauge("ph", "", 0, 14, "Coolant pH"),
     _gauge("particles_per_ml", "1/mL", 0, 1e9, "Particle count"),
     _flag("leak", "A leak detector has tripped"),
+    _flag("leak_detector_failed", "A leak detector is broken, unplugged or switched off"),
 )
 
 _PUMP = (

@@ -152,6 +152,8 @@ _ROWS = (
         evidence="rack",
         plot_peers="rack",
     ),
+    _row("node.hardware_error", "Node hardware error", boot_grace=False, hardware_from="warning"),
+    _row("node.misconfigured", "Node misconfigured", gate="check"),
     _row("node.repeat_offender", "Node repeat offender"),
     _row("telemetry.fault", "Telemetry fault", drains=False, blinds=True),
     _row("rackwatch.rule", "Rule failed", drains=False),

@@ -40,6 +40,7 @@ class Gpu:
     uuid: str = ""
     serial: str = ""
     model: str = ""
+    firmware: str = ""  # The VBIOS version, or its like.
 
 
 @dataclass(frozen=True, slots=True)
