@@ -1,0 +1,5 @@
+"""A GPU's place in its NVLink fabric."""
+
+from rackwatch.models.rule import Rule
+
+RULES: tuple[Rule, ...] = ()

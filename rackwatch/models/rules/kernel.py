@@ -1,0 +1,5 @@
+"""What the kernel log says of the node itself."""
+
+from rackwatch.models.rule import Rule
+
+RULES: tuple[Rule, ...] = ()
