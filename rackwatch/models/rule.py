@@ -10,6 +10,7 @@ from rackwatch.core.arrays import Bools, Floats, Ints
 from rackwatch.core.findings import Severity
 from rackwatch.core.records import Event
 from rackwatch.core.settings.base import Section
+from rackwatch.core.settings.site import Site
 from rackwatch.models.engine.window import Window
 from rackwatch.models.trends.history import FleetHistory
 from rackwatch.models.xid_catalogue import Diagnosis
@@ -76,10 +77,19 @@ class EventSettings(RuleSettings):
 
 @dataclass(frozen=True, slots=True)
 class EventRule:
-    """A rule over single events. It remembers nothing."""
+    """A rule over single events. It remembers nothing: the runtime counts repeats for it."""
 
     name: str
     diagnose: Callable[[Event], Diagnosis | None]
+    settings: type[EventSettings] = EventSettings
+
+
+@dataclass(frozen=True, slots=True)
+class SiteEventRule:
+    """An event rule that is also told the site file, and whether the event's device is a GPU."""
+
+    name: str
+    diagnose: Callable[[Event, Site, bool], Diagnosis | None]
     settings: type[EventSettings] = EventSettings
 
 
@@ -102,4 +112,4 @@ class HistoryRule:
     judge: Callable[[FleetHistory, Callable[[str], Any]], Iterable[Remark]]
 
 
-Rule = SampleRule | EventRule | HistoryRule
+Rule = SampleRule | EventRule | SiteEventRule | HistoryRule

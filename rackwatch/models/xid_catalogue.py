@@ -16,6 +16,24 @@ class Diagnosis:
     meaning: str
     advice: str
     consequence: bool = False  # It follows another fault, which is the one to act on.
+    lasts_s: float | None = None  # Replaces the rule's `clear_s`.
+    variant: str = ""  # Keeps its finding apart from those of milder lines with the same code.
+    escalation: "Escalation | None" = None
+
+
+@dataclass(frozen=True, slots=True)
+class Escalation:
+    """What an event also means once its device has had it several times."""
+
+    becomes: Diagnosis
+    times: int
+    within_s: float
+    burst_s: float  # Events as close as this count once.
+    spot: str = ""  # Where in the device. Only bursts that were at this spot alone count.
+    witness: str = ""  # Bursts with one witness, such as a process, count once.
+    across_jobs: bool = False  # Where the device's jobs are known, they are the witness.
+    per_boot: bool = False  # Only what came after the node had settled from its last boot counts.
+    quiet_until_then: bool = False  # Short of `times`, the event raises nothing.
 
 
 _APPLICATION = "gpu.application_error"

@@ -11,6 +11,7 @@ from rackwatch.core.settings.agent import AgentSettings
 from rackwatch.core.settings.base import Hosts, OwnerName, Section, parse, read_yaml, unknown
 from rackwatch.core.settings.history import HistorySettings
 from rackwatch.core.settings.kafka import KafkaSettings
+from rackwatch.core.settings.kernel_patterns import SitePatterns
 from rackwatch.core.settings.pagers import HeartbeatSettings, PagerSettings
 from rackwatch.core.settings.scheduler import SchedulerSettings
 from rackwatch.core.settings.server import ServerSettings
@@ -77,10 +78,14 @@ class Site(Section):
     racks: tuple[Rack, ...] = ()
     cdus: tuple[Cdu, ...] = ()
     nodes: tuple[Nodes, ...] = ()
+    dns_domains: tuple[OwnerName, ...] = Field(
+        (), description="The site's own. A host in any other is never taken for one of the site's"
+    )
     scheduler_names: dict[str, str] = Field(
         {}, description="The scheduler's name for a host, where the two differ"
     )
     rules: RuleOverrides = Field({}, description="Rule settings for the whole site")
+    kernel_patterns: SitePatterns = Field((), description="Your own lines of the kernel log")
     actions: ActionSettings = Field(default_factory=ActionSettings)
     scheduler: SchedulerSettings | None = Field(None, description="Where drains go")
     pagers: dict[str, PagerSettings] = Field({}, description="Where pages go, by a name of yours")

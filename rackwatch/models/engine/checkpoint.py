@@ -15,6 +15,7 @@ from rackwatch.models.engine.dating import WaitingRoom
 from rackwatch.models.engine.hysteresis import Episode
 from rackwatch.models.engine.identity import Identities
 from rackwatch.models.engine.intake import Rows
+from rackwatch.models.engine.repeats import Repeats
 from rackwatch.models.engine.state import State
 from rackwatch.models.engine.table import Table
 
@@ -38,6 +39,7 @@ class _Index:
     cleared_ms: dict[str, int] = field(default_factory=dict)
     undated: WaitingRoom = field(default_factory=WaitingRoom)
     used_tick: dict[str, dict[str, int]] = field(default_factory=dict)
+    repeats: Repeats = field(default_factory=Repeats)
 
 
 def dump(state: State, next_offset: int) -> bytes:
@@ -56,6 +58,7 @@ def dump(state: State, next_offset: int) -> bytes:
         state.cleared_ms,
         state.undated,
         {kind: table.used_tick for kind, table in state.tables.items()},
+        state.repeats,
     )
     arrays: list[Any] = [a for table in state.tables.values() for a in table.memory.values()]
     arrays += [a for rows in state.waiting for a in (rows.slot, rows.time_ms, rows.values)]
@@ -103,5 +106,6 @@ def _read(body: io.BytesIO) -> tuple[State, int]:
         index.clears,
         index.cleared_ms,
         index.undated,
+        index.repeats,
     )
     return state, index.next_offset

@@ -71,15 +71,14 @@ class Runtime:
         if isinstance(record, Event):
             if record.code == CLEARED:
                 self.state.note_clear(record)
+                self.state.repeats.forget(identities.usual_name(record.device), record.time_ms)
                 return []
-            device = identities.usual_name(record.device)
-            place = self._scopes.place(device, "gpu", identities)
-            settings = self._scopes.settings[self._scopes.of(place)]
-            card = identities.cards.get(device)
-            outputs = events.judge(record, device, place, settings, card, self._failures)
+            outputs = events.judge(record, self.state, self._scopes, self._failures)
             return list(map(self._with_jobs, outputs))
         moved = record.rack and record.rack != identities.racks.get(record.node)
-        self.state.swaps += [Renewal(record.time_ms, gpu) for gpu in identities.update(record)]
+        for gpu in identities.update(record):
+            self.state.swaps.append(Renewal(record.time_ms, gpu))
+            self.state.repeats.forget(gpu, record.time_ms)
         if moved and record.node in self.state.table(OWNERS).slot_of:
             self.state.unlocate()
         if record.boot_id:  # From an agent, which lists every GPU that it expects to read.

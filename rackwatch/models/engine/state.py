@@ -12,6 +12,7 @@ from rackwatch.models.engine.dating import WaitingRoom
 from rackwatch.models.engine.hysteresis import REASSERT_S, Episode
 from rackwatch.models.engine.identity import Identities
 from rackwatch.models.engine.intake import JUDGED, JUDGED_STEP_S, Rows
+from rackwatch.models.engine.repeats import Repeats
 from rackwatch.models.engine.table import OWNERS, RACKS, Table
 from rackwatch.models.engine.window import HEARD_S
 
@@ -35,6 +36,7 @@ class State:
     clears: list[Event] = field(default_factory=list)  # Those that samples have yet to reach.
     cleared_ms: dict[str, int] = field(default_factory=dict)  # The latest, by target.
     undated: WaitingRoom = field(default_factory=WaitingRoom)
+    repeats: Repeats = field(default_factory=Repeats)
 
     def table(self, kind: str) -> Table:
         if kind not in self.tables:

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from datetime import UTC, tzinfo
 from enum import StrEnum
 
+from rackwatch.core.settings.kernel_patterns import KernelPattern
+
 DEFAULT_NODE = "node"
 
 
@@ -27,6 +29,7 @@ class Hints:
     interval_s: float | None = None
     timezone: tzinfo = UTC
     date_order: DateOrder | None = None
+    kernel_patterns: tuple[KernelPattern, ...] = ()  # The site file's.
 
 
 Warn = Callable[[str], None]

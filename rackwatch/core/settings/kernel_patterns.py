@@ -1,0 +1,83 @@
+"""What a line of the kernel log means: the rows of the built-in table, and a site's own."""
+
+import re
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from rackwatch.core.findings import Severity
+from rackwatch.core.kinds import KINDS
+from rackwatch.core.settings.base import Section, unknown
+
+_OWN_NAME = re.compile(r"site\.[a-z0-9_.]+")
+
+
+def _listed(given: Any) -> Any:
+    return [given] if isinstance(given, str) else given
+
+
+def _check_expression(text: str) -> str:
+    try:
+        fits_all = re.search(text, "")
+    except (re.error, OverflowError) as error:
+        raise ValueError(f"{text!r} is not a regular expression: {error}") from None
+    if fits_all:
+        raise ValueError(f"{text!r} would match every line")
+    return text
+
+
+def _check_kind(kind: str) -> str:
+    if kind not in KINDS and not _OWN_NAME.fullmatch(kind):
+        raise ValueError(f"{unknown('kind', kind, KINDS)} (one of your own starts with `site.`)")
+    return kind
+
+
+Expressions = Annotated[
+    tuple[Annotated[str, AfterValidator(_check_expression)], ...], BeforeValidator(_listed)
+]
+
+
+class KernelPattern(Section):
+    """One sort of line in the kernel log, and what follows from it."""
+
+    name: str = Field(max_length=100, description="The code of its events, such as `site.lustre`")
+    match: Expressions = Field(min_length=1, description="A regular expression, or a list of them")
+    routine: bool = Field(False, description="The line is harmless, and makes no event")
+    kind: Annotated[str, AfterValidator(_check_kind)] | None = Field(
+        None, description="The kind of incident; its `name` by default"
+    )
+    severity: Severity = Field("warning", description="A critical one drains the node")
+    meaning: str = Field("", description="Follows `NODE reported` in the summary")
+    advice: str = Field("Read the line in the evidence", min_length=1, description="What to do")
+    lasts_s: float | None = Field(
+        None, gt=0, description="How long it stays open unless critical; the rule's `clear_s`"
+    )
+    times: int = Field(1, ge=1, le=16, description="How many bursts of it open an incident")
+    within_s: float = Field(3600, gt=0, description="The time in which `times` must be reached")
+    after: Annotated[tuple[str, ...], BeforeValidator(_listed)] = Field(
+        (), description="It matches only within a minute after one of these, on the same device"
+    )
+    anywhere: bool = Field(False, description="`after` may be met by any device of the node")
+    continues: bool = Field(False, description="It is about the device of the line before")
+    consequence: bool = Field(False, description="It joins a GPU's fatal fault on the same node")
+
+    @model_validator(mode="after")
+    def _routine_says_no_more(self) -> Self:
+        verdict = self.model_fields_set & {"kind", "severity", "times"}
+        said = sorted(n for n in verdict if getattr(self, n) != type(self).model_fields[n].default)
+        if self.routine and said:
+            raise ValueError(f"a routine line raises nothing, so it takes no {' or '.join(said)}")
+        return self
+
+
+def _check_own(patterns: tuple[KernelPattern, ...]) -> tuple[KernelPattern, ...]:
+    names = [pattern.name for pattern in patterns]
+    for pattern in patterns:
+        if not _OWN_NAME.fullmatch(name := pattern.name):
+            raise ValueError(f"the name {name!r} must be like `site.lustre_evicted`, in lower case")
+        if names.count(name) > 1:
+            raise ValueError(f"{name!r} is there twice; give one `match` a list instead")
+    return patterns
+
+
+SitePatterns = Annotated[tuple[KernelPattern, ...], AfterValidator(_check_own)]
