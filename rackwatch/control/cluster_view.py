@@ -117,7 +117,8 @@ class ClusterView:
         if reading.error:
             self._theirs = before or frozenset()
             return None if before is None else set()
-        self.read_before_ms, self._read_ms = self._read_ms, reading.at_ms
+        if reading.at_ms != self._read_ms:  # Or else it is the same one, by newly matched names.
+            self.read_before_ms, self._read_ms = self._read_ms, reading.at_ms
         known, since_ms = reading.known or frozenset(), reading.at_ms - _LEFT_MS
         left = {n: ms for n, ms in self._left_ms.items() if ms > since_ms and n not in known}
         newly_left, self._known = self._known - known, known

@@ -12,7 +12,17 @@ _MOST_LISTED = 20
 _LONGEST_SHOWN = 80
 _DIGEST = "#"
 # Elsewhere a value may be a secret URL, so only a digest of it is kept.
-_SHOWN = ("actions", "rules", "profile", "racks", "cdus", "nodes", "history", "scheduler_names")
+_SHOWN = (
+    "actions",
+    "rules",
+    "profile",
+    "racks",
+    "cdus",
+    "nodes",
+    "history",
+    "scheduler_names",
+    "dns_domains",
+)
 
 
 def audit_site(state: State, site: Site) -> None:

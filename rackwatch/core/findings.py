@@ -74,6 +74,7 @@ class Finding:
     until_renewed: bool = False
     consequence: bool = False  # It usually follows another fault on the same node.
     shadow: bool = False
+    has_namesake: bool = False  # Another node has the same host name, in another domain.
     dating: Dating | None = None  # None in a replay, where `at_ms` is the only time there is.
     ended_ms: int | None = None  # Set for history: it was over before anyone could be told.
 

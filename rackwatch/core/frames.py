@@ -287,6 +287,15 @@ class Decoded:
     def items(self) -> list[Item]:
         return [*self.records, *self.blocks]
 
+    @property
+    def inventories(self) -> list[Inventory]:
+        return [record for record in self.records if isinstance(record, Inventory)]
+
+    @property
+    def spellings(self) -> set[str]:
+        """The nodes, racks and CDUs that the frames name."""
+        return {*self.owners, *(each.rack for each in self.inventories)} - {""}
+
 
 _Part = tuple[int, Layout, bytes]  # A frame's position, layout and matrix.
 

@@ -42,6 +42,11 @@ class Gpu:
     model: str = ""
     firmware: str = ""  # The VBIOS version, or its like.
 
+    @property
+    def bare_uuid(self) -> str:
+        """As it is the same from every tool."""
+        return self.uuid.lower().removeprefix("gpu-")
+
 
 @dataclass(frozen=True, slots=True)
 class Inventory:

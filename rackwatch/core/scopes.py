@@ -28,10 +28,11 @@ class SenderScope:
 
     def objection(self, owner: str, subject: Subject, topology: Topology) -> ScopeError | None:
         """Looks only at what a frame is about, so it costs the same however many rows it has."""
+        spelt, owner = owner, topology.listing.name_of(owner)
         # A node that the site file does not place joins whichever rack its inventory names.
         is_placed = owner in topology.rack_of_node
         joins = subject.rack if not is_placed and isinstance(subject, Inventory) else ""
-        if self.owners is not None and owner not in self.owners:
+        if self.owners is not None and self.owners.isdisjoint((owner, owner.lower(), spelt)):
             cause = "does not have it among its `owners`"
         elif self.owners is not None and joins and joins not in self.owners:
             cause = f"does not have the rack {joins} among its `owners`"

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from rackwatch.core.devices import PLANT_KINDS, owner_of
 from rackwatch.core.findings import Place
+from rackwatch.core.names import Listing, host_of
 from rackwatch.core.settings.site import Nodes, Rack, RuleOverrides, Site, built_in_profiles
 
 
@@ -20,14 +21,19 @@ class Topology:
             if rack.cdu:
                 self.racks_of_cdu[rack.cdu].append(rack)
         self._node_sections: dict[str, list[Nodes]] = defaultdict(list)
+        racked = Listing(self.rack_of_node, site.dns_domains)
         for section in site.nodes:
             for node in section.name:
-                self._node_sections[node].append(section)
+                self._node_sections[racked.name_of(node)].append(section)
+        owners = (*self.racks, *self.rack_of_node, *self.racks_of_cdu, *self._node_sections)
+        self.listing = Listing((*owners, *site.scheduler_names), site.dns_domains)
 
     def log_key(self, owner: str) -> str:
-        """Telemetry with one key stays in order and meets one detector."""
-        rack = self.rack_of_node.get(owner)
-        return rack.name if rack else owner
+        """Telemetry with one key stays in order and meets one detector, however it is spelt."""
+        name = self.listing.name_of(owner)
+        if rack := self.rack_of_node.get(name):
+            return rack.name
+        return name if name in self.racks or name in self.racks_of_cdu else host_of(name)
 
     def state_of(self, node: str) -> str:
         states = [each.state for each in self._node_sections.get(node, []) if each.state]
@@ -40,8 +46,7 @@ class Topology:
         """Every node, rack, CDU, domain and switch that the site file names."""
         shared = [name for rack in self.site.racks for name in (rack.domain, rack.switch)]
         shared += [name for each in self.site.nodes for name in (each.switch, *each.rails.values())]
-        owners = (*self.racks, *self.rack_of_node, *self.racks_of_cdu, *self._node_sections)
-        return {*owners, *filter(None, shared)}
+        return {*self.listing.names, *filter(None, shared)}
 
     def domain(self, rack: str) -> str:
         """The NVLink domain of a rack, which is the rack itself unless the site says otherwise."""

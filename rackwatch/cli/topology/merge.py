@@ -2,12 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from rackwatch.cli.topology.found import Node, Warn
 from rackwatch.core.errors import InputError
 from rackwatch.core.hostlist import compact, natural_order
+from rackwatch.core.names import Names
 from rackwatch.core.settings.site import Site
+from rackwatch.core.topology import Topology
 
 Entry = dict[str, Any]
 
@@ -16,6 +19,7 @@ _OWN_KEYS = ("profile", "state", "switch", "rails")
 
 def merge(document: Entry, site: Site, nodes: Sequence[Node], warn: Warn) -> Entry:
     """`site` is `document`, parsed. Merging the same nodes again changes nothing."""
+    nodes = _respelt(nodes, site)
     sections, own = _flattened(document.get("nodes") or [], site)
     for node in nodes:
         facts = own[node.name]
@@ -31,6 +35,23 @@ def merge(document: Entry, site: Site, nodes: Sequence[Node], warn: Warn) -> Ent
     }
     merged = document | changed
     return {key: value for key, value in merged.items() if value or key not in changed}
+
+
+def _respelt(nodes: Sequence[Node], site: Site) -> list[Node]:
+    """With each node, rack and CDU under one name: the site file's, if it has one."""
+    owners = ("name", "rack", "likely_rack", "cdu")
+    names = Names(Topology(site).listing)
+    names.meet(filter(None, (getattr(node, key) for node in nodes for key in owners)))
+    return [
+        replace(
+            node,
+            name=names.of(node.name),
+            rack=names.of(node.rack),
+            likely_rack=names.of(node.likely_rack),
+            cdu=names.of(node.cdu),
+        )
+        for node in nodes
+    ]
 
 
 def _flattened(sections: list[Entry], site: Site) -> tuple[list[Entry], dict[str, Entry]]:

@@ -11,9 +11,10 @@ from rackwatch.control.cluster_view import BLIND_MS, ClusterView
 from rackwatch.control.state import State
 from rackwatch.core import hostlist
 from rackwatch.core.decisions import Tracked
-from rackwatch.core.holds import Hold
+from rackwatch.core.holds import Hold, Silence
 from rackwatch.core.incidents import Incident
 from rackwatch.core.kinds import LEAK, kind_of
+from rackwatch.core.names import Listing, host_of
 from rackwatch.core.settings.actions import Mode
 from rackwatch.core.times import to_iso
 
@@ -50,8 +51,19 @@ Excuse = Callable[[Case, Claim], Refusal | None]
 
 
 @lru_cache(maxsize=1024)
-def _hosts(host_lists: tuple[str, ...]) -> frozenset[str]:
-    return frozenset(host for each in host_lists for host in hostlist.expand(each))
+def _hosts(host_lists: tuple[str, ...]) -> Listing:
+    return Listing(host for each in host_lists for host in hostlist.expand(each))
+
+
+def _names_any(silence: Silence, names: Iterable[str], has_namesake: bool) -> bool:
+    """A person may have spelt a node otherwise than its telemetry does."""
+    hosts = _hosts(silence.targets)
+    for name in names:
+        owner, slash, part = name.partition("/")
+        spellings = (owner,) if has_namesake else (owner, host_of(owner), hosts.name_of(owner))
+        if any(each + slash + part in hosts.names for each in spellings):
+            return True
+    return False
 
 
 def silenced(case: Case, claim: Claim) -> Refusal | None:
@@ -64,7 +76,7 @@ def silenced(case: Case, claim: Claim) -> Refusal | None:
             fits = silence.kind == LEAK
         else:
             fits = any(fnmatchcase(kind, silence.kind or "*") for kind in kinds)
-        here = not silence.targets or not names.isdisjoint(_hosts(silence.targets))
+        here = not silence.targets or _names_any(silence, names, finding.has_namesake)
         if fits and here and silence.start_ms <= case.state.now_ms < silence.end_ms:
             reason = f"silenced by {silence.who} until {to_iso(silence.end_ms)}: {silence.why}"
             return Refusal("silence", reason, silence.end_ms)

@@ -15,7 +15,7 @@ from rackwatch.core.kinds import kind_of
 from rackwatch.core.records import Item, from_json
 from rackwatch.core.times import LATEST_MS
 from rackwatch.core.topology import Topology
-from rackwatch.pipeline.store import incidents
+from rackwatch.pipeline.store import incidents, spellings
 from rackwatch.pipeline.store.database import MINUTE_MS, Database
 from rackwatch.pipeline.store.samples import scan
 from rackwatch.pipeline.store.samples.layouts import LAST_DAY, Tables, chunks_of
@@ -85,7 +85,7 @@ def _around(database: Database, incident: Incident, topology: Topology) -> Selec
         for rack in [place.rack] if place.rack else cooled:
             devices += [rack, *_nodes(database, rack, topology)]
     owners = list(dict.fromkeys(owner_of(device) for device in devices if device))[:MAX_OWNERS]
-    opened_ms = incident.opened_ms
+    opened_ms, owners = incident.opened_ms, spellings.of_devices(database, owners)
     return Selection.of_owners(opened_ms - BEFORE_MS, opened_ms + AFTER_MS, owners)
 
 

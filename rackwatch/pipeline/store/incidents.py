@@ -1,7 +1,7 @@
 """Incidents and actions. Their JSON is the record; the tables draw their columns from it."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
@@ -44,13 +44,14 @@ def list_incidents(
     open_only: bool,
     shadow: bool,
     kind: str | None,
-    target: str | None,
+    targets: list[str] | None,
 ) -> ResultPage[Incident]:
     rows = f"incidents FINAL WHERE merged_into = '' AND shadow = {bool(shadow)}"
     if open_only:
         rows += " AND resolved_at IS NULL"
-    equal = {"kind": kind, "target": target}
-    return read_page(database, Incident, rows, "opened_at", equal, limit, cursor)
+    return read_page(
+        database, Incident, rows, "opened_at", {"kind": kind, "target": targets}, limit, cursor
+    )
 
 
 def list_actions(
@@ -65,15 +66,19 @@ def read_page(
     shape: type[T],
     rows: str,
     time_column: str,
-    equal: dict[str, str | None],
+    equal: Mapping[str, str | list[str] | None],
     limit: int,
     cursor: str | None,
 ) -> ResultPage[T]:
     """A cursor names the last item given, so that new items do not shift the pages."""
     if not 1 <= limit <= MAX_PAGE:
         raise InputError(f"`limit` is from 1 to {MAX_PAGE}, not {limit}")
-    parameters: dict[str, object] = {k: value for k, value in equal.items() if value is not None}
-    rows += "".join(f" AND {column} = {{{column}:String}}" for column in parameters)
+    parameters: dict[str, object] = {
+        column: [wanted] if isinstance(wanted, str) else wanted
+        for column, wanted in equal.items()
+        if wanted is not None
+    }
+    rows += "".join(f" AND {column} IN {{{column}:Array(String)}}" for column in parameters)
     if cursor:
         last = re.fullmatch(r"([0-9]{1,15})_(.+)", cursor)
         if not last:

@@ -2,17 +2,18 @@
 
 import logging
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from rackwatch.core.blocks import Block
 from rackwatch.core.clock import service_ms
 from rackwatch.core.errors import UnavailableError
 from rackwatch.core.incidents import Action, Incident
+from rackwatch.core.names import Listing
 from rackwatch.core.records import Event, Inventory, Item
 from rackwatch.core.settings.storage import StoreSettings
 from rackwatch.core.topology import Topology
-from rackwatch.pipeline.store import evidence, incidents, places, retention, rollups
+from rackwatch.pipeline.store import evidence, incidents, places, retention, rollups, spellings
 from rackwatch.pipeline.store.database import Database
 from rackwatch.pipeline.store.engines import Embedded, Server
 from rackwatch.pipeline.store.incidents import ResultPage
@@ -68,6 +69,12 @@ class Store:
                 totals.minutes.clear()
             raise
 
+    def settle_names(
+        self, listing: Listing, spelt: Collection[str], inventories: Iterable[Inventory]
+    ) -> dict[str, str]:
+        """The name to store under, for each spelling of a node, rack or CDU."""
+        return spellings.settle(self.database, listing, spelt, inventories)
+
     def roll_up(self, touched: Touched, totals: RollupTotals | None = None) -> None:
         for _ in self.rolling_up(touched, totals):
             pass
@@ -106,11 +113,14 @@ class Store:
         self, device: str, metric: str, start_ms: int, end_ms: int, step_s: float | None = None
     ) -> list[tuple[int, float]]:
         """Points from start to end, both included: one for each instant, or each step's mean."""
-        return series.read(self._tables, device, metric, start_ms, end_ms, step_s, service_ms())
+        devices = spellings.of_devices(self.database, [device])
+        return series.read(self._tables, devices, metric, start_ms, end_ms, step_s, service_ms())
 
     def history(self, start_ms: int, end_ms: int, owners: Sequence[str] = ()) -> Iterator[Item]:
         """The inventory that stood at start, then all up to just before end, in slices of time."""
-        selection = Selection.of_owners(start_ms, end_ms, owners)
+        selection = Selection.of_owners(
+            start_ms, end_ms, spellings.of_devices(self.database, owners)
+        )
         yield from scan.standing_inventory(self._tables, selection)
         yield from scan.read(self._tables, selection)
 
@@ -128,8 +138,9 @@ class Store:
         target: str | None = None,
     ) -> ResultPage[Incident]:
         """Newest first, without merged ones. `shadow` lists shadow incidents in place of real."""
+        targets = None if target is None else spellings.of_devices(self.database, [target])
         return incidents.list_incidents(
-            self.database, limit, cursor, open_only, shadow, kind, target
+            self.database, limit, cursor, open_only, shadow, kind, targets
         )
 
     def incident(self, incident_id: str) -> Incident | None:

@@ -12,6 +12,7 @@ import numpy as np
 from rackwatch.core import frames
 from rackwatch.core.clock import service_ms
 from rackwatch.core.errors import UnavailableError
+from rackwatch.core.names import renamed
 from rackwatch.core.settings.site import Site
 from rackwatch.core.settings.storage import StoreSettings
 from rackwatch.core.topology import Topology
@@ -81,6 +82,8 @@ class TelemetryWriter:
         self._rollup_in_progress: Iterator[None] | None = None
         self._totals = RollupTotals()
         self._topology = self._placed = Topology(Site())
+        self._listing = self._topology.listing
+        self._names: dict[str, str] = {}  # By spelling.
         self._buffer_bytes = 0
         self._buffered_ms = 0
         self._busy_ms = 0  # How long the last checkpoint kept new frames waiting in the log.
@@ -158,8 +161,9 @@ class TelemetryWriter:
     def _write(self, batch: list[bytes], now_ms: int) -> None:
         decoded = self._decode(batch, now_ms)
         checked = [block.within_bounds() for block in decoded.blocks]
+        renames = self._renames(decoded)
         items = [*decoded.records, *(block for block, _ in checked)]
-        touched = self._store.write(items, self._totals)
+        touched = self._store.write([renamed(item, renames) for item in items], self._totals)
         for minute_ms, devices in touched.items():
             stale = self._stale.setdefault(minute_ms, _StaleMinute(now_ms, now_ms))
             stale.last_ms = now_ms
@@ -168,6 +172,15 @@ class TelemetryWriter:
         self._refuse([(batch[i], str(error)) for i, error in sorted(decoded.refused.items())])
         self.samples_stored += sum(block.sample_count for block, _ in checked)
         self.values_rejected += sum(rejected for _, rejected in checked)
+
+    def _renames(self, decoded: frames.Decoded) -> dict[str, str]:
+        """The store is asked about a spelling once in an hour, and after a new site file."""
+        listing, spelt = self._topology.listing, decoded.spellings
+        if listing is not self._listing:
+            self._listing, self._names = listing, {}
+        if new := spelt - self._names.keys():
+            self._names |= self._store.settle_names(listing, new, decoded.inventories)
+        return {each: name for each in spelt if (name := self._names[each]) != each}
 
     def _decode(self, batch: list[bytes], now_ms: int) -> frames.Decoded:
         """Refuses samples for their time only if the store bears the clock out."""
@@ -244,8 +257,8 @@ class TelemetryWriter:
         What fails waits for the next minute, so that it cannot slow the storing of samples.
         """
         if not 0 <= now_ms - self._upkept_ms < UPKEEP_MS:
-            if now_ms // HOUR_MS != self._upkept_ms // HOUR_MS:  # It remembers every layout.
-                self._decoder = frames.Decoder(self._decompress)
+            if now_ms // HOUR_MS != self._upkept_ms // HOUR_MS:  # They remember all that has gone.
+                self._decoder, self._names = frames.Decoder(self._decompress), {}
             self._upkept_ms, self._evidence_due = now_ms, True
             self._store.expire(*self._store.horizons(self.settings, now_ms))
         if self._evidence_due:

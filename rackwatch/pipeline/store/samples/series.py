@@ -14,7 +14,7 @@ from rackwatch.pipeline.store.samples.layouts import PACKED, PLACES, Tables
 MAX_POINTS = 100_000
 
 _LIMIT = f"LIMIT {MAX_POINTS + 1}"
-_OF_DEVICE = f"device = {{device:String}} AND {IN_RANGE}"
+_OF_DEVICE = f"device IN {{devices:Array(String)}} AND {IN_RANGE}"
 _SCALE = "exp2(64)"
 
 _Step = Sequence[Any]  # Its first instant, its mean and its count.
@@ -29,20 +29,21 @@ def _mean(total: str, scaled_total: str, count: str) -> str:
 
 def read(
     tables: Tables,
-    device: str,
+    devices: list[str],
     metric: str,
     start_ms: int,
     end_ms: int,
     step_s: float | None,
     now_ms: int,
 ) -> list[tuple[int, float]]:
+    """`devices` are the spellings of one."""
     if end_ms < start_ms:
         raise InputError("`end` is before `start`")
     if step_s is not None and not 0.001 <= step_s <= LATEST_MS / 1000:
         raise InputError(f"`step` is in seconds, from 0.001 up; {step_s} will not do")
     step_ms = 1 if step_s is None else round(step_s * 1000)
     start_ms, end_ms = (min(max(ms, 0), LATEST_MS) for ms in (start_ms, end_ms + 1))
-    chosen = {"device": device, "metric": metric, "step_ms": step_ms}
+    chosen = {"devices": devices, "metric": metric, "step_ms": step_ms}
     if step_ms % MINUTE_MS:
         found = _from_raw(tables, metric, {**chosen, "start_ms": start_ms, "end_ms": end_ms})
         points = [(time_ms, mean) for time_ms, mean, _ in found]

@@ -4,11 +4,12 @@ import logging
 import queue
 import threading
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import assert_never
+from typing import NamedTuple, assert_never
 
+from rackwatch.control import scheduler_names
 from rackwatch.control.adapters.configured import Adapters
 from rackwatch.control.adapters.protocols import (
     NodeState,
@@ -26,7 +27,7 @@ from rackwatch.control.state import State
 from rackwatch.core.decisions import Decision, Delivery
 from rackwatch.core.devices import owner_of
 from rackwatch.core.errors import UnavailableError
-from rackwatch.core.findings import stable_id
+from rackwatch.core.findings import Finding, stable_id
 from rackwatch.core.frames import encode_record
 from rackwatch.core.holds import Effect, Hold
 from rackwatch.core.pages import Page
@@ -42,6 +43,13 @@ HEARTBEAT_MS = 60_000
 SOON_MS = 2000  # After a failure, the scheduler is read again this soon, and twice as late next.
 
 _ORDERS_AT_ONCE, _CHECKS_AT_ONCE = 10, 4
+
+
+class _Listed(NamedTuple):
+    """The scheduler's nodes, by its own names. None if it has no state to read."""
+
+    began_ms: int
+    nodes: Mapping[str, NodeState] | None
 
 
 class Effects:
@@ -62,7 +70,7 @@ class Effects:
     ) -> None:
         self._log, self._state, self._clock_ms = log, state, clock_ms
         self._failures = failures
-        self._results: queue.SimpleQueue[Input] = queue.SimpleQueue()
+        self._results: queue.SimpleQueue[Input | _Listed] = queue.SimpleQueue()
         self._closed = threading.Event()
         self._order_slots = threading.Semaphore(_ORDERS_AT_ONCE)
         self._check_slots = threading.Semaphore(_CHECKS_AT_ONCE)
@@ -71,12 +79,16 @@ class Effects:
         self._queues: dict[str, PageQueue] = {}
         self._posted: set[tuple[str, str]] = set()  # By action and pager, until that answers.
         self._reading = False
+        self._listed: _Listed | None = None
         self._heartbeat_due_ms = 0
         self.reconfigure(site, adapters)
         self._append_events(state.owed_events)
 
     def reconfigure(self, site: Site, adapters: Adapters) -> None:
-        self._site, self._adapters = site, adapters
+        self._site, self._adapters, self._topology = site, adapters, Topology(site)
+        self._matched = site.scheduler_names  # The scheduler's names, by ours.
+        if self._listed:
+            self._match(self._listed, ())
         self._reading_due_ms = 0
         wanted = adapters.pagers if site.actions.paging.enabled else {}
         for name in self._queues.keys() - wanted.keys():
@@ -115,7 +127,7 @@ class Effects:
 
     def _append_event(self, command_id: str, event: Event) -> None:
         """A full telemetry log must not hold up the controller, so this waits on its own thread."""
-        message = Topology(self._site).log_key(owner_of(event.device)), encode_record(event)
+        message = self._topology.log_key(owner_of(event.device)), encode_record(event)
         append = partial(self._log.append, "telemetry", [message])
         while _attempt("tell the detectors of a clear", append):
             if self._closed.wait(SOON_MS / 1000):
@@ -155,21 +167,44 @@ class Effects:
     def hurry(self) -> None:
         """Makes all that `tend` times due, because the clock has jumped."""
         self._reading_due_ms = self._heartbeat_due_ms = 0
+        self._listed = None
 
-    def results(self) -> list[Input]:
-        taken = [self._results.get() for _ in range(self._results.qsize())]
+    def results(self, arriving: Sequence[Finding]) -> list[Input]:
+        """A finding may bring our name for a node, and then the last reading comes again by it."""
+        came = [self._results.get() for _ in range(self._results.qsize())]
+        taken = [self._named(e, arriving) if isinstance(e, _Listed) else e for e in came]
         for result in taken:
             wait_ms = None
             if isinstance(result, Delivered):  # If refused, it may be posted again at once.
                 self._posted.discard((result.action_id, result.pager))
             elif isinstance(result, SchedulerReading):
-                self._reading = False
+                self._reading, self._listed = False, None if result.error else self._listed
                 wait_ms = SOON_MS if result.error else None
             elif isinstance(result, Outcome) and _wants_more(result):
                 wait_ms = SOON_MS << min(result.hold.errands - 1, 8)
             if wait_ms:
                 self._reading_due_ms = min(self._reading_due_ms, self._clock_ms() + wait_ms)
+        if (listed := self._listed) and self._has_new_name(listed, arriving):
+            taken.append(self._named(listed, arriving))
         return taken
+
+    def _has_new_name(self, listed: _Listed, arriving: Sequence[Finding]) -> bool:
+        unknown = {each.place.node for each in arriving} - {"", *self._matched}
+        if not listed.nodes or all(node in listed.nodes for node in unknown):
+            return False
+        before = self._matched
+        self._match(listed, arriving)
+        return self._matched != before
+
+    def _match(self, listed: _Listed, arriving: Iterable[Finding]) -> None:
+        in_use = scheduler_names.nodes_in_use(self._state, arriving)
+        self._matched = scheduler_names.match(self._topology, in_use, listed.nodes or ())
+
+    def _named(self, listed: _Listed, arriving: Iterable[Finding]) -> SchedulerReading:
+        self._listed = listed
+        self._match(listed, arriving)
+        nodes = listed.nodes and scheduler_names.by_our_names(listed.nodes, self._matched)
+        return SchedulerReading.of(listed.began_ms, nodes)
 
     def close(self) -> None:
         self._closed.set()
@@ -183,25 +218,17 @@ class Effects:
 
     def _read_scheduler(self, scheduler: Scheduler, began_ms: int) -> None:
         def read() -> None:
-            nodes = scheduler.nodes()
-            self._results.put(SchedulerReading.of(began_ms, nodes and self._by_our_names(nodes)))
+            self._results.put(_Listed(began_ms, scheduler.nodes()))
 
         if error := _attempt("read the scheduler", read):
             self._results.put(SchedulerReading(began_ms, error=_text(error)))
 
-    def _by_our_names(self, nodes: Mapping[str, NodeState]) -> dict[str, NodeState]:
-        renamed = self._site.scheduler_names
-        theirs = set(renamed.values())
-        same = {
-            name: node for name, node in nodes.items() if name not in renamed and name not in theirs
-        }
-        return same | {ours: nodes[name] for ours, name in renamed.items() if name in nodes}
-
     def _their_names(self, hold: Hold) -> tuple[str, ...]:
-        return tuple(self._site.scheduler_names.get(node, node) for node in hold.errand_nodes)
+        return tuple(self._matched.get(node, node) for node in hold.errand_nodes)
 
     def _drain(self, scheduler: Scheduler, order: Order, hold: Hold) -> Outcome:
-        return Outcome(hold, self._by_our_names(scheduler.drain(order)))
+        matched = dict(zip(hold.errand_nodes, order.nodes, strict=True))
+        return Outcome(hold, scheduler_names.by_our_names(scheduler.drain(order), matched))
 
     def _release(self, scheduler: Scheduler, order: Order, hold: Hold) -> Outcome:
         scheduler.release(replace(order, reason=hold.detail))

@@ -13,6 +13,7 @@ from rackwatch.control.state import State
 from rackwatch.core.clock import SteadyClock, service_ms
 from rackwatch.core.decisions import VERSION, Decision, Pulse, decode_control, encode_control
 from rackwatch.core.errors import InputError
+from rackwatch.core.findings import Finding
 from rackwatch.core.records import to_json
 from rackwatch.core.settings.site import Site
 from rackwatch.pipeline.log.protocol import Appender, FencedError, Log, Record
@@ -178,7 +179,8 @@ class ControllerWorker:
             self._site, self._adapters = site, self._connect(site)
             controller.reconfigure(site, self._adapters.wiring)
             effects.reconfigure(site, self._adapters)
-        inputs = [*effects.results(), *self._pulses.values(), *self._undecided.values()]
+        findings = [each for each in self._undecided.values() if isinstance(each, Finding)]
+        inputs = [*effects.results(findings), *self._pulses.values(), *self._undecided.values()]
         self._pulses, self._undecided = {}, {}
         now_ms = self._clock_ms()
         if step_ms := self._clock_ms.stepped_ms - self._stepped_ms:

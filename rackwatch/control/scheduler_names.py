@@ -1,0 +1,43 @@
+"""The scheduler's name for each of our nodes, where it has another."""
+
+from collections.abc import Collection, Iterable, Mapping
+
+from rackwatch.control.adapters.protocols import NodeState
+from rackwatch.control.state import State
+from rackwatch.core.findings import Finding
+from rackwatch.core.names import Listing, Names, host_of
+from rackwatch.core.topology import Topology
+
+
+def nodes_in_use(state: State, arriving: Iterable[Finding]) -> set[str]:
+    """The nodes that we hold or may come to hold.
+
+    One that shares its host with another node is left out, since the scheduler may mean the other.
+    """
+    findings = (*(each.finding for each in state.tracked.values()), *arriving)
+    held = (hold for hold in state.holds.values() if hold.is_real or hold.retakes)
+    found = {each.place.node for each in findings if each.place.node and not each.has_namesake}
+    return found.union(*(hold.nodes for hold in held))
+
+
+def match(topology: Topology, in_use: set[str], theirs: Collection[str]) -> dict[str, str]:
+    """The scheduler's names by ours: those that the site file gives, and other spellings."""
+    given = topology.site.scheduler_names
+    racks = topology.racks.keys() | topology.racks_of_cdu.keys()
+    ours = (topology.listing.names - racks | in_use) - given.keys()
+    free = set(theirs) - set(given.values())
+    if not (hosts := set(map(host_of, ours - free))):
+        return given
+    listing = Listing((each for each in ours if host_of(each) in hosts), topology.site.dns_domains)
+    names, alike = Names(listing), [each for each in free if host_of(each) in hosts]
+    names.meet(alike)
+    found = names.renames(alike).items()
+    return {name: spelt for spelt, name in found if name in ours and name not in free} | given
+
+
+def by_our_names(
+    nodes: Mapping[str, NodeState], matched: Mapping[str, str]
+) -> dict[str, NodeState]:
+    renamed = {*matched, *matched.values()}
+    same = {name: node for name, node in nodes.items() if name not in renamed}
+    return same | {ours: nodes[name] for ours, name in matched.items() if name in nodes}
