@@ -116,6 +116,7 @@ _GPU = (
     _gauge("pcie_rx_bytes_per_s", "B/s", 0, 1e13, "PCIe receive rate"),
     _flag("mig_enabled", "The GPU is partitioned"),
     _gauge("mig_instances", "", 0, 64, "Partitions in use"),
+    _gauge("job_gpus", "", 0, 1024, "Its job's GPUs on the node, if a query shows only jobs' GPUs"),
     _gauge("recovery_action", "", 0, 15, "What the driver asks for; 0 is nothing"),
     _flag("healthy", "The maker's own verdict on the accelerator"),
 )
@@ -182,6 +183,24 @@ _HOST = (
     _gauge("memory_total_mib", "MiB", 0, 2**30, "Installed memory"),
     _celsius("temperature_c", "Hottest CPU sensor"),
     _gauge("uptime_s", "s", 0, 1e10, "Time since boot"),
+    _gauge("boot_time_s", "s", 0, 1e11, "When it booted, by its own clock"),
+    _gauge("clock_s", "s", 0, 1e11, "The time by its own clock"),
+    _counter("cpu_s_total", "Time of all CPUs, busy or idle", "s"),
+    _counter("cpu_idle_s_total", "Time that CPUs were idle or waited for I/O", "s"),
+    _gauge("memory_available_mib", "MiB", 0, 2**30, "Memory that programs could still have"),
+    _gauge("memory_corrupted_mib", "MiB", 0, 2**30, "Memory that the kernel retired as damaged"),
+    _counter("dimm_corrected_total", "Corrected errors in the host's memory"),
+    _counter("dimm_uncorrected_total", "Uncorrected errors in the host's memory"),
+    _counter("pcie_fatal_total", "Fatal PCIe errors"),
+    _counter("pcie_nonfatal_total", "Uncorrected PCIe errors that left the link working"),
+    Metric("nvme_warnings", "", "mask", 0, 0xFF, "The critical warning bits of all NVMe drives"),
+    _gauge("nvme_dead", "", 0, 1024, "NVMe controllers that the kernel has given up on"),
+    _gauge("filesystems_writable", "", 0, 1e6, "Local filesystems that can be written"),
+    _gauge("filesystems_read_only", "", 0, 1e6, "Local filesystems that are read-only"),
+    _gauge("filesystems_failed", "", 0, 1e6, "Filesystems that give errors or do not answer"),
+    _gauge("raid_disks", "", 0, 1e4, "Disks that the software RAID arrays should have"),
+    _gauge("raid_disks_active", "", 0, 1e4, "Disks at work in the software RAID arrays"),
+    _gauge("raid_disks_failed", "", 0, 1e4, "Disks that a software RAID array has failed"),
 )
 
 _CHIP = (
