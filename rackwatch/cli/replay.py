@@ -83,15 +83,15 @@ def _write_html(
     html: Path, report: "Report", files: list[Path], site: "Site", hints: "Hints"
 ) -> None:
     from rackwatch.api.console.report import render_report
+    from rackwatch.core.names import renamed
     from rackwatch.core.topology import Topology
     from rackwatch.traces.readers.detect import read_file
 
     def reported_already(_: object) -> None:
         pass
 
-    items = (
-        i for path in files for i in read_file(path, hints, reported_already, reported_already)
-    )
+    read = (read_file(path, hints, reported_already, reported_already) for path in files)
+    items = (renamed(item, report.renames) for each in read for item in each)
     page = render_report(report, [path.name for path in files], items, Topology(site))
     try:
         html.write_text(page, "utf-8")

@@ -1,7 +1,7 @@
 """`rackwatch status`."""
 
 from rackwatch.cli.shared import options
-from rackwatch.cli.shared.render import counted, print_json, say
+from rackwatch.cli.shared.render import counted, print_coverage, print_json, say
 
 _LAGS = {None: "starting", 0: "up to date"}
 
@@ -29,6 +29,9 @@ def command(url: options.Url = options.DEFAULT_URL, json: options.Json = False) 
     say("Since the start:")
     for name, count in status["counters"].items():
         say(f"  {name.replace('_', ' '):<23} {count:,}")
+    if status["coverage"]["nothing_judged"]:
+        say("Nothing has been judged in the last 15 minutes.", fg="red")
+    print_coverage(status["coverage"])
     settings = status["settings"]
     if settings["error"]:
         say(f"The old settings still apply: {settings['error']}", fg="red")

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from rackwatch.control.adapters.protocols import NodeState
+from rackwatch.core.coverage import Coverage, combined
 from rackwatch.core.decisions import Pulse
 from rackwatch.core.holds import Silence
 from rackwatch.core.settings.actions import Mode, by_kind
@@ -184,6 +185,9 @@ class ClusterView:
         if was_blind:
             self._sight_ms = now_ms
         return was_blind and self.sight_ms(now_ms) is not None
+
+    def coverage(self) -> Coverage:
+        return combined(pulse.coverage for pulse in self._pulses.values())
 
     def sight_ms(self, now_ms: int) -> int | None:
         """Since when every detector has kept up without a break. None if one is behind now."""

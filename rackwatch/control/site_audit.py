@@ -22,6 +22,7 @@ _SHOWN = (
     "history",
     "scheduler_names",
     "dns_domains",
+    "kernel_patterns",
 )
 
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from rackwatch.core.commands import Command, Receipt
+from rackwatch.core.coverage import Coverage
 from rackwatch.core.errors import InputError
 from rackwatch.core.findings import Finding, Renewal
 from rackwatch.core.holds import Hold, Silence
@@ -20,6 +21,7 @@ class Pulse:
     at_ms: int
     partition: int
     gpu_nodes: int  # All that it has seen there.
+    coverage: Coverage = field(default_factory=Coverage)
 
 
 @dataclass(frozen=True, slots=True)

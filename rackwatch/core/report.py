@@ -31,6 +31,8 @@ class Report:
     shadow_incidents: list[Incident] = field(default_factory=list)
     actions: list[Action] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    coverage: dict[str, Any] = field(default_factory=dict)  # What could not be judged.
+    renames: dict[str, str] = field(default_factory=dict)  # The names of other spellings.
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -44,6 +46,7 @@ class Report:
             "incidents": [incident.to_dict() for incident in self.incidents],
             "shadow_incidents": [incident.to_dict() for incident in self.shadow_incidents],
             "actions": [action.to_dict() for action in self.actions],
+            "coverage": {**self.coverage, "warnings": self.warnings} if self.coverage else None,
         }
 
 
@@ -102,12 +105,14 @@ class Tally:
         known = self._span_ms or (start_ms, end_ms)
         self._span_ms = min(known[0], start_ms), max(known[1], end_ms)
 
-    def report(self, rename: Callable[[str], str] = str) -> Report:
-        """`rename` gives a device's usual name where an event used another."""
-        devices = self._devices()
+    def report(
+        self, respell: Callable[[str], str] = str, rename: Callable[[str], str] = str
+    ) -> Report:
+        """`respell` settles a device's owner, and `rename` a GPU that an event names by address."""
+        devices = self._devices(respell)
         events: Counter[tuple[str, str]] = Counter()
         for (device, code), count in self._events.items():
-            events[rename(device), code] += count
+            events[rename(respell(device)), code] += count
         start_ms, end_ms = self._span_ms or (None, None)
         return Report(
             samples=sum(int(extremes.count.sum()) for extremes in self._extremes.values()),
@@ -121,13 +126,13 @@ class Tally:
             ],
         )
 
-    def _devices(self) -> list[dict[str, Any]]:
+    def _devices(self, respell: Callable[[str], str]) -> list[dict[str, Any]]:
         # A rack's name may stand for both its loop and its power feed: it is listed once.
         kinds: dict[str, str] = {}
         metrics: dict[str, dict[str, dict[str, float]]] = {}
         for schema, extremes in sorted(self._extremes.items(), key=lambda pair: pair[0].kind):
-            for device, row in extremes.rows.items():
-                kinds.setdefault(device, schema.kind)
+            for spelt, row in extremes.rows.items():
+                kinds.setdefault(device := respell(spelt), schema.kind)
                 known = metrics.setdefault(device, {})
                 columns = (a[row].tolist() for a in (extremes.count, extremes.low, extremes.high))
                 for name, count, low, high in zip(schema.metrics, *columns, strict=True):

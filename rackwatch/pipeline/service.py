@@ -20,6 +20,7 @@ from rackwatch.core.settings.base import unknown
 from rackwatch.core.settings.site import Site
 from rackwatch.core.times import now_ms, to_iso
 from rackwatch.core.topology import Topology
+from rackwatch.models import unjudged
 from rackwatch.pipeline.backpressure import Backpressure
 from rackwatch.pipeline.commands import CommandSubmitter
 from rackwatch.pipeline.frame_cache import FrameCache
@@ -27,7 +28,7 @@ from rackwatch.pipeline.ingest import Ingest
 from rackwatch.pipeline.log.protocol import Log
 from rackwatch.pipeline.log.sqlite import SqliteLog
 from rackwatch.pipeline.store import Store, open_store, operations
-from rackwatch.pipeline.watchdog import Watchdog
+from rackwatch.pipeline.watchdog import Health, Watchdog
 from rackwatch.pipeline.workers.controller.worker import SAVED_READING, ControllerWorker
 from rackwatch.pipeline.workers.decision_writer import DecisionWriter
 from rackwatch.pipeline.workers.detector import DetectorWorker
@@ -223,10 +224,11 @@ class Service:
         runner = self.runners.get("controller")
         if runner and runner.trouble:
             return {"controller": f"the controller is waiting: {runner.trouble}"}
-        own = (
-            runner.worker.health if runner and isinstance(runner.worker, ControllerWorker) else None
-        )
-        return self._watchdog.troubles(own) | self._log_troubles()
+        return self._watchdog.troubles(self._own_health()) | self._log_troubles()
+
+    def _own_health(self) -> Health | None:
+        worker = (runner := self.runners.get("controller")) and runner.worker
+        return worker.health if isinstance(worker, ControllerWorker) else None
 
     def _counters(self) -> dict[str, int]:
         counters = {f"ingest_{name}": count for name, count in self.ingest.counts.items()}
@@ -252,6 +254,9 @@ class Service:
             "started_at": to_iso(self._started_ms),
             "ready": self.ready,
             "troubles": self.troubles(),
+            "coverage": unjudged.describe(
+                self._watchdog.coverage(self._own_health()), self.topology
+            ),
             "roles": list(self.roles),
             "workers": {
                 name: {"lag": runner.lag(), "trouble": runner.trouble}

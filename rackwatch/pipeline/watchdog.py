@@ -2,8 +2,9 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from rackwatch.core.coverage import Coverage
 from rackwatch.core.errors import InputError, UnavailableError
 from rackwatch.core.records import from_json
 from rackwatch.pipeline.log.protocol import Log
@@ -21,6 +22,7 @@ class Health:
 
     at_ms: int
     troubles: dict[str, str]  # By the part that is failing.
+    coverage: Coverage = field(default_factory=Coverage)
 
 
 class Watchdog:
@@ -42,6 +44,11 @@ class Watchdog:
         if (idle_ms := self._clock_ms() - health.at_ms) > STUCK_MS:
             return {"controller": f"the controller has done nothing for {idle_ms // 1000} s"}
         return health.troubles
+
+    def coverage(self, own: Health | None) -> Coverage:
+        """As of the last call of `troubles`, which says so if that is out of date."""
+        health = own or self._saved
+        return health.coverage if health else Coverage()
 
     def _load(self) -> Health | None:
         if time.monotonic() - self._loaded_s >= _CACHE_S:

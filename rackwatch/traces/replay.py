@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 from pathlib import Path
 
@@ -12,14 +12,18 @@ from rackwatch.core.commands import Command, clear_of_event
 from rackwatch.core.devices import owner_of
 from rackwatch.core.findings import DetectorOutput
 from rackwatch.core.incidents import Action, Incident
-from rackwatch.core.records import CLEARED, Event, Inventory, Item
+from rackwatch.core.names import renamed, spellings_in
+from rackwatch.core.records import CLEARED, Event, Inventory, Item, Tick
 from rackwatch.core.report import Report, Tally
 from rackwatch.core.settings.site import Site
+from rackwatch.models import unjudged
+from rackwatch.models.engine import sight
 from rackwatch.models.engine.identity import Identities
 from rackwatch.models.engine.runtime import Runtime
 from rackwatch.traces.ordering import Pages
+from rackwatch.traces.readers import kernel_log
 from rackwatch.traces.readers.base import Hints
-from rackwatch.traces.readers.detect import read_file
+from rackwatch.traces.readers.detect import TextReader, read_file
 
 ShowProgress = Callable[[str, float], None]  # A stage, and the share of it that is done.
 
@@ -57,7 +61,12 @@ class Replayer:
                 self.note_nodes(gpus[self._gpus_noted :])
                 self._gpus_noted = len(gpus)
         elif isinstance(entry, Inventory):
-            if self.runtime.state.clears:  # An earlier clear must not undo what this one says.
+            # An earlier clear must not undo what this one says, nor a new version date back.
+            state = self.runtime.state
+            upgraded = entry.node in state.identities.drivers and (
+                state.identities.has_new_version(entry)
+            )
+            if state.clears or upgraded:
                 self.advance(entry.time_ms - 1)
             self.note_nodes([entry.node])
             self._outputs += self.runtime.add_record(entry)
@@ -76,7 +85,7 @@ class Replayer:
             self._controller.apply(group, at_ms)
         self._collect()
 
-    def finish(self, report: Report) -> Report:
+    def finish(self, report: Report, kernel_logs: int = 0) -> Report:
         """The report of what was read, with what was found and planned."""
         if report.end_ms is not None:
             self.advance(report.end_ms + 999)
@@ -88,8 +97,12 @@ class Replayer:
         # An action belongs, in the end, to the incident that explained its own.
         actions = [replace(a, incident=self._root(a.incident)) for a in self._actions.values()]
         actions.sort(key=lambda action: (action.at_ms, action.type != "page"))
+        seen = sight.coverage(self.runtime.state)
+        seen = replace(seen, kernel_logs=seen.kernel_logs + kernel_logs)
         return replace(
             report,
+            coverage=unjudged.describe(seen, self._controller.view.topology, report),
+            renames=self.runtime.names.renames(self.runtime.names.settled),
             incidents=[incident for incident in listed if not incident.shadow],
             shadow_incidents=[incident for incident in listed if incident.shadow],
             actions=actions,
@@ -110,45 +123,72 @@ def _at_ms(output: DetectorOutput | Command) -> int:
 
 
 def replay_under_each(
-    history: Iterable[Iterable[Item]], sites: Sequence[Site], show: ShowProgress = _quietly
+    history: Iterable[Iterable[Item]],
+    sites: Sequence[Site],
+    show: ShowProgress = _quietly,
+    kernel_logs: Callable[[], int] = int,
 ) -> tuple[list[Report], Identities]:
     """A report for each site, and the names that the history gave its GPUs.
 
     The history is stretches in order of time, each of which may be in any order. Each is read
-    whole, and then judged in order.
+    whole, and then judged in order. `kernel_logs` then says how many of those it came from.
     """
     replayers, tally = [Replayer(site) for site in sites], Tally()
-    known = [replayer.runtime.state.identities for replayer in replayers]
     for stretch in history:
         with closing(Pages()) as pages:
-            devices: set[str] = set()
+            cast = _Cast()
             for item in stretch:
                 if isinstance(item, Block):  # What the rules watch does not depend on settings.
                     pages.add(replayers[0].runtime.narrow(tally.add_block(item)))
-                    devices.update(item.devices if item.schema.kind == "gpu" else ())
-                elif isinstance(item, Event):
+                elif not isinstance(item, Tick):
+                    pages.add(item)
+                if isinstance(item, Event):
                     tally.add_event(item)
-                    devices.update([item.device] if item.code != CLEARED else ())
-                    pages.add(item)
-                elif isinstance(item, Inventory):
-                    for identities in known:
-                        identities.introduce(item)
-                    pages.add(item)
+                cast.add(item)
             for replayer in replayers:
-                replayer.note_nodes(devices)
-                _judge(pages, replayer, show)
-    read = tally.report(known[0].usual_name)
-    return [replayer.finish(read) for replayer in replayers], known[0]
+                _judge(pages, replayer, cast.introduce(replayer), show)
+    first = replayers[0].runtime
+    read = tally.report(first.names.device, first.state.identities.usual_name)
+    return [replayer.finish(read, kernel_logs()) for replayer in replayers], first.state.identities
 
 
-def _judge(pages: Pages, replayer: Replayer, show: ShowProgress) -> None:
+@dataclass
+class _Cast:
+    """Who is in a stretch of history. It is known in advance, so that early items are named too."""
+
+    spellings: set[str] = field(default_factory=set)
+    nodes: set[str] = field(default_factory=set)
+    inventories: dict[Inventory, None] = field(default_factory=dict)  # In order, and each once.
+
+    def add(self, item: Item) -> None:
+        self.spellings |= (spellings := spellings_in(item))
+        if isinstance(item, Inventory):
+            plain = Inventory(0, item.node, item.gpus, rack=item.rack)
+            self.inventories[plain] = self.inventories.pop(plain, None)
+        elif isinstance(item, Block):
+            self.nodes.update(spellings if item.schema.kind == "gpu" else ())
+        elif isinstance(item, Event) and item.code != CLEARED:
+            self.nodes |= spellings
+
+    def introduce(self, replayer: Replayer) -> dict[str, str]:
+        """Returns the names of the spellings that are not their own."""
+        names, identities = replayer.runtime.names, replayer.runtime.state.identities
+        names.meet(self.spellings, self.inventories)
+        renames = names.renames(self.spellings)
+        for inventory in self.inventories:
+            identities.introduce(renamed(inventory, renames))
+        replayer.note_nodes(map(names.of, self.nodes))
+        return renames
+
+
+def _judge(pages: Pages, replayer: Replayer, renames: dict[str, str], show: ShowProgress) -> None:
     rows = _BATCH_ROWS  # The stretch before is complete.
     for done, (first_ms, entry) in enumerate(pages):
         if rows >= _BATCH_ROWS:
             replayer.advance(first_ms - 1)
             show("Judging", done / len(pages))
             rows = 0
-        replayer.add(entry)
+        replayer.add(renamed(entry, renames))
         rows += len(entry) if isinstance(entry, Block) else _RECORD_ROWS
 
 
@@ -160,7 +200,9 @@ def replay_items(items: Iterable[Item], site: Site, show: ShowProgress = _quietl
 def replay_files(
     paths: Sequence[Path], site: Site, hints: Hints, show: ShowProgress = _quietly
 ) -> Report:
+    hints = replace(hints, kernel_patterns=site.kernel_patterns)
     warnings: list[str] = []
+    readers: list[TextReader] = []
     total_bytes = max(1, sum(path.stat().st_size for path in paths if path.is_file()))
     read_bytes = 0
 
@@ -171,6 +213,7 @@ def replay_files(
 
     def items() -> Iterator[Item]:
         for path in paths:
-            yield from read_file(path, hints, warnings.append, on_read)
+            yield from read_file(path, hints, warnings.append, on_read, readers.append)
 
-    return replace(replay_items(items(), site, show), warnings=warnings)
+    [report], _ = replay_under_each([items()], [site], show, lambda: readers.count(kernel_log))
+    return replace(report, warnings=warnings)

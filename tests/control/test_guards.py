@@ -445,3 +445,9 @@ def test_a_replay_with_no_site_file_counts_the_nodes_that_it_sees(nodes, planned
 def test_settings_that_would_silently_do_nothing_are_refused(actions, message):
     with pytest.raises(InputError, match=message):
         site_of(1, 1, actions)
+
+
+def test_a_silence_covers_a_node_however_it_is_spelt():
+    window = {"start": to_iso(START_MS), "end": to_iso(START_MS + 10**7), "why": "new cables"}
+    rig = Rig(maintenance=[window | {"targets": "N1.example.org,x1"}])
+    assert rig.xid("n1", "x1.example.org", "n2").sent() == [("trigger", "n2/gpu0")]

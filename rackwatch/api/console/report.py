@@ -53,6 +53,7 @@ def render_report(
         "files": files,
         "devices": len(report.devices),
         "warnings": report.warnings,
+        "coverage": report.coverage,
         "incidents": [each.to_dict() for each in incidents],
         "evidence": {key: plotter.to_dict() for key, plotter in plotters.items()},
         "runbooks": {kind: runbook_of(kind) for kind in sorted({each.kind for each in incidents})},

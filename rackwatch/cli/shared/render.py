@@ -2,6 +2,7 @@
 
 import json
 import re
+import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -75,4 +76,42 @@ def print_report(report: Json) -> None:
         say(f"Dropped {counted(report['rejected'], 'value')} outside physical bounds.")
     drains = [a for a in report["actions"] if (a["type"], a["status"]) == ("drain", "planned")]
     incidents = counted(len(report["incidents"]), "incident")
-    say(f"{incidents}, {counted(len(drains), 'planned drain')}.", bold=True)
+    print_coverage(report["coverage"])
+    outcome = f"{incidents}, {counted(len(drains), 'planned drain')}"
+    say(f"{outcome}{caveat(report['coverage'])}.", bold=True)
+
+
+def caveat(coverage: Json) -> str:
+    """What must follow a count of incidents."""
+    if coverage["nothing_judged"]:
+        return ", but nothing was judged"
+    idle = sum(not each["judged"] for each in coverage["detectors"])
+    return (
+        f"; {idle} of {len(coverage['detectors'])} detectors had nothing to judge" if idle else ""
+    )
+
+
+def print_coverage(coverage: Json) -> None:
+    idle: dict[tuple[str, str], list[str]] = {}
+    for each in (each for each in coverage["detectors"] if not each["judged"]):
+        needs = f" ({each['needs'][0]})" if each["needs"] else ""
+        idle.setdefault((each["why"], each["advice"]), []).append(each["name"] + needs)
+    if idle:
+        say("Not judged:", fg="yellow")
+    for (why, advice), names in idle.items():
+        _wrapped(f"{why}: {', '.join(names)}. To mend that, {advice}.")
+    if some := [each for each in coverage["detectors"] if 0 < each["judged"] < each["of"]]:
+        say("Judged on only some devices:", fg="yellow")
+        _wrapped(", ".join(f"{e['name']} ({e['judged']:,} of {e['of']:,})" for e in some))
+    if unknown := coverage["unknown_metrics"]:
+        say(f"Read, but not known as any metric of ours: {_some(unknown)}", fg="yellow")
+    if lines := coverage["unexplained"]:
+        say("Lines that look like faults, and that no pattern explains:", fg="yellow")
+    for line in lines:
+        times = f" ({line['count']:,} like it)" if line["count"] > 1 else ""
+        say(f"  {_moment(line['at'])} {line['device']}: {line['line']}{times}")
+
+
+def _wrapped(text: str) -> None:
+    for line in textwrap.wrap(text, 100, initial_indent="  ", subsequent_indent="    "):
+        say(line)

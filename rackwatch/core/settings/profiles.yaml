@@ -6,10 +6,12 @@ generic: {}
 
 hgx-8:
   rules:
+    node.inventory: {gpus: 8}
     gpu.overheating: {limit_c: 85}
 
 gb200-nvl72:
   rules:
+    node.inventory: {gpus: 4}
     gpu.overheating: {limit_c: 75}
     coolant.low_flow: {nominal_lpm: 80}
     coolant.temperature: {supply_min_c: 20, supply_max_c: 25}

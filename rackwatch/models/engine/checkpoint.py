@@ -40,6 +40,8 @@ class _Index:
     undated: WaitingRoom = field(default_factory=WaitingRoom)
     used_tick: dict[str, dict[str, int]] = field(default_factory=dict)
     repeats: Repeats = field(default_factory=Repeats)
+    unexplained: dict[str, Event] = field(default_factory=dict)
+    metric_ticks: dict[str, dict[str, int]] = field(default_factory=dict)
 
 
 def dump(state: State, next_offset: int) -> bytes:
@@ -59,6 +61,8 @@ def dump(state: State, next_offset: int) -> bytes:
         state.undated,
         {kind: table.used_tick for kind, table in state.tables.items()},
         state.repeats,
+        state.unexplained,
+        state.metric_ticks,
     )
     arrays: list[Any] = [a for table in state.tables.values() for a in table.memory.values()]
     arrays += [a for rows in state.waiting for a in (rows.slot, rows.time_ms, rows.values)]
@@ -107,5 +111,7 @@ def _read(body: io.BytesIO) -> tuple[State, int]:
         index.cleared_ms,
         index.undated,
         index.repeats,
+        index.unexplained,
+        index.metric_ticks,
     )
     return state, index.next_offset

@@ -7,7 +7,6 @@ from collections.abc import Container
 
 import numpy as np
 
-from rackwatch.core.devices import owner_of
 from rackwatch.models.engine.clocks import ARRIVED_TICK
 from rackwatch.models.engine.intake import NEWEST_MS
 from rackwatch.models.engine.state import State
@@ -30,10 +29,8 @@ def expire(state: State, listed: Container[str], keep_ticks: float) -> list[str]
         if kind not in (OWNERS, RACKS):
             troubled = {table.names[slot] for each in state.episodes_of(kind) for slot in each}
             unheard = _unheard(state, kind, keep_ticks)
-            state.remove(kind, {n for n in unheard if owner_of(n) in gone or n not in troubled})
-    state.remove(OWNERS, gone)
-    state.remove(RACKS, gone)
-    state.identities.forget_nodes(gone)
+            state.remove(kind, set(unheard) - troubled)
+    state.remove_owners(gone)
     state.episodes = {key: each for key, each in state.episodes.items() if each}
     return sorted(gone)
 

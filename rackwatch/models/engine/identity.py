@@ -13,13 +13,19 @@ _RECENT_MS = 30_000
 
 @dataclass(slots=True)
 class Identities:
-    """What inventory has said: each GPU's names and card, and each node's rack and jobs."""
+    """What inventory has said: each GPU's names and card, and each node's rack, jobs and driver."""
 
     names: dict[str, str] = field(default_factory=dict)  # `n1/0000:19:00` to `n1/gpu0`.
     cards: dict[str, Gpu] = field(default_factory=dict)  # By device.
     racks: dict[str, str] = field(default_factory=dict)  # As nodes have reported them.
     # For each node, its jobs by GPU since each of the times that they changed.
     jobs: dict[str, list[tuple[int, Jobs]]] = field(default_factory=dict)
+    spellings: dict[str, str] = field(default_factory=dict)  # The name for each; see `Names`.
+    drivers: dict[str, str] = field(default_factory=dict)  # By node.
+    firmware: dict[str, str] = field(default_factory=dict)  # By device.
+
+    def cards_of(self, node: str) -> list[Gpu]:
+        return [card for device, card in self.cards.items() if device.startswith(f"{node}/")]
 
     def jobs_on(self, device: str, nodes: Iterable[str], at_ms: int) -> tuple[str, ...]:
         """The jobs on a GPU, or for any other device those on all of `nodes`.
@@ -43,9 +49,11 @@ class Identities:
                 del history[0]
 
     def forget_nodes(self, nodes: Collection[str]) -> None:
-        for known in (self.names, self.cards, self.racks, self.jobs) if nodes else ():
+        for known in (self.names, self.cards, self.racks, self.jobs, self.drivers, self.firmware):
             for name in [name for name in known if owner_of(name) in nodes]:
                 del known[name]
+        for spelling in [each for each, name in self.spellings.items() if name in nodes]:
+            del self.spellings[spelling]
 
     def usual_name(self, device: str) -> str:
         return self.names.get(device, device)
@@ -59,9 +67,21 @@ class Identities:
                 for other in filter(None, (gpu.pci, gpu.uuid)):
                     self.names[f"{inventory.node}/{other}"] = gpu_name(inventory.node, gpu.index)
 
+    def has_new_version(self, inventory: Inventory) -> bool:
+        if inventory.driver and inventory.driver != self.drivers.get(inventory.node):
+            return True
+        return not self._firmware_in(inventory).items() <= self.firmware.items()
+
+    def _firmware_in(self, inventory: Inventory) -> dict[str, str]:
+        told = (gpu for gpu in inventory.gpus if gpu.firmware and gpu.index is not None)
+        return {gpu_name(inventory.node, gpu.index or 0): gpu.firmware.upper() for gpu in told}
+
     def update(self, inventory: Inventory) -> list[str]:
         """Learns all of it, and returns the devices whose card has changed."""
         self.introduce(inventory)
+        self.firmware |= self._firmware_in(inventory)
+        if inventory.driver:
+            self.drivers[inventory.node] = inventory.driver
         if inventory.jobs is not None:
             history = self.jobs.setdefault(inventory.node, [])
             if not history or history[-1][1] != inventory.jobs:
@@ -71,13 +91,9 @@ class Identities:
             if gpu.uuid and (gpu.index is not None or gpu.pci):
                 device = self.usual_name(f"{inventory.node}/{gpu.pci or gpu.uuid}")
                 known = self.cards.get(device)
-                if known and _bare(known.uuid) != _bare(gpu.uuid):
+                if known and known.bare_uuid != gpu.bare_uuid:
                     swapped.append(device)
                 elif known and not gpu.serial:
                     continue  # This source knows less than the last.
                 self.cards[device] = gpu
         return swapped
-
-
-def _bare(uuid: str) -> str:
-    return uuid.lower().removeprefix("gpu-")

@@ -7,6 +7,7 @@ from typing import cast
 import numpy as np
 
 from rackwatch.core.findings import DetectorOutput, Finding, Place, Renewal
+from rackwatch.core.names import Names
 from rackwatch.core.records import Event, Inventory
 from rackwatch.core.settings.site import Site
 from rackwatch.core.times import LATEST_MS
@@ -14,7 +15,6 @@ from rackwatch.models.engine import clocks
 from rackwatch.models.engine.expiry import expire
 from rackwatch.models.engine.intake import JUDGED, Rows, take_old_leaks
 from rackwatch.models.engine.runtime import Runtime
-from rackwatch.models.engine.scopes import Scopes
 from rackwatch.models.engine.table import OWNERS
 from rackwatch.models.rules.presence import SilentSettings
 
@@ -34,6 +34,7 @@ class LiveRuntime(Runtime):
     """
 
     _live = True
+    _checked_names: Names | None = None
 
     def reconfigure(self, site: Site) -> None:
         super().reconfigure(site)
@@ -52,6 +53,7 @@ class LiveRuntime(Runtime):
 
     def tick(self, now_ms: int) -> list[DetectorOutput]:
         state, tick = self.state, self.state.ticks
+        respelt = self._drop_respelt(now_ms)
         self._scopes.locate(state)
         arrived = [rows for rows in state.waiting if rows.tick == tick]
         arrived = clocks.align(state.tables, arrived, now_ms)
@@ -66,7 +68,8 @@ class LiveRuntime(Runtime):
             *self._admit(self._finish(outputs, now_ms), now_ms, clears),
             *state.undated.release(state.tables, now_ms, tick),
         ]
-        return [*self._meet(now_ms), *self._stored(history + dated, now_ms), *self._expire(now_ms)]
+        met = [*respelt, *self._meet(now_ms)]
+        return [*met, *self._stored(history + dated, now_ms), *self._expire(now_ms)]
 
     def judge_backlog(self, until_ms: int, now_ms: int) -> list[DetectorOutput]:
         """For a long stretch with no ticks. Only a tick can show silence, or date what is old."""
@@ -141,6 +144,15 @@ class LiveRuntime(Runtime):
         met[new] = 1
         return [Renewal(now_ms, owners.names[slot], "met") for slot in new.tolist()]
 
+    def _drop_respelt(self, now_ms: int) -> list[Renewal]:
+        """An owner that now goes by another name is not silent, and its findings are in doubt."""
+        if self._checked_names is self.names:
+            return []
+        self._checked_names, owners = self.names, self.state.table(OWNERS)
+        respelt = self.names.renames(owners.names)
+        self.state.remove_owners(respelt)
+        return [Renewal(now_ms, name, "met") for name in respelt]
+
     def _expire(self, now_ms: int) -> list[Renewal]:
         if self.state.ticks % EXPIRE_EVERY_TICKS:
             return []
@@ -150,5 +162,5 @@ class LiveRuntime(Runtime):
         listed.update(filter(topology.is_active, topology.rack_of_node))
         gone = expire(self.state, listed, settings.forget_s)
         if gone:
-            self._scopes = Scopes(topology.site)  # It remembers each place that it has seen.
+            self._follow(topology.site)  # Scopes and names remember all that they have seen.
         return [Renewal(now_ms, name, "gone") for name in gone]

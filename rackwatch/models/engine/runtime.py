@@ -13,11 +13,14 @@ import numpy as np
 
 from rackwatch.core.arrays import Floats, Ints
 from rackwatch.core.blocks import Block, Schema
+from rackwatch.core.coverage import UNEXPLAINED
 from rackwatch.core.devices import PLANT_KINDS
 from rackwatch.core.findings import DetectorOutput, Finding, Renewal
+from rackwatch.core.names import Names
 from rackwatch.core.records import CLEARED, Event, Inventory
 from rackwatch.core.settings.site import Site
-from rackwatch.models.engine import events
+from rackwatch.models.engine import events, sight
+from rackwatch.models.engine.census import Census, note_joined
 from rackwatch.models.engine.hysteresis import follow
 from rackwatch.models.engine.intake import Narrower, Rows, split, timely, windows
 from rackwatch.models.engine.scopes import Scopes
@@ -47,14 +50,22 @@ class Runtime:
             {kind for rule in self._rules for kind in rule.watches} - {OWNERS, RACKS}
         )
         self.narrow = Narrower(rule.watches for rule in self._rules)
-        self._scopes = Scopes(site)
         self._failures = RuleFailures()
+        self._follow(site)
 
     def reconfigure(self, site: Site) -> None:
         """Takes new settings and keeps all that has been learned."""
-        self._scopes = Scopes(site)
+        self._follow(site)
         self.state.unlocate()
         self.state.reassert()  # With their new severities or modes.
+
+    def _follow(self, site: Site) -> None:
+        identities = self.state.identities
+        self._scopes, self._census = Scopes(site), Census(self.state.tables, identities)
+        for owner in self.state.table(OWNERS).names:
+            identities.spellings.setdefault(owner, "")
+        # Whoever adds anything must first have these meet its spellings, and rename it.
+        self.names = Names(self._scopes.topology.listing, identities.spellings, identities.cards_of)
 
     def add_samples(self, narrowed: Block) -> None:
         """Takes a block that has been through `narrow`."""
@@ -73,9 +84,13 @@ class Runtime:
                 self.state.note_clear(record)
                 self.state.repeats.forget(identities.usual_name(record.device), record.time_ms)
                 return []
+            if record.code == UNEXPLAINED:
+                sight.note_unexplained(self.state, record)
             outputs = events.judge(record, self.state, self._scopes, self._failures)
-            return list(map(self._with_jobs, outputs))
+            return list(map(self._with_context, outputs))
         moved = record.rack and record.rack != identities.racks.get(record.node)
+        if moved or identities.has_new_version(record):
+            self._census = Census(self.state.tables, identities)
         for gpu in identities.update(record):
             self.state.swaps.append(Renewal(record.time_ms, gpu))
             self.state.repeats.forget(gpu, record.time_ms)
@@ -98,17 +113,18 @@ class Runtime:
         return self._finish(outputs, complete_ms)
 
     def _finish(self, outputs: list[DetectorOutput], judged_ms: int) -> list[DetectorOutput]:
-        outputs = list(map(self._with_jobs, outputs))
+        outputs = list(map(self._with_context, outputs))
         self.state.identities.forget_jobs(judged_ms)
         return sorted(outputs, key=lambda v: (v.at_ms, v.key if isinstance(v, Finding) else ""))
 
-    def _with_jobs(self, output: DetectorOutput) -> DetectorOutput:
+    def _with_context(self, output: DetectorOutput) -> DetectorOutput:
         if isinstance(output, Renewal) or not output.firing:
             return output
         rack = self._scopes.topology.racks.get(output.place.rack)
         nodes = (output.place.node,) if output.place.node or not rack else rack.nodes
         jobs = self.state.identities.jobs_on(output.target, nodes, output.at_ms)
-        return replace(output, jobs=jobs)
+        has_namesake = bool(output.place.node and self.names.namesakes(output.place.node))
+        return replace(output, jobs=jobs, has_namesake=has_namesake)
 
     def _between_clears(self, batch: list[Rows], until_s: int) -> Iterator[tuple[list[Rows], int]]:
         """The rows in stretches, each with its last second. It starts afresh between them.
@@ -161,6 +177,11 @@ class Runtime:
         """When each owner was heard. A tray's BMC speaks for a dead node too, so it is left out."""
         table = self.state.table(rows.schema.kind)
         when = np.broadcast_to(time_ms, rows.slot.shape)
+        if table.kind == "gpu":
+            note_joined(table, rows.slot, when)
+        elif table.kind == "link" and "up" in rows.schema.columns:
+            up = rows.values[:, rows.schema.columns["up"]] > 0
+            note_joined(table, rows.slot[up], when[up])
         heard = Rows(_PRESENCE, table.owner[rows.slot], when, np.zeros((len(when), 0)), 0)
         if table.kind not in PLANT_KINDS:
             return heard
@@ -171,10 +192,14 @@ class Runtime:
     ) -> Iterator[Finding]:
         owners = self.state.table(OWNERS)
         slots = np.arange(len(owners.names)) if slots is None else slots
+        if self._census.owners != len(owners.names):
+            self._census = Census(self.state.tables, self.state.identities, len(owners.names))
         for related in windows({owners: (slots, presence)}, steps_s):
+            related[OWNERS].census = self._census
             yield from self._apply_rules(related[OWNERS])
 
     def _apply_rules(self, window: Window) -> Iterator[Finding]:
+        sight.note_metrics(self.state, window)
         for rule in self._rules:
             watched = rule.watches.get(window.kind)
             if watched is not None and window.has_any(watched):
@@ -194,6 +219,7 @@ class Runtime:
         window.setting, window.live = setting, self._live
         with np.errstate(all="ignore"):  # NaN is how a rule says "unknown".
             conditions = list(rule.judge(window))
+        sight.note_judged(window, rule.name, conditions, self.state.ticks, self._scopes)
         for condition in conditions:
             if window.kind in PLANT_KINDS:
                 window.faulty |= condition.bad

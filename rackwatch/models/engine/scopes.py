@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 
-from rackwatch.core.arrays import Floats
+from rackwatch.core.arrays import Bools, Floats
 from rackwatch.core.devices import owner_of
 from rackwatch.core.findings import Place
 from rackwatch.core.settings.site import Site
@@ -61,6 +61,10 @@ class Scopes:
                 self._numbers.clear()
             self._by_place[place] = scope
         return self._by_place[place]
+
+    def is_on(self, rule: str) -> Bools:
+        """Whether a rule runs, in every scope."""
+        return np.array([settings[rule].mode != "off" for settings in self.settings])
 
     def numbers(self, rule: str, name: str) -> Floats:
         """One setting in every scope. Where it is unset it is NaN, which no comparison passes."""

@@ -37,6 +37,8 @@ class State:
     cleared_ms: dict[str, int] = field(default_factory=dict)  # The latest, by target.
     undated: WaitingRoom = field(default_factory=WaitingRoom)
     repeats: Repeats = field(default_factory=Repeats)
+    unexplained: dict[str, Event] = field(default_factory=dict)  # Kernel lines, by their shape.
+    metric_ticks: dict[str, dict[str, int]] = field(default_factory=dict)  # When each last came.
 
     def table(self, kind: str) -> Table:
         if kind not in self.tables:
@@ -125,6 +127,13 @@ class State:
                 rows = rows.take(kept[rows.slot])
                 self.waiting[i] = replace(rows, slot=new_slot[rows.slot])
         self.unlocate()
+
+    def remove_owners(self, owners: Collection[str]) -> None:
+        """Drops nodes, racks or CDUs, with their devices."""
+        if owners:
+            for kind, table in list(self.tables.items()):
+                self.remove(kind, {name for name in table.names if owner_of(name) in owners})
+            self.identities.forget_nodes(owners)
 
     def rewind(self, now_ms: int) -> None:
         """Drops whatever was judged beyond this time, by a clock that has since been set back."""

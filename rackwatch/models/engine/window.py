@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from rackwatch.core.arrays import Bools, Floats, Ints
+from rackwatch.models.engine.census import Census
 from rackwatch.models.engine.groups import Groups
 from rackwatch.models.engine.table import RACKS, Table
 
@@ -71,6 +72,7 @@ class Window:
         self.live = False
         # The runtime points this at the settings of the rule that it is about to call.
         self.setting: Callable[[str], Floats]
+        self.census: Census  # For the rules that watch owners.
 
     def has_any(self, metrics: tuple[str, ...]) -> bool:
         """Whether a rule that watches these has anything to see."""

@@ -1,16 +1,19 @@
 """The name that each spelling stands for, so that history is reached by any of them."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import cache
+from typing import Any
 
 import pyarrow as pa
 
 from rackwatch.core.devices import owner_of
-from rackwatch.core.names import Listing, Names, host_of
+from rackwatch.core.names import CardsOf, Listing, Names, host_of
 from rackwatch.core.records import Gpu, Inventory, from_json
 from rackwatch.pipeline.store.database import Database
 
-_RECENT_INVENTORIES = 50  # A source may list each card in a record of its own.
+_ALIKE = "splitByChar('.', lowerUTF8({}))[1] IN {{starts:Array(String)}}"
+_HOSTS_AT_ONCE = 500  # A query's parameters have a limit on their size.
+_RECENT_INVENTORIES = 16  # A source may list each card in a record of its own.
 
 
 def settle(
@@ -21,7 +24,7 @@ def settle(
 ) -> dict[str, str]:
     """Their names. What this settles is stored before any sample that is stored under it."""
     stored = _stored(database, spellings)
-    names = Names(listing, dict(stored), cache(lambda name: _cards(database, name)))
+    names = Names(listing, dict(stored), _cards_of(database, spellings))
     names.meet(spellings, inventories)
     if changed := dict(names.settled.items() - stored.items()):
         revisions = [database.next_revision("spellings")] * len(changed)
@@ -32,8 +35,8 @@ def settle(
 
 def of_devices(database: Database, devices: Collection[str]) -> list[str]:
     """Every spelling under which their history may be stored."""
-    stored = _stored(database, set(map(owner_of, devices)))
-    names = Names(Listing(), stored, lambda name: _cards(database, name))
+    owners = set(map(owner_of, devices))
+    names = Names(Listing(), _stored(database, owners), _cards_of(database, owners))
     by_name: dict[str, list[str]] = {}
     for spelling, name in names.settled.items():
         by_name.setdefault(name, []).append(spelling)
@@ -46,18 +49,28 @@ def of_devices(database: Database, devices: Collection[str]) -> list[str]:
 
 
 def _stored(database: Database, spellings: Collection[str]) -> dict[str, str]:
-    """Those that may have one of the same hosts."""
+    sql = f"SELECT spelling, name FROM spellings FINAL WHERE {_ALIKE.format('spelling')}"
+    return dict(map(tuple, _rows(database, sql, spellings)))
+
+
+def _cards_of(database: Database, spellings: Collection[str]) -> CardsOf:
+    """Asks for all at once, and only if any is wanted."""
+
+    @cache
+    def by_node() -> dict[str, set[Gpu]]:
+        sql = f"""SELECT record FROM inventory WHERE {_ALIKE.format("device")} AND notEmpty(gpus)
+            ORDER BY time DESC LIMIT {_RECENT_INVENTORIES} BY device"""
+        cards: dict[str, set[Gpu]] = {}
+        for (text,) in _rows(database, sql, spellings):
+            inventory = from_json(Inventory, text)
+            cards.setdefault(inventory.node, set()).update(inventory.gpus)
+        return cards
+
+    return lambda node: list(by_node().get(node, ()))
+
+
+def _rows(database: Database, sql: str, spellings: Collection[str]) -> Iterator[Sequence[Any]]:
+    """For the names that may have one of the same hosts."""
     starts = sorted({host_of(each).partition(".")[0] for each in spellings})
-    sql = """SELECT spelling, name FROM spellings FINAL
-        WHERE splitByChar('.', lowerUTF8(spelling))[1] IN {starts:Array(String)}"""
-    found: dict[str, str] = {}
-    for first in range(0, len(starts), 500):  # A query's parameters have a limit on their size.
-        found.update(map(tuple, database.rows(sql, starts=starts[first : first + 500])))
-    return found
-
-
-def _cards(database: Database, node: str) -> Sequence[Gpu]:
-    sql = f"""SELECT record FROM inventory WHERE device = {{node:String}} AND notEmpty(gpus)
-        ORDER BY time DESC LIMIT {_RECENT_INVENTORIES}"""
-    records = (from_json(Inventory, text) for (text,) in database.rows(sql, node=node))
-    return list({gpu for record in records for gpu in record.gpus})
+    for first in range(0, len(starts), _HOSTS_AT_ONCE):
+        yield from database.rows(sql, starts=starts[first : first + _HOSTS_AT_ONCE])

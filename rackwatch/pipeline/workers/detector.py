@@ -13,10 +13,11 @@ from rackwatch.core import frames
 from rackwatch.core.clock import service_ms
 from rackwatch.core.decisions import Pulse, encode_control
 from rackwatch.core.findings import DetectorOutput, Renewal
+from rackwatch.core.names import renamed
 from rackwatch.core.records import Tick
 from rackwatch.core.settings.site import Site
 from rackwatch.core.topology import Topology
-from rackwatch.models.engine import checkpoint
+from rackwatch.models.engine import checkpoint, sight
 from rackwatch.models.engine.live import SETTLE_MS, LiveRuntime
 from rackwatch.models.engine.state import MAX_AHEAD_MS, State
 from rackwatch.models.engine.table import OWNERS
@@ -145,13 +146,15 @@ class DetectorWorker:
         for _, run in groupby((record.value for record in records), frames.is_tick):
             for batch in frames.batches(run):
                 decoded = self._decoder.decode(batch)
+                runtime.names.meet(spellings := decoded.spellings, decoded.inventories)
+                renames = runtime.names.renames(spellings)
                 for record in decoded.records:
                     if isinstance(record, Tick):
                         outputs += self._tick(partition, record.time_ms)
                     else:
-                        outputs += runtime.add_record(record, self._clock_ms())
+                        outputs += runtime.add_record(renamed(record, renames), self._clock_ms())
                 for block in decoded.blocks:
-                    runtime.add_samples(runtime.narrow(block))
+                    runtime.add_samples(renamed(runtime.narrow(block), renames))
                     partition.untimed_rows += len(block)
                 if partition.untimed_rows >= MAX_UNTIMED_ROWS:
                     times_ms = np.concatenate([block.time_ms for block in decoded.blocks])
@@ -230,7 +233,7 @@ class DetectorWorker:
             state = partition.runtime.state
             if abs(state.tick_s - partition.pulsed_s) >= PULSE_EVERY_S:
                 nodes = len(np.unique(state.table("gpu").owner))
-                pulse = Pulse(state.tick_s * 1000, number, nodes)
+                pulse = Pulse(state.tick_s * 1000, number, nodes, sight.coverage(state))
                 self._log.append("control", [("", encode_control(pulse))])
                 partition.pulsed_s = state.tick_s
 

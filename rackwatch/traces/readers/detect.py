@@ -2,7 +2,7 @@
 
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import BinaryIO, Protocol
 
@@ -30,6 +30,8 @@ class TextReader(Protocol):
     def read(self, stream: BinaryIO, hints: Hints, warn: Warn) -> Iterator[Item]: ...
 
 
+Chosen = Callable[[TextReader], None]  # Told which reader takes a text file.
+
 # The first that recognises a file reads it, so the least particular comes last.
 TEXT_READERS: tuple[TextReader, ...] = (prometheus, dcgmi, kernel_log, dmon, delimited)
 
@@ -42,11 +44,13 @@ _UNREADABLE = {
 }
 
 
-def read_file(path: Path, hints: Hints, warn: Warn, progress: Progress) -> Iterator[Item]:
+def read_file(
+    path: Path, hints: Hints, warn: Warn, progress: Progress, chosen: Chosen = lambda _: None
+) -> Iterator[Item]:
     """Everything in a file or a pipe. Errors and warnings start with its name."""
     try:
         with path.open("rb") as file:
-            yield from _read(file, hints, lambda text: warn(f"{path}: {text}"), progress)
+            yield from _read(file, hints, lambda text: warn(f"{path}: {text}"), progress, chosen)
     except OSError as error:
         raise InputError(f"{path}: {error.strerror or error}") from None
     except InputError as error:
@@ -64,7 +68,9 @@ def _chunks(file: BinaryIO, progress: Progress) -> streams.Chunks:
         yield chunk
 
 
-def _read(file: BinaryIO, hints: Hints, warn: Warn, progress: Progress) -> Iterator[Item]:
+def _read(
+    file: BinaryIO, hints: Hints, warn: Warn, progress: Progress, chosen: Chosen
+) -> Iterator[Item]:
     content = streams.Unzipped(_chunks(file, progress))
     head, chunks = streams.peek(iter(content))
     if content.cut_short and not head:
@@ -83,18 +89,19 @@ def _read(file: BinaryIO, hints: Hints, warn: Warn, progress: Progress) -> Itera
         chunks = streams.as_utf8(chunks)
         if content.compressed:
             chunks = streams.without_cut_line(chunks, lambda: content.cut_short)
-        yield from _read_text(chunks, hints, warn)
+        yield from _read_text(chunks, hints, warn, chosen)
     if content.cut_short:
         warn("the compressed file is cut short; what came before the cut was read")
 
 
-def _read_text(chunks: streams.Chunks, hints: Hints, warn: Warn) -> Iterator[Item]:
+def _read_text(chunks: streams.Chunks, hints: Hints, warn: Warn, chosen: Chosen) -> Iterator[Item]:
     head, chunks = streams.peek(chunks)
     text = head.decode(errors="ignore")
     if not text.strip():
         raise InputError("the file is empty")
     for reader in TEXT_READERS:
         if reader.recognises(text):
+            chosen(reader)
             return reader.read(streams.as_stream(chunks), hints, warn)
     raise InputError(
         f"the format is not recognised; it starts {text.strip().splitlines()[0][:60]!r}. Rackwatch"

@@ -284,3 +284,31 @@ def test_the_scheduler_and_the_check_get_the_scheduler_s_name_for_a_node(log, tm
         until(worker, lambda: len(scheduler.changes) == 2)
     assert scheduler.changes == [("drain", "gpu-1"), ("release", "gpu-1")]
     assert (tmp_path / "gpu-1").exists()
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs"), [("n1", "N1.example.org"), ("x9.example.org", "x9"), ("x9", "X9")]
+)
+def test_a_node_is_drained_by_the_scheduler_s_spelling_across_a_restart(log, ours, theirs):
+    scheduler, seen = FakeScheduler([theirs, *NODES[1:]]), Observer(log)
+    with worker_on(log, scheduler) as controller:
+        tell(log, Pulse(now_ms(), 0, 4))
+        until(controller, lambda: controller.leading and controller._controller.view.sees_nodes)
+        lose(log, ours)
+        until(controller, lambda: seen.drains() == [(ours, "done")])
+    with worker_on(log, scheduler) as controller:
+        until(controller, lambda: controller.leading and controller._controller.view.sees_nodes)
+        assert list(controller._state.holds) == [ours]
+        tell(log, Command("release", "ada", ours, "mended"))
+        until(controller, lambda: scheduler.changes == [("drain", theirs), ("release", theirs)])
+
+
+def test_a_namesake_in_another_domain_never_drains_ours(log):
+    scheduler, seen = FakeScheduler(["x9", *NODES]), Observer(log)
+    far = finding(Topology(SITE), now_ms(), "x9.far.org/gpu0", "gpu.lost", has_namesake=True)
+    with worker_on(log, scheduler) as controller:
+        tell(log, Pulse(now_ms(), 0, 4))
+        until(controller, lambda: controller.leading and controller._controller.view.sees_nodes)
+        tell(log, far)
+        until(controller, lambda: seen.drains() == [("x9.far.org", "blocked")])
+    assert scheduler.changes == []

@@ -272,3 +272,30 @@ def test_a_topic_that_was_made_again_is_read_from_its_start(log):
     worker.step()
     assert log.found("gpu.memory_failing") == ["a/gpu0"]
     assert log.committed[0] == len(log.telemetry[0])
+
+
+def test_a_node_keeps_one_name_across_spellings_and_a_restart():
+    log = Log()
+    log.run(3, nodes=["x.example.org"])
+    step(log).close()
+    log.run(100, nodes=["X"], failing=["X"])
+    step(log)
+    assert log.found("gpu.memory_failing")[:1] == ["x.example.org/gpu0"]
+    assert log.found("node.silent") == []
+
+
+def test_a_node_that_the_site_file_respells_is_not_silent():
+    log, listed = Log(), site_of(r0=["x"])
+    log.run(3, nodes=["x.example.org"])
+    worker = step(log)
+    worker.reconfigure(listed)
+    log.run(200, nodes=["x.example.org"], failing=["x.example.org"], site=listed)
+    worker.step()
+    assert set(log.found("gpu.memory_failing")) == {"x/gpu0"}
+    assert log.found("node.silent") == []
+
+
+def step(log):
+    worker = DetectorWorker(log, SITE)
+    worker.step()
+    return worker

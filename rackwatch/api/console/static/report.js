@@ -26,10 +26,21 @@ function article(incident) {
   );
 }
 
+function unjudged({ detectors, unexplained }) {
+  const gaps = [...groupBy(detectors.filter((each) => !each.judged), (each) => each.why)];
+  const gap = ([why, idle]) => h("li", `${why}: ${idle.map((each) => each.name).join(", ")}. To mend that, ${idle[0].advice}.`);
+  const line = (each) => h("li", `Not understood, on ${each.device}: `, h("code", each.line));
+  return gaps.length + unexplained.length > 0 && h("details.card", { open: report.incidents.length === 0 },
+    h("summary", "What could not be judged"),
+    h("ul", gaps.map(gap), unexplained.map(line)),
+  );
+}
+
+const caveat = report.coverage.nothing_judged ? ", but nothing was judged" : "";
 const plotted = report.incidents.filter((incident) => incident.id in report.evidence);
 document.querySelector("main").append(
   h("header",
-    h("h1.headline", `${counted(report.incidents.length, "incident")} in ${someOf(report.files)}`),
+    h("h1.headline", `${counted(report.incidents.length, "incident")} in ${someOf(report.files)}${caveat}`),
     h("p.quiet",
       `${counted(report.samples, "sample")} from ${counted(report.devices, "device")}`,
       report.start && `, ${dated(report.start)} to ${dated(report.end)}`,
@@ -37,6 +48,7 @@ document.querySelector("main").append(
       plotted.length < report.incidents.length && ` Only the ${plotted.length} gravest are plotted.`,
     ),
     report.warnings.map((warning) => h("p", badge("warning"), " ", warning)),
+    unjudged(report.coverage),
     report.incidents.length > 0 && h("ul.contents.card", report.incidents.map(listed)),
   ),
   ...plotted.map(article),

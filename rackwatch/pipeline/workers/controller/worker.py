@@ -117,8 +117,11 @@ class ControllerWorker:
         if self._controller is None and self._reader.lag() == 0:
             self._lead(state)
         if self._controller and self._effects:
+            unchanged = None if self._pulses else self.health
             self._decide(self._controller, self._effects)
-            self.health = Health(state.now_ms, self._controller.troubles() | self._other_troubles())
+            coverage = unchanged.coverage if unchanged else self._controller.view.coverage()
+            troubles = self._controller.troubles() | self._other_troubles()
+            self.health = Health(state.now_ms, troubles, coverage)
             self._effects.tend(working=not self.health.troubles)
             self._save_health(appender, self.health)
             self._save_reading(appender, self._controller.view.reading)
