@@ -9,6 +9,7 @@ from rackwatch.core.devices import owner_of
 GAUGE_XID = "DCGM reports Xid"  # How the text of an event from that gauge begins.
 _SAME_CLOCK_MS = 60_000
 _TOGETHER_MS = 3000
+_OLD_NEWS_MS = 86_400_000
 
 Severity = Literal["info", "warning", "critical"]
 SEVERITIES: tuple[Severity, ...] = get_args(Severity)
@@ -138,13 +139,16 @@ def dating_of(output: DetectorOutput) -> Dating:
     return output.dating or Dating(output.at_ms)
 
 
-def precedes(finding: Finding, renewal: Renewal) -> bool:
+def precedes(finding: Finding, renewal: Renewal, now_ms: int) -> bool:
     """By their sender's clock, which is exact, unless that was set between the two."""
     first, second = dating_of(finding), dating_of(renewal)
     set_by_ms = (renewal.at_ms - second.true_ms) - (finding.at_ms - first.true_ms)
     # A small step of the clock shows only in that the finding arrived well after the renewal.
     came_later = first.true_ms - second.true_ms > _TOGETHER_MS
     if first.certain and second.certain and (came_later or abs(set_by_ms) > _SAME_CLOCK_MS):
+        # The step may have been our own clock's, so old news needs both clocks to agree.
+        if now_ms - second.true_ms > _OLD_NEWS_MS and renewal.at_ms <= finding.at_ms:
+            return False
         return first.true_ms < second.true_ms
     return finding.at_ms < renewal.at_ms
 

@@ -127,7 +127,8 @@ class ActiveFindings:
     def renew(self, renewal: Renewal) -> None:
         for tracked in self.at(owner_of(renewal.target)):
             finding = tracked.finding
-            if renewal.ends(finding) and (renewal.change == "gone" or precedes(finding, renewal)):
+            earlier = renewal.change == "gone" or precedes(finding, renewal, self._state.now_ms)
+            if renewal.ends(finding) and earlier:
                 self._withdraw(tracked)
             elif renewal.change == "met" and _is_unwatched(tracked, renewal.target):
                 self.put(finding.key, replace(tracked, expires_ms=self._state.now_ms + LEASE_MS))
@@ -199,8 +200,9 @@ class ActiveFindings:
     def _ended_ms(self, finding: Finding) -> int | None:
         """An event may come after news of the boot that ended it."""
         boot = self._state.marks.boot(owner_of(finding.target))
-        if finding.ended_ms is None and boot and boot.ends(finding) and precedes(finding, boot):
-            return max(boot.at_ms, finding.at_ms)
+        if finding.ended_ms is None and boot and boot.ends(finding):
+            earlier = precedes(finding, boot, self._state.now_ms)
+            return max(boot.at_ms, finding.at_ms) if earlier else None
         return finding.ended_ms
 
     def _withdraw(self, tracked: Tracked) -> None:
