@@ -6,11 +6,12 @@ import logging
 import ssl
 import threading
 import weakref
-from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any, Generic, TypeVar
 
+from rackwatch.core.connections.pieces import BATCH_BYTES
 from rackwatch.core.connections.secrets import read_secret
 from rackwatch.core.connections.tls import tls_context
 from rackwatch.core.errors import InputError, UnavailableError
@@ -18,12 +19,10 @@ from rackwatch.core.settings.kafka import KafkaSettings
 
 logger = logging.getLogger(__name__)
 
-_BATCH_BYTES = 2**19  # Under a broker's default limit. A larger message goes alone.
 _GOODBYE_S = 2.0
 
 T = TypeVar("T")
 C = TypeVar("C")
-Message = tuple[str, bytes]  # A key and a value.
 
 
 def _tls_context(settings: KafkaSettings) -> ssl.SSLContext:
@@ -228,11 +227,7 @@ async def start_producer(connection: Connection, topics: Sequence[str], **option
     from aiokafka import AIOKafkaProducer
 
     producer = await connection.start(
-        AIOKafkaProducer,
-        acks="all",
-        enable_idempotence=True,
-        max_batch_size=_BATCH_BYTES,
-        **options,
+        AIOKafkaProducer, acks="all", enable_idempotence=True, max_batch_size=BATCH_BYTES, **options
     )
     # Asking for a missing topic by name could make a broker create it, with the wrong settings.
     for topic in set(topics) - (await producer.client.fetch_all_metadata()).topics():
@@ -240,42 +235,3 @@ async def start_producer(connection: Connection, topics: Sequence[str], **option
             f"there is no topic {topic} that this user may see; `rackwatch serve` makes it"
         )
     return producer
-
-
-async def produce(
-    producer: Any, topic: str, messages: Iterable[Message], everywhere: bool = False
-) -> None:
-    """Whole batches, because `send` costs a future and several calls for each message."""
-    count = len(await producer.partitions_for(topic))
-    queues: dict[int, list[Message]] = {}
-    for message in messages:
-        for partition in range(count) if everywhere else (partition_of(message[0], count),):
-            queues.setdefault(partition, []).append(message)
-    deliveries = []
-    for partition, queue in queues.items():
-        batch = producer.create_batch()
-        for key, value in queue:
-            while batch.append(key=key.encode(), value=value, timestamp=None) is None:
-                deliveries.append(await producer.send_batch(batch, topic, partition=partition))
-                batch = producer.create_batch()
-        deliveries.append(await producer.send_batch(batch, topic, partition=partition))
-    await asyncio.gather(*deliveries)
-
-
-class Producer:
-    """A blocking sender of messages to one topic.
-
-    Nothing is queued but what callers are waiting for.
-    """
-
-    def __init__(self, settings: KafkaSettings, topic: str) -> None:
-        self._topic = name = settings.named(topic)
-        self._client = Reconnecting(settings, lambda connection: start_producer(connection, [name]))
-
-    def send(self, messages: Sequence[Message], everywhere: bool = False) -> None:
-        """Returns once every in-sync replica has them. After an error, some may have arrived."""
-        if messages:
-            self._client.run(lambda client: produce(client, self._topic, messages, everywhere))
-
-    def close(self) -> None:
-        self._client.close()

@@ -1,16 +1,19 @@
 """The fenced writer: a transactional producer, whose id a successor takes from it."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
 from typing import Any, NamedTuple
 
 from aiokafka import errors
 
-from rackwatch.core.connections.kafka import Connection, Message, produce, start_producer
+from rackwatch.core.connections.kafka import Connection, start_producer
+from rackwatch.core.connections.kafka_producer import Message, produce
+from rackwatch.core.connections.pieces import SizeLimit, TooLargeError
+from rackwatch.core.errors import LimitError
 from rackwatch.core.settings.kafka import KafkaSettings
 from rackwatch.pipeline.log.kafka.topics import CHECKPOINTS
-from rackwatch.pipeline.log.protocol import FencedError, Topic
+from rackwatch.pipeline.log.protocol import FencedError
 
 _LAPSE_TIMEOUTS = 3
 
@@ -25,11 +28,18 @@ class _Transaction(NamedTuple):
 class KafkaAppender:
     """The `Appender` on Kafka: one transactional producer.
 
-    It never starts a second producer, since that would fence a successor in its turn.
+    It never starts a second producer, since that would fence a successor in its turn. So if a
+    topic takes less than `limits` says, it lowers that and gives up its hold, for the next holder
+    to write in smaller pieces.
     """
 
-    def __init__(self, settings: KafkaSettings, topic: Topic) -> None:
+    def __init__(
+        self, settings: KafkaSettings, topic: str, limits: Mapping[str, SizeLimit], hold: str
+    ) -> None:
+        """A later appender with the same `hold` fences this one."""
         self._topic, self._checkpoints = settings.named(topic), settings.named(CHECKPOINTS)
+        self._limits = {settings.named(part): limit for part, limit in limits.items()}
+        self._hold = settings.named(hold)
         self._lapse_s = _LAPSE_TIMEOUTS * settings.timeout_s
         self._unfinished: _Transaction | None = None
         self._fenced: str | None = None
@@ -37,7 +47,7 @@ class KafkaAppender:
         starting = start_producer(
             self._connection,
             [self._topic, self._checkpoints],
-            transactional_id=self._topic,
+            transactional_id=self._hold,
             # Until it ends, an open transaction hides all that follows it from readers.
             transaction_timeout_ms=int(settings.timeout_s * 1000),
         )
@@ -69,9 +79,9 @@ class KafkaAppender:
         try:
             waited_s = time.monotonic() - transaction.began_s
             if waited_s > self._lapse_s and not transaction.outcome.done():
-                raise FencedError(f"the hold on {self._topic} lapsed while Kafka did not answer")
+                raise FencedError(f"the hold on {self._hold} lapsed while Kafka did not answer")
             self._connection.wait(transaction.outcome)
-        except FencedError as error:
+        except (FencedError, LimitError) as error:
             self._fenced = str(error)
             self._connection.close(goodbye_s=0)
             raise
@@ -81,13 +91,16 @@ class KafkaAppender:
         """aiokafka retries whatever can be retried, so after an error this producer is spent."""
         try:
             await self._producer.begin_transaction()
-            await produce(self._producer, topic, messages)
+            await produce(self._producer, topic, messages, self._limits[topic])
             await self._producer.commit_transaction()
+        except TooLargeError as refusal:
+            self._limits[topic].learn(refusal)
+            raise FencedError(f"starting again with smaller pieces: {refusal}") from refusal
         except errors.ProducerFenced:
-            raise FencedError(f"another writer has taken over {self._topic}") from None
+            raise FencedError(f"another writer has taken over {self._hold}") from None
         except errors.KafkaError as error:
-            raise FencedError(f"the hold on {self._topic} is lost: {error}") from error
+            raise FencedError(f"the hold on {self._hold} is lost: {error}") from error
 
     def close(self) -> None:
-        self._fenced = self._fenced or f"the hold on {self._topic} was given up"
+        self._fenced = self._fenced or f"the hold on {self._hold} was given up"
         self._connection.close(goodbye_s=0)

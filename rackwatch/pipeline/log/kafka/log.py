@@ -8,13 +8,9 @@ from typing import Any
 
 from aiokafka.admin import AIOKafkaAdminClient
 
-from rackwatch.core.connections.kafka import (
-    Connection,
-    Producer,
-    Reconnecting,
-    client_options,
-    partition_of,
-)
+from rackwatch.core.connections.kafka import Connection, Reconnecting, client_options, partition_of
+from rackwatch.core.connections.kafka_producer import Producer
+from rackwatch.core.connections.pieces import SizeLimit, ends_a_message
 from rackwatch.core.errors import UnavailableError
 from rackwatch.core.settings.kafka import KafkaSettings
 from rackwatch.pipeline.log.kafka import topics
@@ -22,7 +18,7 @@ from rackwatch.pipeline.log.kafka.appender import KafkaAppender
 from rackwatch.pipeline.log.kafka.lookup import Lookup
 from rackwatch.pipeline.log.kafka.reader import KafkaReader
 from rackwatch.pipeline.log.kafka.topics import CHECKPOINT_PARTITIONS, CHECKPOINTS, DEAD_LETTERS
-from rackwatch.pipeline.log.protocol import GROUPS, Appender, DeadLetter, Reader, Topic
+from rackwatch.pipeline.log.protocol import GROUPS, Appender, DeadLetter, FencedError, Reader, Topic
 
 logger = logging.getLogger(__name__)
 
@@ -40,8 +36,9 @@ class KafkaLog:
         client_options(settings)  # A secret that cannot be read is a mistake, not an outage.
         self._settings = settings
         parts = (*GROUPS, CHECKPOINTS, DEAD_LETTERS)
-        self._producers = {part: Producer(settings, part) for part in parts}
-        self._broadcasters = {topic: Producer(settings, topic) for topic in GROUPS}
+        self._limits = limits = {part: SizeLimit() for part in parts}
+        self._producers = {part: Producer(settings, part, limits[part]) for part in parts}
+        self._broadcasters = {topic: Producer(settings, topic, limits[topic]) for topic in GROUPS}
         self._checkpoints = Reconnecting(settings, Lookup.connect)
         self._dead_letters = Reconnecting(settings, Lookup.connect)
         self._readers: list[KafkaReader] = []
@@ -61,7 +58,9 @@ class KafkaLog:
         try:
             if not self._prepared:
                 with closing(Connection(self._settings)) as connection:
-                    connection.run(topics.prepare(connection))
+                    sizes = connection.run(topics.prepare(connection))
+                for part, max_bytes in sizes.items():
+                    self._limits[part].lower_to(max_bytes)
                 self._prepared = True
         finally:
             self._preparing.release()
@@ -78,7 +77,7 @@ class KafkaLog:
         self._prepare()
         if earlier := self._holders.pop(topic, None):
             earlier.close()
-        holder = self._holders[topic] = KafkaAppender(self._settings, topic)
+        holder = self._holders[topic] = KafkaAppender(self._settings, topic, self._limits, topic)
         return holder
 
     def reader(self, topic: Topic, group: str) -> Reader:
@@ -110,7 +109,7 @@ class KafkaLog:
             raise UnavailableError("Kafka has not answered since the start")
         topic = self._settings.named(DEAD_LETTERS)
         letters = self._dead_letters.run(
-            lambda lookup: lookup.newest(topic, 0, limit, lambda _: True),
+            lambda lookup: lookup.newest(topic, 0, limit, ends_a_message),
             self._settings.timeout_s / 2,
         )
         return [
@@ -120,17 +119,26 @@ class KafkaLog:
 
     def save(self, name: str, state: bytes) -> None:
         self._prepare()
-        self._producers[CHECKPOINTS].send([(name, state)])
+        limit = self._limits[CHECKPOINTS]
+        while limit.fits(name.encode(), state):
+            if self._producers[CHECKPOINTS].offer([(name, state)]):
+                return
+        # In one transaction, or a crash between two pieces would spoil the checkpoint before.
+        try:
+            hold = f"{CHECKPOINTS}.{name}"
+            with closing(KafkaAppender(self._settings, CHECKPOINTS, self._limits, hold)) as writer:
+                writer.save(name, state)
+        except FencedError as error:
+            raise UnavailableError(f"the checkpoint {name} is not saved yet: {error}") from error
 
     def load(self, name: str) -> bytes | None:
         self._prepare()
         topic, key = self._settings.named(CHECKPOINTS), name.encode()
         partition = partition_of(name, CHECKPOINT_PARTITIONS)
-        found: list[Any] = self._checkpoints.run(
-            lambda lookup: lookup.newest(topic, partition, 1, lambda each: each.key == key),
+        return self._checkpoints.run(
+            lambda lookup: lookup.value(topic, partition, key),
             3 * self._settings.timeout_s,  # Time for an abandoned transaction to end.
         )
-        return found[0].value if found else None
 
     def close(self) -> None:
         producers = (*self._producers.values(), *self._broadcasters.values())

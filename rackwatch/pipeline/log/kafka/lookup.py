@@ -7,6 +7,7 @@ from typing import Any
 from aiokafka import AIOKafkaConsumer, TopicPartition
 
 from rackwatch.core.connections.kafka import Connection
+from rackwatch.core.connections.pieces import mark_of
 
 
 class Lookup:
@@ -28,6 +29,24 @@ class Lookup:
         # It sees past an open transaction, behind which a newer record may be hidden.
         witness = await connection.start(AIOKafkaConsumer, **options)
         return cls(consumer, witness)
+
+    async def value(self, topic: str, partition: int, key: bytes) -> bytes | None:
+        """The newest message with this key, joined if it came in pieces."""
+        found = await self.newest(topic, partition, 1, lambda each: each.key == key)
+        if not found or not (mark := mark_of(found[0])):
+            return found[0].value if found else None
+
+        def belongs(record: Any) -> bool:
+            other = mark_of(record)
+            return other is not None and other.message_id == mark.message_id
+
+        pieces = await self.newest(topic, partition, mark.total, belongs)
+        if len(pieces) < mark.total:
+            # A newer one may have compacted it away meanwhile. If not, its reader finds it damaged.
+            newest = await self.newest(topic, partition, 1, lambda each: each.key == key)
+            if not any(map(belongs, newest)):
+                return await self.value(topic, partition, key)
+        return b"".join(piece.value for piece in reversed(pieces))
 
     async def newest(
         self, topic: str, partition: int, count: int, wanted: Callable[[Any], bool]

@@ -10,6 +10,7 @@ from typing import Any
 from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, TopicPartition, errors
 
 from rackwatch.core.connections.kafka import Connection
+from rackwatch.pipeline.log.kafka.joiner import Joiner
 from rackwatch.pipeline.log.protocol import Record, Topic
 
 logger = logging.getLogger(__name__)
@@ -40,6 +41,7 @@ class Member(ConsumerRebalanceListener):  # type: ignore[misc]
         self._loss_unseen = replacing  # What the member before this one held is lost.
         self._settled = False  # Whether `held` is the group's present assignment.
         self._expected: dict[int, int | None] = {}
+        self._joiners: dict[int, Joiner] = {}
         self._polled = False
         self._stalled = False
 
@@ -94,13 +96,11 @@ class Member(ConsumerRebalanceListener):  # type: ignore[misc]
             return None
         self._loss_unseen = False
         self.partition_count = len(self._consumer.partitions_for_topic(self._topic) or ())
-        polled = {
-            where.partition: [Record(each.offset, each.value or b"") for each in messages]
-            for where, messages in fetched.items()
-        }
+        records = {where.partition: each for where, each in fetched.items()}
         if self._gapless:
-            self._note_gaps(polled)
-        return polled
+            self._note_gaps(records)
+        polled = {p: self._joiners[p].messages(each) for p, each in records.items()}
+        return {partition: messages for partition, messages in polled.items() if messages}
 
     async def _fetch(self, timeout_s: float) -> Mapping[Any, list[Any]]:
         """Also raises what stops us from joining, and tells the group that we are alive."""
@@ -118,10 +118,11 @@ class Member(ConsumerRebalanceListener):  # type: ignore[misc]
         """Takes up the group's assignment."""
         self._expected = {p: await self._consumer.committed(self._at(p)) for p in assigned}
         if assigned is self._assigned:
+            self._joiners = {partition: Joiner() for partition in assigned}
             self.held, self._settled = assigned, True
             logger.info("%s holds partitions %s", self._group, sorted(assigned))
 
-    def _note_gaps(self, polled: Mapping[int, list[Record]]) -> None:
+    def _note_gaps(self, polled: Mapping[int, list[Any]]) -> None:
         for partition, records in polled.items():
             expected = self._expected.get(partition)
             if expected is not None and records[0].offset > expected:
@@ -135,7 +136,11 @@ class Member(ConsumerRebalanceListener):  # type: ignore[misc]
         return TopicPartition(self._topic, partition)
 
     async def commit(self, next_offsets: Mapping[int, int]) -> None:
-        offsets = {self._at(p): offset for p, offset in next_offsets.items() if p in self.held}
+        offsets = {
+            self._at(partition): self._joiners[partition].safe_offset(offset)
+            for partition, offset in next_offsets.items()
+            if partition in self.held
+        }
         try:
             if offsets:
                 await self._consumer.commit(offsets)
