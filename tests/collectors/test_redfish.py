@@ -14,7 +14,11 @@ from tests.support.serving import eventually, run_rackwatch
 V1 = "/redfish/v1"
 CDU = "/ThermalEquipment/CDUs/1"
 FLOOR = f"{CDU}/LeakDetection/LeakDetectors/Floor"
+TRAY = f"{CDU}/LeakDetection/LeakDetectors/Tray"
 OK = {"State": "Enabled", "Health": "OK"}
+DRY = {"leak": 0, "leak_detector_failed": 0}
+WET = {"leak": 1, "leak_detector_failed": 0}
+FAILED = {"leak_detector_failed": 1}
 
 
 def to(path):
@@ -114,7 +118,7 @@ def read(source):
 
 def test_a_cdu_takes_its_name_and_the_rest_are_parts(cdu):
     leaks, plant = connect(cdu, name="cdu7")
-    assert values(leaks.read(NOW)) == {"cdu7/leak-Floor": {"leak": 0}}
+    assert values(leaks.read(NOW)) == {"cdu7/leak-Floor": DRY}
     items = plant.read(NOW)
     assert values(items) == {
         "cdu7": {"flow_lpm": 80, "supply_temperature_c": 25, "health": 0},
@@ -143,33 +147,86 @@ def test_flows_are_summed_only_when_every_connector_gives_one(cdu):
         assert read(plant)["cdu1"] == {"supply_temperature_c": 25, "health": 0}
 
 
+def test_a_closed_connector_is_no_flow(cdu):
+    first, second = (f"{CDU}/SecondaryCoolantConnectors/{number}" for number in (1, 2))
+    closed = {"State": "Disabled"}
+    cdu.add(second, connector(None, 40, Status=closed))
+    _, plant = connect(cdu)
+    assert read(plant)["cdu1"] == {"flow_lpm": 80, "supply_temperature_c": 25, "health": 0}
+    cdu.tree[first]["FlowLitersPerMinute"] = reading(None)
+    assert "flow_lpm" not in read(plant)["cdu1"]
+    for flow in (0, None, 80):
+        cdu.tree[first] = connector(flow, Status=closed)
+        assert read(plant)["cdu1"] == {"flow_lpm": 0, "supply_temperature_c": 40, "health": 0}
+
+
+def detector(word, state=None, **more):
+    return {"DetectorState": word, **({"Status": {"State": state}} if state else {}), **more}
+
+
 @pytest.mark.parametrize(
-    ("state", "leak"),
-    [("Warning", 1), ("Critical", 1), ("Absent", None), (None, None)],
+    ("document", "expected"),
+    [
+        (detector("Warning", "Enabled"), WET),
+        (detector("Critical", "Enabled"), WET),
+        (detector("Critical"), WET),
+        (detector("Critical", "Degraded"), FAILED),
+        (detector("OK", "Degraded"), FAILED),
+        (detector("OK", "Disabled"), FAILED),
+        (detector("OK", Enabled=False), FAILED),
+        (detector(None, "UnavailableOffline"), FAILED),
+        (detector("Unavailable"), FAILED),
+        (detector("Absent"), None),
+        (detector(None, "Enabled"), None),
+        ({"Status": OK}, DRY),
+        ({"Status": {"State": "Enabled", "Health": "Critical"}}, WET),
+        ({"Status": {"State": "Degraded", "Health": "Critical"}}, FAILED),
+        ({"Status": {"State": "Absent", "Health": "Critical"}}, None),
+    ],
 )
-def test_detector_states(cdu, state, leak):
-    cdu.add(f"{CDU}/LeakDetection/LeakDetectors/Tray", {"DetectorState": state, "Status": OK})
+def test_detector_states(cdu, document, expected):
+    cdu.add(TRAY, document)
+    cdu.tree[FLOOR]["DetectorState"] = "Critical"
     found = values(connect(cdu)[0].read(NOW))
-    assert found.get("cdu1/leak-Tray") == (leak and {"leak": leak})
+    assert (found.get("cdu1/leak-Tray"), found["cdu1/leak-Floor"]) == (expected, WET)
 
 
-@pytest.mark.parametrize("states", [["Unavailable"], ["OK", "Absent"], ["OK", None]])
-def test_one_blind_detector_is_a_failure_and_the_others_are_still_read(cdu, states):
-    tray = f"{CDU}/LeakDetection/LeakDetectors/Tray"
-    cdu.add(tray, {"DetectorState": states[0]})
+@pytest.mark.parametrize("before", ["OK", "Critical"])
+@pytest.mark.parametrize("after", ["Absent", "Unavailable", None])
+def test_a_detector_that_stops_giving_its_state_has_failed_and_is_not_dry(cdu, before, after):
+    cdu.add(TRAY, detector(before))
     leaks = connect(cdu)[0]
-    for state in states[1:]:
-        leaks.read(NOW)
-        cdu.tree[tray]["DetectorState"] = state
+    leaks.read(NOW)
+    cdu.tree[TRAY] = detector(after)
+    assert values(leaks.read(NOW)) == {"cdu1/leak-Floor": DRY, "cdu1/leak-Tray": FAILED}
+
+
+def test_a_detector_that_a_restarting_bmc_lacks_is_the_source_s_failure(cdu):
+    cdu.add(TRAY, detector("OK"))
+    leaks = connect(cdu)[0]
+    leaks.read(NOW)
+    del cdu.tree[TRAY]
     with pytest.raises(UnavailableError, match="cdu1/leak-Tray cannot tell") as failure:
         leaks.read(NOW)
-    assert values(failure.value.items) == {"cdu1/leak-Floor": {"leak": 0}}
+    assert values(failure.value.items) == {"cdu1/leak-Floor": DRY}
 
 
 def test_blind_leak_detection_is_a_failure(cdu):
-    cdu.tree[FLOOR]["DetectorState"] = "Unavailable"
+    cdu.tree[FLOOR]["DetectorState"] = "Absent"
     with pytest.raises(UnavailableError, match=r"no leak detector .* gives its state"):
         connect(cdu)[0].read(NOW)
+
+
+@pytest.mark.parametrize(("state", "expected"), [("Degraded", FAILED), ("Enabled", WET)])
+@pytest.mark.parametrize("listed", [True, False])
+def test_a_group_s_copy_does_not_make_a_leak_of_a_broken_detector(cdu, listed, state, expected):
+    cdu.tree[TRAY] = detector("Critical", state)
+    if listed:
+        cdu.add(TRAY, {})
+    pointer = {"DeviceName": "Tray"} if listed else {"DataSourceUri": V1 + TRAY}
+    copy = detector("Critical", **pointer)
+    cdu.tree[f"{CDU}/LeakDetection"]["LeakDetectorGroups"] = [{"Detectors": [copy]}]
+    assert read(connect(cdu)[0])["cdu1/leak-Tray"] == expected
 
 
 @pytest.mark.parametrize("wet", ["unit", "chassis", "group"])
@@ -180,7 +237,7 @@ def test_a_detector_in_three_places_is_one_device(cdu, wet):
     cdu.add("/Chassis/A/LeakDetectors/Floor", {"DetectorState": state["chassis"]})
     copy = {"DataSourceUri": f"{V1}/Chassis/A/LeakDetectors/Floor", "DetectorState": state["group"]}
     cdu.tree[f"{CDU}/LeakDetection"]["LeakDetectorGroups"] = [{"Detectors": [copy]}]
-    assert read(connect(cdu)[0]) == {"cdu1/leak-Floor": {"leak": 1}}
+    assert read(connect(cdu)[0]) == {"cdu1/leak-Floor": WET}
 
 
 def test_a_tray_is_named_after_its_host_and_deprecated_units_are_converted(bmc):
@@ -299,9 +356,9 @@ def test_a_leak_waits_for_no_sensor_search_or_other_detector(cdu, tmp_path):
     stuck = threading.Thread(target=read, args=[plant])
     stuck.start()
     try:
-        eventually(lambda: read(leaks) == {"cdu1/leak-Floor": {"leak": 0}})
+        eventually(lambda: read(leaks) == {"cdu1/leak-Floor": DRY})
         cdu.tree[FLOOR]["DetectorState"] = "Critical"
-        eventually(lambda: read(leaks) == {"cdu1/leak-Floor": {"leak": 1}})
+        eventually(lambda: read(leaks) == {"cdu1/leak-Floor": WET})
         assert stuck.is_alive()
         assert cdu.asked.count(f"{CDU}/LeakDetection/LeakDetectors/Slow") == 1
     finally:
@@ -416,7 +473,7 @@ def test_the_recorded_cooling_unit(recordings, tmp_path):
     assert (found["cdu1"]["flow_lpm"], found["cdu1"]["return_temperature_c"]) == (42, 48)
     assert found["cdu1"]["health"] == 1
     assert [found[f"cdu1/pump{number}"]["failed"] for number in (1, 2)] == [0, 1]
-    assert found["cdu1/leak-Moisture"] == found["cdu1/leak-Overflow"] == {"leak": 0}
+    assert found["cdu1/leak-Moisture"] == found["cdu1/leak-Overflow"] == DRY
 
 
 def test_the_recorded_power_shelf(recordings, tmp_path):
@@ -426,5 +483,6 @@ def test_the_recorded_power_shelf(recordings, tmp_path):
 
 def test_the_recorded_gb200_tray(recordings, tmp_path):
     found = collect(recordings / "redfish/nvidia-gb200", tmp_path)
-    assert sorted(metrics["leak"] for metrics in found.values()) == [0, 0, 0, 1]
-    assert found["Chassis_0/leak-Chassis_0_LeakDetector_1_ColdPlate"] == {"leak": 1}
+    # It is Critical and Degraded, which is how this firmware shows a broken sensor.
+    assert found.pop("Chassis_0/leak-Chassis_0_LeakDetector_1_ColdPlate") == FAILED
+    assert list(found.values()) == [DRY] * 3

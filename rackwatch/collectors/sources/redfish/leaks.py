@@ -10,32 +10,24 @@ from rackwatch.collectors.setup import PartialError
 from rackwatch.collectors.source import AbsentError
 from rackwatch.collectors.sources.readings import Reading, as_blocks
 from rackwatch.collectors.sources.redfish.client import Client
+from rackwatch.collectors.sources.redfish.detector_states import Said, metrics, said_by
 from rackwatch.collectors.sources.redfish.discovery import RETRY_S, Discovery, Equipment
 from rackwatch.collectors.sources.redfish.documents import (
     Document,
     entries,
-    health,
     id_of,
     link,
     members,
-    state,
+    section,
     text,
 )
 from rackwatch.core.errors import UnavailableError
 from rackwatch.core.records import Item
 from rackwatch.core.settings.sources import RedfishSettings
 
-_STATES = {"OK": 0.0, "Warning": 1.0, "Critical": 1.0}
 _REQUESTS_AT_ONCE = 4
 
 Devices = dict[str, str]  # For each detector that a resource shows, its device.
-
-
-def _leak(detector: Document) -> float:
-    if "DetectorState" in detector:
-        return _STATES.get(text(detector, "DetectorState"), math.nan)
-    # Early firmware gives only the health.
-    return min(health(detector), 1) if state(detector) in ("Enabled", "Degraded") else math.nan
 
 
 def _grouped(detection: Document) -> dict[str, Document]:
@@ -92,51 +84,64 @@ class Leaks:
         self._search: Future[None] | None = None
         self._search_due_s = 0.0
         self._found: dict[str, Devices] = {}
-        self._asked: dict[str, Future[Document]] = {}
-        self._said: dict[str, dict[str, float]] = {}  # Each resource's last word on each device.
+        self._asked: dict[str, Future[dict[str, Said]]] = {}
+        self._said: dict[str, dict[str, Said]] = {}  # Each resource's last word on each device.
         self._fitted: set[str] = set()  # The devices that should give a state.
 
     def read(self, now_ms: int) -> list[Item]:
         troubles = self._keep_searching()
         found = dict(self._found)
         for path in [path for path in found if path not in self._asked]:
-            self._asked[path] = self._pool.submit(self._client.get, path)
+            self._asked[path] = self._pool.submit(self._ask, path)
         wait(self._asked.values(), self._patience_s)
         heard: set[str] = set()
         for path in [path for path, asked in self._asked.items() if asked.done()]:
             try:
-                document = self._asked.pop(path).result()
+                words = self._asked.pop(path).result()
             except UnavailableError as error:
                 troubles.append(str(error))
-                document = {}
-            detectors = {"": document, **_grouped(document)}
-            devices = found[path]
-            self._said[path] = {name: _leak(detectors.get(i, {})) for i, name in devices.items()}
-            for identifier, name in devices.items():
-                is_broken = text(detectors.get(identifier, {}), "DetectorState") == "Unavailable"
-                if is_broken or not math.isnan(self._said[path][name]):
-                    self._fitted.add(name)
-            heard.update(devices.values())
-        items = as_blocks("redfish", now_ms, self._readings(heard))
-        states = [leak for said in self._said.values() for leak in said.values()]
-        if states and self._search is None and all(map(math.isnan, states)):
+                words = {}
+            self._said[path] = {name: words.get(i, Said.NOTHING) for i, name in found[path].items()}
+            heard.update(found[path].values())
+        known = self._known()
+        self._fitted.update(known)
+        readings = (Reading("loop", name, known[name]) for name in known if name in heard)
+        items = as_blocks("redfish", now_ms, readings)
+        if self._said and self._search is None and not known:
             troubles.append(f"no leak detector of {self._client.url} gives its state")
-        seeing = {n for said in self._said.values() for n in said if not math.isnan(said[n])}
-        if blind := sorted(self._fitted - seeing):
-            troubles.append(f"{', '.join(blind)} cannot tell of a leak; check the sensor's cable")
+        if silent := sorted(self._fitted - known.keys()):
+            troubles.append(f"{', '.join(silent)} cannot tell of a leak; check its BMC")
         if troubles:
             raise PartialError(troubles[0], items)
         if not found and self._search is None:
             raise AbsentError(f"{self._client.url} has no leak detector")
         return items
 
-    def _readings(self, heard: set[str]) -> Iterator[Reading]:
-        words: dict[str, list[float]] = defaultdict(list)
+    def _ask(self, path: str) -> dict[str, Said]:
+        document = self._client.get(path)
+        copies = {i: self._confirmed(copy) for i, copy in _grouped(document).items()}
+        return {"": said_by(document), **copies}
+
+    def _confirmed(self, copy: Document) -> Said:
+        """A group's copy has no status, so only the detector itself can tell wet from broken."""
+        said, source = said_by(copy), text(copy, "DataSourceUri")
+        if said is not Said.TRIPPED or not source:
+            return said
+        try:
+            return said_by(copy | {"Status": section(self._client.get(source), "Status")})
+        except UnavailableError:  # In doubt it is a leak, which must not be lost with this error.
+            return said
+
+    def _known(self) -> dict[str, dict[str, float]]:
+        """The metrics of each detector that is known to work, or known not to."""
+        words: dict[str, set[Said]] = defaultdict(set)
         for said in self._said.values():
-            for device, leak in said.items():
-                if device in heard and not math.isnan(leak):
-                    words[device].append(leak)
-        return (Reading("loop", device, {"leak": max(leaks)}) for device, leaks in words.items())
+            for device, word in said.items():
+                words[device].add(word)
+        found = {name: metrics(said, name in self._fitted) for name, said in words.items()}
+        return {
+            name: each for name, each in found.items() if not all(map(math.isnan, each.values()))
+        }
 
     def _keep_searching(self) -> list[str]:
         """Starts a search if one is due, and gives the error of one that has ended."""

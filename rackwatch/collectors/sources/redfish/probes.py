@@ -41,16 +41,20 @@ _LEVELS = {"OK": 0.0, "Warning": 1.0, "Critical": 2.0}
 def loop(get: Get, paths: Sequence[str]) -> Values:
     """Connectors as one. A sum that lacks a term is unknown, or a lost reply would be lost flow."""
     documents = [get(path) for path in paths]
-    fitted = [each for each in documents if state(each) not in ("Absent", "Disabled")]
+    fitted = [each for each in documents if state(each) != "Absent"]
+    # A closed valve adds no flow, and what stands behind it says nothing of the open ones' coolant.
+    flowing = [each for each in fitted if state(each) != "Disabled"]
     values = {}
     for metric, (key, merge) in _CONNECTOR.items():
-        having = [each for each in fitted if key in each]
+        having = [each for each in flowing or fitted if key in each]
         if merge is sum:  # A supply pipe and its return pipe carry the same coolant.
             having = [c for c in having if c.get("CoolantConnectorType") != "Return"] or having
         readings = [excerpt(get, each, key) for each in having]
         known = [reading for reading in readings if not math.isnan(reading)]
         whole = all(documents) and len(known) == len(readings)
         values[metric] = merge(known) if known and (whole or merge is not sum) else math.nan
+    if fitted and not flowing:
+        values["flow_lpm"] = 0  # Its meter may give null, or its last reading.
     return values
 
 
