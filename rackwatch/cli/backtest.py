@@ -4,20 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import ExitStack, closing
+from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from rackwatch.cli.shared import options
-from rackwatch.cli.shared.render import Json, counted, print_json, say
+from rackwatch.cli.shared.render import Json, caveat, counted, print_coverage, print_json, say
 from rackwatch.core.errors import InputError
 from rackwatch.core.times import LATEST_MS, now_ms, to_iso
 
 if TYPE_CHECKING:
     from rackwatch.core.settings.site import Site
     from rackwatch.traces.backtest import Stretches
-    from rackwatch.traces.readers.base import Hints
+    from rackwatch.traces.readers.base import Hints, Warn
 
 _DEFAULT_SINCE = "7d"
 _STORE_STRETCH_MS = 3_600_000
@@ -61,28 +63,40 @@ def command(
 ) -> None:
     """Compare two configurations on history. It never pages or drains."""
     from rackwatch.cli.shared.progress import progress_on_stderr
-    from rackwatch.cli.shared.sources import between, recorded
+    from rackwatch.cli.shared.sources import between
+    from rackwatch.cli.shared.transfer import warn
     from rackwatch.models.registry import load_site
     from rackwatch.traces.backtest import backtest
+    from rackwatch.traces.readers import kernel_log
     from rackwatch.traces.readers.base import Hints
+    from rackwatch.traces.readers.detect import TextReader, read_file
 
     if sum(map(bool, (files, data_dir, prometheus))) > 1:
         raise InputError("give one history: files, --data-dir or --prometheus")
     hints = options.hints(node, rack, columns, column, interval, timezone, date_order)
     span = _span(since, start, end, bool(files))
     before, after = load_site(baseline), load_site(config)
+    warnings: list[str] = []
+    readers: list[TextReader] = []
+
+    def note(text: str) -> None:
+        warnings.append(text)
+        warn(text)  # At once, since it may explain an error that follows.
+
     with ExitStack() as held:
         show = held.enter_context(progress_on_stderr())
         history: Stretches
         if files:
-            history = [between(recorded(files, hints), *span)]
+            hints = replace(hints, kernel_patterns=after.kernel_patterns)
+            read = (read_file(path, hints, note, lambda _: None, readers.append) for path in files)
+            history = [between(chain.from_iterable(read), *span)]
         elif prometheus:
-            history = _from_prometheus(prometheus, after, hints, span, show, held)
+            history = _from_prometheus(prometheus, after, hints, span, note, show, held)
         elif hints != Hints():
             raise InputError("--node and the other helper flags describe files, and none is named")
         else:
             history = _from_store(url, data_dir, after, span, show, held)
-        result = backtest(history, before, after)
+        result = backtest(history, before, after, warnings, lambda: readers.count(kernel_log))
     if json:
         print_json(result)
     else:
@@ -106,6 +120,7 @@ def _from_prometheus(
     site: Site,
     hints: Hints,
     span: tuple[int, int],
+    warn: Warn,
     show: Callable[[str, float], None],
     held: ExitStack,
 ) -> Stretches:
@@ -117,7 +132,7 @@ def _from_prometheus(
 
     parse(FederateSettings, {"url": url}, ["--prometheus"])
     [settings] = endpoints(FederateSettings, site.agent.federate, [url])
-    server = held.enter_context(closing(PrometheusServer(settings, hints)))
+    server = held.enter_context(closing(PrometheusServer(settings, hints, warn)))
     server.survey(*span)
     return in_stretches(server.read, *span, server.stretch_ms, show)
 
@@ -158,7 +173,9 @@ def _print(result: Json, compared: bool) -> None:
             was, now = (_shown(change[side], field) for side in ("baseline", "candidate"))
             say(f"         {field}: {was} -> {now}")
     samples, gpus = counted(result["samples"], "sample"), counted(result["gpus"], "GPU")
-    say(f"Read {samples} of {gpus}, {result['start'][:19]}Z to {result['end'][:19]}Z.")
+    print_coverage(result["coverage"])
+    span = f"{result['start'][:19]}Z to {result['end'][:19]}Z"
+    say(f"Read {samples} of {gpus}, {span}{caveat(result['coverage'])}.")
     if compared:
         say(f"{'':28}{'baseline':>12}{'candidate':>12}{'change':>12}", bold=True)
     for key, label in _TOTALS.items():

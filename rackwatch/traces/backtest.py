@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from rackwatch.core.devices import owner_of
@@ -24,10 +24,16 @@ _HOUR_MS = 3_600_000
 _COMPARED = ("kind", "severity", "opened_at", "resolved_at", "members", "actions")
 
 
-def backtest(history: Stretches, baseline: Site, candidate: Site) -> Json:
-    """docs/backtest.md describes the result."""
+def backtest(
+    history: Stretches,
+    baseline: Site,
+    candidate: Site,
+    warnings: Sequence[str] = (),
+    kernel_logs: Callable[[], int] = int,
+) -> Json:
+    """docs/backtest.md describes the result. Reading the history adds to the last two."""
     sites = [baseline] if baseline == candidate else [baseline, candidate]
-    outcomes = _replay(history, sites)
+    outcomes = _replay(history, sites, kernel_logs)
     report = outcomes[0].report
     if report.start_ms is None or report.end_ms is None:
         raise InputError("there is no telemetry in that history; check its source and its times")
@@ -37,6 +43,7 @@ def backtest(history: Stretches, baseline: Site, candidate: Site) -> Json:
         "end": to_iso(report.end_ms),
         "samples": report.samples,
         "gpus": sum(outcomes[0].gpus_of_node.values()),
+        "coverage": replace(outcomes[-1].report, warnings=list(warnings)).to_dict()["coverage"],
         "baseline": outcomes[0].totals(),
         "candidate": outcomes[-1].totals(),
         **difference(report, outcomes[-1].report),
@@ -114,8 +121,10 @@ def covered_ms(spans: list[tuple[int, int]]) -> int:
     return total_ms
 
 
-def _replay(history: Stretches, sites: Sequence[Site]) -> list[Outcome]:
-    reports, names = replay_under_each(history, sites)
+def _replay(
+    history: Stretches, sites: Sequence[Site], kernel_logs: Callable[[], int]
+) -> list[Outcome]:
+    reports, names = replay_under_each(history, sites, kernel_logs=kernel_logs)
     read = reports[0]
     gpus = {each["id"] for each in read.devices if each["kind"] == "gpu"} | {*names.names.values()}
     gpus_of_node = Counter(map(owner_of, set(map(names.usual_name, gpus))))

@@ -2,6 +2,7 @@
 
 import ssl
 from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 from urllib.parse import urlsplit
 
@@ -9,7 +10,7 @@ from rackwatch.core.connections.secrets import read_secret
 from rackwatch.core.connections.tls import tls_context
 from rackwatch.core.errors import UnavailableError
 from rackwatch.core.settings.base import parse
-from rackwatch.core.settings.sources import Endpoint
+from rackwatch.core.settings.sources import Endpoint, Exporter
 
 if TYPE_CHECKING:
     import httpx
@@ -57,7 +58,21 @@ def connect(endpoint: Endpoint) -> "httpx.Client":
     verify: ssl.SSLContext | bool = False
     if endpoint.verify and endpoint.url.lower().startswith("https"):
         verify = tls_context(endpoint.ca_file, lambda cause: UnavailableError(f"ca_file: {cause}"))
-    return httpx.Client(verify=verify, timeout=endpoint.timeout_s, trust_env=False)
+    http = httpx.Client(verify=verify, timeout=endpoint.timeout_s, trust_env=False)
+    if isinstance(endpoint, Exporter):  # At each request, so that a secret can be changed.
+        http.event_hooks["request"].append(partial(_add_headers, endpoint))
+    return http
+
+
+def _add_headers(exporter: Exporter, request: "httpx.Request") -> None:
+    request.headers.update(exporter.headers)
+    for name, path in exporter.header_files.items():
+        secret = read_secret(path).strip()
+        if not (secret.isascii() and secret.isprintable()):
+            raise UnavailableError(
+                f"{path} must hold one line of ASCII text, for the header {name}"
+            )
+        request.headers[name] = secret
 
 
 def fetch(http: "httpx.Client", method: str, url: str, max_bytes: int, **request: Any) -> Reply:

@@ -20,6 +20,8 @@ def _check_pattern(pattern: str) -> str:
     return pattern
 
 
+HeaderName = Annotated[str, Field(pattern=r"^[A-Za-z0-9!#$%&'*+.^_`|~-]+$")]
+HeaderValue = Annotated[str, Field(pattern=r"^[!-~]([ -~]*[!-~])?$", coerce_numbers_to_str=True)]
 Seconds = Annotated[float, Field(ge=0.05, le=86_400)]
 Word = Annotated[str, Field(pattern=r"^[^/\x00-\x1f]+$", max_length=100)]
 # `OWNER`, or `OWNER/PART` where several endpoints belong to one owner.
@@ -52,10 +54,28 @@ class Exporter(Endpoint):
 
     interval_s: Seconds = Field(5, description="Time between readings")
     token_file: SitePath | None = Field(None, description="A file that holds a bearer token")
+    headers: dict[HeaderName, HeaderValue] = Field(
+        {}, description="Sent with each request, such as Mimir's `X-Scope-OrgID`"
+    )
+    header_files: dict[HeaderName, SitePath] = Field(
+        {}, description="As `headers`, with each secret value in a file"
+    )
     mappings: tuple[SitePath, ...] = Field((), description="Mapping files, which outrank ours")
     stale_after_s: Seconds | None = Field(
         120, description="Values that stay the same this long are frozen; null trusts them"
     )
+
+    @model_validator(mode="after")
+    def _check_headers(self) -> Self:
+        if "authorization" in map(str.lower, self.headers):
+            raise ValueError(
+                "keep credentials out of `headers`; use `header_files` or `token_file`"
+            )
+        login = ["Authorization"] if self.user or self.token_file else []
+        names = Counter(name.lower() for name in (*self.headers, *self.header_files, *login))
+        for name in (name for name, count in names.items() if count > 1):
+            raise ValueError(f"the header {name} is set twice")
+        return self
 
 
 class ScrapeSettings(Exporter):
@@ -71,7 +91,7 @@ class FederateSettings(Exporter):
     interval_s: Seconds = Field(15, description="Time between readings")
     timeout_s: Seconds = Field(60, description="How long to wait for a reply")
     match: tuple[str, ...] = Field(
-        ('{__name__=~"DCGM_FI_.+|(amd_)?(gpu|pcie)_.+|npu_chip_info_.+"}',),
+        ('{__name__=~"DCGM_(FI|EXP)_.+|nvidia_smi_.+|(amd_)?(gpu|pcie)_.+|npu_chip_info_.+"}',),
         min_length=1,
         description="Selectors of the series to fetch",
     )

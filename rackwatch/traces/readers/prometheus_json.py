@@ -10,12 +10,40 @@ import numpy as np
 from rackwatch.collectors.formats.series import UNNAMED, Samples, Series
 from rackwatch.core.errors import InputError, LimitError
 from rackwatch.core.times import LATEST_MS
+from rackwatch.traces.readers.base import Warn
 
 MAX_SERIES_CHARACTERS = 2**26
 
 # Looking for the series, not the reply around them, also serves for what jq and promtool print.
-_START = re.compile(r'\{\s*"(?:metric|values?)"\s*:|"error"\s*:\s*"((?:[^"\\]|\\.)*)"')
+_START = re.compile(
+    r'\{\s*"(?:metric|values?)"\s*:|"error"\s*:\s*"(?P<error>(?:[^"\\]|\\.)*)"'
+    r'|"warnings"\s*:\s*(?P<warnings>\[)|(?P<partial>"isPartial"\s*:\s*true)'
+)
 _OVERLAP = 4096  # Text kept between pieces, for a start that straddles two of them.
+_MAX_WARNINGS = 10
+_MAX_WARNING_CHARACTERS = 300
+
+
+class Caveats:
+    """What a server said against its own replies: each thing once, and only the first few."""
+
+    def __init__(self, warn: Warn) -> None:
+        self._warn = warn
+        self._told: set[str] = set()
+
+    def note(self, reply: dict[str, Any]) -> None:
+        """Thanos and Prometheus list `warnings`; VictoriaMetrics sets `isPartial`."""
+        if reply.get("isPartial") is True:
+            self._tell("the reply is partial, so some nodes or times may be missing")
+        listed = reply.get("warnings")
+        for each in listed if isinstance(listed, list) else ():
+            said = str(each)[:_MAX_WARNING_CHARACTERS]
+            self._tell(f"the reply may be partial, as the server warned: {said!r}")
+
+    def _tell(self, text: str) -> None:
+        if text not in self._told and len(self._told) <= _MAX_WARNINGS:
+            self._told.add(text)
+            self._warn(text if len(self._told) <= _MAX_WARNINGS else "there were more warnings")
 
 
 class QueryReply:
@@ -24,7 +52,8 @@ class QueryReply:
     Feed it the text in pieces of any size.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, caveats: Caveats) -> None:
+        self._caveats = caveats
         self.series: list[Series] = []
         self.cut_short = False  # The text so far ends inside a series.
         self._text = ""
@@ -35,12 +64,20 @@ class QueryReply:
         text, end = self._text + piece, 0
         self.cut_short = False
         while start := _START.search(text, end):
-            if start[1] is not None:
-                raise InputError(f"this is Prometheus's refusal of a query: {start[1]}")
-            entry, end = self._decode(text, start.start())
+            if start["error"] is not None:
+                raise InputError(f"this is Prometheus's refusal of a query: {start['error']}")
+            if start["partial"]:
+                self._caveats.note({"isPartial": True})
+                end = start.end()
+                continue
+            entry, end = self._decode(text, start.start("warnings" if start["warnings"] else 0))
             if self.cut_short:
+                end = start.start()
                 break
-            yield self._samples(entry)
+            if start["warnings"]:
+                self._caveats.note({"warnings": entry})
+            else:
+                yield self._samples(entry)
         else:
             end = max(end, len(text) - _OVERLAP)
         self._text, self._offset = text[end:], self._offset + end
