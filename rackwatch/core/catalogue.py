@@ -88,7 +88,7 @@ _GPU = (
     _flag("sram_threshold_exceeded", "SRAM errors have passed the replacement threshold"),
     _errors("row_remaps_corrected_total", "Rows remapped after corrected errors"),
     _errors("row_remaps_uncorrected_total", "Rows remapped after uncorrected errors"),
-    _flag("row_remap_pending", "A remap waits for the next reset"),
+    _flag("row_remap_pending", "A remap or a page's retirement waits for the next reset"),
     _flag("row_remap_failed", "A row could not be remapped"),
     _errors("retired_pages_corrected_total", "Pages retired after single-bit errors"),
     _errors("retired_pages_uncorrected_total", "Pages retired after double-bit errors"),
@@ -104,9 +104,10 @@ _GPU = (
     _gauge("nvlink_rx_bytes_per_s", "B/s", 0, 1e14, "NVLink receive rate"),
     _counter("nvlink_tx_bytes_total", "NVLink data sent", "B"),
     _counter("nvlink_rx_bytes_total", "NVLink data received", "B"),
-    _gauge("fabric_state", "", 0, 3, "Fabric registration; 3 is complete"),
-    _gauge("fabric_status", "", 0, 999, "NVML's result of a complete registration; 0 is success"),
+    _gauge("fabric_state", "", 0, 4, "Fabric registration; 3 is complete, and DCGM's 4 is failed"),
+    _gauge("fabric_status", "", 0, 999, "The error code of a complete registration; 0 is success"),
     Metric("fabric_health_mask", "", "mask", 0, 0xFFFFFF, "NVML's fabric health fields"),
+    _gauge("fabric_health_summary", "", 0, 3, "1 is healthy, 2 unhealthy, 3 of limited capacity"),
     _errors("pcie_replays_total", "PCIe replays"),
     _gauge("pcie_link_width", "lanes", 0, 32, "PCIe width now"),
     _gauge("pcie_link_width_max", "lanes", 0, 32, "Widest PCIe link possible"),
@@ -118,7 +119,7 @@ _GPU = (
     _gauge("mig_instances", "", 0, 64, "Partitions in use"),
     _gauge("job_gpus", "", 0, 1024, "Its job's GPUs on the node, if a query shows only jobs' GPUs"),
     _gauge("recovery_action", "", 0, 15, "What the driver asks for; 0 is nothing"),
-    _flag("healthy", "The maker's own verdict on the accelerator"),
+    _gauge("healthy", "", -1, 1, "The maker's verdict: 1 is healthy, 0 is not, -1 is unreadable"),
 )
 
 _LOOP = (

@@ -1,15 +1,37 @@
 """The shapes of condition that many rules share."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass, fields
 
 import numpy as np
 
-from rackwatch.core.arrays import Floats
+from rackwatch.core.arrays import Bools, Floats
 from rackwatch.core.findings import Severity, split_advice
+from rackwatch.models.engine.window import Window
 from rackwatch.models.rule import Condition
 
 # A noisy reading near its limit crosses back and forth; that is still one excursion.
 NOISE_S = 3
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class PlainCondition(Condition):
+    """A condition that some readings show so plainly that it need not last."""
+
+    plain: Bools
+
+
+def at_once(condition: Condition, plain: Bools) -> Condition:
+    """The condition, with no wait for `for_s` where it is bad and `plain`."""
+    if not plain.any():
+        return condition
+    given = {each.name: getattr(condition, each.name) for each in fields(Condition)}
+    return PlainCondition(**given, plain=plain)
+
+
+def first_sight(window: Window) -> Bools:
+    """Each device's first reading, which in a snapshot is the only one that there will be."""
+    return window.heard & np.isnan(window.quiet_s)
 
 
 def beyond(

@@ -75,6 +75,7 @@ def test_hopper_gives_the_catalogue_in_its_units(watch):
     assert set(CATALOGUE["gpu"]) - set(values) == {
         *("fan_speed_pct", "retired_pages_corrected_total", "retired_pages_uncorrected_total"),
         *("nvlink_crc_data_errors_total", "nvlink_symbol_errors_total", "mig_instances", "healthy"),
+        "fabric_health_summary",
     }
     assert set(values) <= set(CATALOGUE["gpu"])
     assert 650 <= values["power_w"] < 651
@@ -128,6 +129,29 @@ def test_blackwell_counts_lost_packets_and_keeps_the_count_of_a_link_that_goes_d
     assert after["nvlink_errors_total"] == before["nvlink_errors_total"]
 
 
+@pytest.mark.parametrize(
+    ("state", "expected"),
+    [
+        (0, {}),
+        (2, {"fabric_state": 2, "fabric_health_mask": 0x19A, "fabric_health_summary": 2}),
+        (
+            3,
+            {
+                "fabric_state": 3,
+                "fabric_status": 23,
+                "fabric_health_mask": 0x19A,
+                "fabric_health_summary": 2,
+            },
+        ),
+    ],
+)
+def test_a_fabric_s_status_is_read_once_registration_is_over(gpus, watch, state, expected):
+    gpus.family, gpu = nvml_stub.BLACKWELL, gpus.gpus[0]
+    gpu.fabric_state, gpu.fabric_status, gpu.fabric_mask, gpu.fabric_summary = state, 23, 0x19A, 2
+    values = watch().read()["n1/gpu0"]
+    assert {name: values[name] for name in values if name.startswith("fabric")} == expected
+
+
 def test_an_old_driver_gets_its_own_calls_and_no_renumbered_field(
     gpus, watch, tmp_path, monkeypatch
 ):
@@ -152,7 +176,9 @@ def test_between_slow_readings_a_gpu_costs_one_batch_and_no_inventory(gpus, watc
     watching = watch(slow_interval_s=3600)
     assert "pcie_link_width" in watching.read()["n1/gpu3"]
     [inventory] = (item for item in watching.items if isinstance(item, Inventory))
-    card = Gpu(1, nvml_stub.pci(1), nvml_stub.uuid(101), "1650000000101", "Stub GPU")
+    card = Gpu(
+        1, nvml_stub.pci(1), nvml_stub.uuid(101), "1650000000101", "Stub GPU", "96.00.74.00.01"
+    )
     assert (inventory.gpus[1], inventory.driver) == (card, "580.82.07")
     gpus.field_calls = 0
     assert "pcie_link_width" not in watching.read()["n1/gpu3"]

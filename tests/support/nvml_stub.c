@@ -13,7 +13,7 @@ enum { LINKS = 18 };
 
 typedef struct {
   int slot, card, open_error, error, power_error, hang, xid, pid, mig, links_down;
-  int zeroed, not_persistent;
+  int zeroed, not_persistent, fabric_state, fabric_status, fabric_mask, fabric_summary;
 } Gpu;
 
 typedef struct {
@@ -69,6 +69,7 @@ nvmlReturn_t nvmlDeviceGetPciInfo_v3(nvmlDevice_t device, nvmlPciInfo_t *pci) {
 TEXT(nvmlDeviceGetUUID, "GPU-%08x-0000-4000-8000-000000000000", GPU->card)
 TEXT(nvmlDeviceGetSerial, "165%010d", GPU->card)
 TEXT(nvmlDeviceGetName, "Stub GPU")
+TEXT(nvmlDeviceGetVbiosVersion, "96.00.74.00.01")
 
 #ifdef OLD_DRIVER
 nvmlReturn_t nvmlDeviceGetTemperature(nvmlDevice_t device, nvmlTemperatureSensors_t sensor,
@@ -76,6 +77,9 @@ nvmlReturn_t nvmlDeviceGetTemperature(nvmlDevice_t device, nvmlTemperatureSensor
 nvmlReturn_t nvmlDeviceGetCurrentClocksThrottleReasons(nvmlDevice_t device,
                                                        unsigned long long *out) {
   ENTER; *out = nvmlClocksEventReasonSwPowerCap; return 0;
+}
+nvmlReturn_t nvmlDeviceGetGpuFabricInfo(nvmlDevice_t device, nvmlGpuFabricInfo_t *out) {
+  ENTER; out->state = GPU->fabric_state; out->status = GPU->fabric_status; return 0;
 }
 #else
 nvmlReturn_t nvmlDeviceGetTemperatureV(nvmlDevice_t device, nvmlTemperature_t *out) {
@@ -104,8 +108,10 @@ nvmlReturn_t nvmlDeviceGetGpuFabricInfoV(nvmlDevice_t device, nvmlGpuFabricInfoV
   ENTER;
   if (out->version != (machine->family == BLACKWELL ? nvmlGpuFabricInfo_v3 : nvmlGpuFabricInfo_v2))
     return NVML_ERROR_ARGUMENT_VERSION_MISMATCH;
-  out->state = NVML_GPU_FABRIC_STATE_COMPLETED;
-  out->healthMask = 0x1aa;
+  out->state = GPU->fabric_state;
+  out->status = GPU->fabric_status;
+  out->healthMask = GPU->fabric_mask;
+  if (out->version == nvmlGpuFabricInfo_v3) out->healthSummary = GPU->fabric_summary;
   return 0;
 }
 nvmlReturn_t nvmlGpmQueryDeviceSupport(nvmlDevice_t device, nvmlGpmSupport_t *out) {

@@ -18,7 +18,7 @@ def _integers(names):
 class _Gpu(ctypes.Structure):
     _fields_ = (
         *_integers("slot card open_error error power_error hang xid pid mig links_down"),
-        *_integers("zeroed not_persistent"),
+        *_integers("zeroed not_persistent fabric_state fabric_status fabric_mask fabric_summary"),
     )
 
 
@@ -33,7 +33,9 @@ class _Machine(ctypes.Structure):
         """As after a boot at which the driver found cards in these slots."""
         self.count = len(slots)
         for index, slot in enumerate(slots):
-            self.gpus[index] = _Gpu(slot, 100 + slot)
+            self.gpus[index] = _Gpu(
+                slot, 100 + slot, fabric_state=3, fabric_mask=0x1AA, fabric_summary=1
+            )
 
 
 def build(directory, *options):

@@ -54,16 +54,32 @@ def _sram(handle: Any) -> dict[str, float]:
     return {"sram_threshold_exceeded": status.bThresholdExceeded}
 
 
-def _fabric(handle: Any) -> dict[str, float]:
+def _fabric_info(handle: Any) -> Any:
+    """The newest form of it that the driver has."""
     info = nv.c_nvmlGpuFabricInfo_v3_t()
     try:
         nv.nvmlDeviceGetGpuFabricInfoV(handle, byref(info))
     except nv.NVMLError_ArgumentVersionMismatch:
         info = nv.c_nvmlGpuFabricInfo_v2_t()
         nv.nvmlDeviceGetGpuFabricInfoV(handle, byref(info))
+    except nv.NVMLError_FunctionNotFound:
+        info = nv.c_nvmlGpuFabricInfo_t()
+        nv.nvmlDeviceGetGpuFabricInfo(handle, byref(info))
+    return info
+
+
+def _fabric(handle: Any) -> dict[str, float]:
+    info = _fabric_info(handle)
     if info.state == nv.NVML_GPU_FABRIC_STATE_NOT_SUPPORTED:
         return {}
-    return {"fabric_state": info.state, "fabric_health_mask": info.healthMask}
+    values = {"fabric_state": info.state}
+    if info.state == nv.NVML_GPU_FABRIC_STATE_COMPLETED:  # Until then the status is undefined.
+        values["fabric_status"] = info.status
+    if hasattr(info, "healthMask"):
+        values["fabric_health_mask"] = info.healthMask
+    if getattr(info, "healthSummary", 0):
+        values["fabric_health_summary"] = info.healthSummary
+    return values
 
 
 def _mig(handle: Any) -> dict[str, float]:

@@ -85,6 +85,7 @@ class Card:
             ("uuid", nv.nvmlDeviceGetUUID),
             ("serial", nv.nvmlDeviceGetSerial),
             ("model", nv.nvmlDeviceGetName),
+            ("firmware", nv.nvmlDeviceGetVbiosVersion),
         ):
             with suppress(nv.NVMLError):  # If it is the GPU that is broken, its readings say so.
                 identity[name] = function(handle)

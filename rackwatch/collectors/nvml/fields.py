@@ -84,6 +84,7 @@ SLOW = (
     _field("row_remaps_corrected_total", "REMAPPED_COR"),
     _field("row_remaps_uncorrected_total", "REMAPPED_UNC"),
     _field("row_remap_pending", "REMAPPED_PENDING"),
+    _field("row_remap_pending", "RETIRED_PENDING"),  # Before Ampere.
     _field("row_remap_failed", "REMAPPED_FAILURE"),
     _field("retired_pages_corrected_total", "RETIRED_SBE"),
     _field("retired_pages_uncorrected_total", "RETIRED_DBE"),

@@ -10,7 +10,7 @@ metrics:
     memory_temperature_c: [npu_chip_info_hbm_temperature]
     power_w: [npu_chip_info_power]
     utilization_pct: [npu_chip_info_utilization]
-    memory_utilization_pct: [npu_chip_info_hbm_utilization]
+    memory_utilization_pct: [npu_chip_info_hbm_bandwidth_utilization]
     memory_used_mib: [npu_chip_info_hbm_used_memory]
     memory_total_mib: [npu_chip_info_hbm_total_memory]
     sm_clock_mhz: [npu_chip_info_aicore_current_freq]

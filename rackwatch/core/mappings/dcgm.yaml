@@ -119,11 +119,21 @@ metrics:
       - CRMPS
       - field_394
     row_remap_failed: [DCGM_FI_DEV_ROW_REMAP_FAILURE, DCGM_FI_DEV_ROW_REMAP_FAILED, RRF, field_395]
-    row_remap_pending: [DCGM_FI_DEV_ROW_REMAP_PENDING, RRP, field_396]
+    row_remap_pending:
+      - DCGM_FI_DEV_ROW_REMAP_PENDING
+      - RRP
+      - field_396
+      - DCGM_FI_DEV_RETIRED_PENDING
+      - DCGM_FI_DEV_PAGE_RETIRED_PENDING
+      - field_392
+    # On Hopper the totals may be blank. Fields 497 to 499 stand in, but count link 0 alone.
     nvlink_crc_flit_errors_total:
       - DCGM_FI_DEV_NVLINK_CRC_FLIT_ERROR_COUNT_TOTAL
       - DCGM_FI_DEV_NVLINK_CRC_FLIT_ERROR_TOTAL
       - field_409
+      - DCGM_FI_DEV_NVLINK_ERROR_DL_CRC
+      - DCGM_FI_DEV_NVLINK_CRC_ERROR_TOTAL
+      - field_497
     nvlink_crc_data_errors_total:
       - DCGM_FI_DEV_NVLINK_CRC_DATA_ERROR_COUNT_TOTAL
       - DCGM_FI_DEV_NVLINK_CRC_DATA_ERROR_TOTAL
@@ -132,6 +142,9 @@ metrics:
       - DCGM_FI_DEV_NVLINK_REPLAY_ERROR_COUNT_TOTAL
       - DCGM_FI_DEV_NVLINK_REPLAY_ERROR_TOTAL
       - field_429
+      - DCGM_FI_DEV_NVLINK_ERROR_DL_REPLAY
+      - DCGM_FI_DEV_NVLINK_REPLAY_TOTAL
+      - field_499
     nvlink_recoveries_total:
       - DCGM_FI_DEV_NVLINK_RECOVERY_ERROR_COUNT_TOTAL
       - DCGM_FI_DEV_NVLINK_RECOVERY_ERROR_TOTAL
@@ -139,12 +152,26 @@ metrics:
       - DCGM_FI_DEV_NVLINK_COUNT_LINK_RECOVERY_EVENTS
       - DCGM_FI_DEV_NVLINK_RECOVERY_EVENT_TOTAL
       - field_1213
+      - DCGM_FI_DEV_NVLINK_ERROR_DL_RECOVERY
+      - DCGM_FI_DEV_NVLINK_RECOVERY_TOTAL
+      - field_498
+    nvlink_errors_total:
+      - DCGM_FI_DEV_NVLINK_COUNT_RX_ERRORS
+      - DCGM_FI_DEV_NVLINK_RX_ERROR_TOTAL
+      - field_1206
     nvlink_symbol_errors_total:
       - DCGM_FI_DEV_NVLINK_COUNT_RX_SYMBOL_ERRORS
       - DCGM_FI_DEV_NVLINK_RX_SYMBOL_ERROR_TOTAL
       - field_1214
     nvlink_tx_bytes_per_s: [DCGM_FI_PROF_NVLINK_TX_BYTES, NVLTX, field_1011]
     nvlink_rx_bytes_per_s: [DCGM_FI_PROF_NVLINK_RX_BYTES, NVLRX, field_1012]
+    fabric_state: [DCGM_FI_DEV_FABRIC_MANAGER_STATUS, FMSTA, field_170]
+    # DCGM's error codes are negative.
+    fabric_status:
+      - {name: DCGM_FI_DEV_FABRIC_MANAGER_ERROR_CODE, scale: -1}
+      - {name: DCGM_FI_DEV_FABRIC_MANAGER_ERROR, scale: -1}
+      - {name: FMFRC, scale: -1}
+      - {name: field_171, scale: -1}
     fabric_health_mask: [DCGM_FI_DEV_FABRIC_HEALTH_MASK, field_174]
     pcie_replays_total:
       - DCGM_FI_DEV_PCIE_REPLAY_COUNTER

@@ -12,6 +12,7 @@ import numpy as np
 from rackwatch.core.findings import Finding, with_advice
 from rackwatch.core.times import to_iso
 from rackwatch.models.engine.window import Window
+from rackwatch.models.limits import PlainCondition
 from rackwatch.models.rule import Condition, HoldSettings
 
 REASSERT_S = 300
@@ -85,13 +86,16 @@ def _turns(
     bad = condition.bad[rows, column]
     recovered = ~bad if condition.recovered is None else condition.recovered[rows, column]
     reassert_s = 0 if condition.until_renewed else REASSERT_S
+    waits_s = np.full(len(rows), settings.for_s)
+    if isinstance(condition, PlainCondition):
+        waits_s[condition.plain[rows, column]] = 0
     episode = episodes.get(slot)
-    readings = (each.tolist() for each in (rows, window.steps_s[rows], bad, recovered))
-    for row, now_s, is_bad, is_recovered in zip(*readings, strict=True):
+    readings = (each.tolist() for each in (rows, window.steps_s[rows], bad, recovered, waits_s))
+    for row, now_s, is_bad, is_recovered, for_s in zip(*readings, strict=True):
         if is_bad:
             episode = episodes[slot] = episode or Episode(now_s, now_s, now_s)
             interval_s = now_s - episode.read_s
-            if episode.worsen(now_s, settings.for_s, reassert_s):
+            if episode.worsen(now_s, for_s, reassert_s):
                 yield row, episode, interval_s
         elif episode and episode.ease(now_s, is_recovered, condition.flicker_s, settings.clear_s):
             if episode.asserted_s is not None:

@@ -5,13 +5,15 @@ from dataclasses import replace
 
 import numpy as np
 
+from rackwatch.core.arrays import Bools
 from rackwatch.core.records import Event
 from rackwatch.models.engine.window import Window
-from rackwatch.models.limits import raised
+from rackwatch.models.limits import at_once, first_sight, raised
 from rackwatch.models.rule import Condition, EventRule, HoldSettings, SampleRule, hold
 from rackwatch.models.xid_catalogue import Diagnosis, classify
 
 _REBOOT = "Reboot the node, and replace the GPU if it happens again"
+_LATCHED_ACTIONS = (1, 2, 4, 6, 7)  # Only a reset or a reboot withdraws these.
 _RECOVER_IMEX = 5  # The one recovery action that is about software and not the GPU.
 
 _FAILURES = {
@@ -23,7 +25,10 @@ _FAILURES = {
     ),
 }
 _NO_DRIVER = Diagnosis(
-    "gpu.lost", "critical", "that no working driver reaches its GPUs", "Mend the driver, or reboot"
+    "node.misconfigured",
+    "critical",
+    "that no working driver reaches its GPUs",
+    "Mend the driver, or reboot",
 )
 
 
@@ -54,18 +59,50 @@ class HealthSettings(HoldSettings):
 
 
 def _health(window: Window) -> Iterator[Condition]:
+    kind = "gpu.hardware_error"
     if (metric := "recovery_action") in window.metrics:
         action = window.peak(metric)
+        latched = np.isin(action, _LATCHED_ACTIONS)
         summary = "The driver asks for recovery action {value} on {device}; reset or reboot it."
-        needed = np.where(action == _RECOVER_IMEX, 0, action)
-        yield raised(metric, "gpu.hardware_error", "critical", summary, needed)
+        yield at_once(raised(metric, kind, "critical", summary, action * latched), latched)
+        # A healthy Blackwell asks to drain peer-to-peer traffic before it changes bandwidth mode.
+        summary = (
+            "The driver asks for recovery action {value} on {device}; "
+            "read it in nvidia-smi -q, and if it lasts, stop the jobs that use NVLink."
+        )
+        mild = action * (~latched & (action != _RECOVER_IMEX))
+        yield at_once(raised("mild_action", kind, "warning", summary, mild), first_sight(window))
     if (metric := "healthy") in window.metrics:
         summary = "Its maker's own health check has failed {device}; see the maker's tools for why."
-        yield raised("unhealthy", "gpu.hardware_error", "warning", summary, 1 - window.peak(metric))
+        verdict = window.peak(metric)
+        failed = raised(
+            "unhealthy", kind, "warning", summary, np.where(verdict < 0, np.nan, 1 - verdict)
+        )
+        yield at_once(failed, first_sight(window))
+
+
+class UnreadableSettings(HoldSettings):
+    """The timing of the rule for accelerators that their maker's exporter cannot query."""
+
+    for_s: float = hold(60)
+
+
+def _unreadable(window: Window) -> Iterator[Condition]:
+    verdict = window.peak("healthy")
+    latest, unread = window.latest("healthy", verdict), np.maximum(-verdict, 0)
+    blind: Bools = np.zeros(window.shape, bool)
+    if (verdict < 0).any():
+        # When no chip of several answers, the fault may be the exporter's own.
+        blind = (window.nodes.total(latest >= 0) == 0) & (window.nodes.total(latest < 0) > 1)
+    summary = "Its maker's exporter cannot query {device}; reset it, or reboot the node."
+    yield raised("unreadable", "gpu.lost", "critical", summary, unread * ~blind)
+    summary = "The exporter can query no chip on the node of {device}; check it and the driver."
+    yield raised("all_unreadable", "telemetry.fault", "warning", summary, unread * blind)
 
 
 RULES = (
     EventRule("gpu.xid", _xid),
     EventRule("gpu.driver_failure", _failure),
     SampleRule("gpu.health", HealthSettings, {"gpu": ("recovery_action", "healthy")}, _health),
+    SampleRule("gpu.unreadable", UnreadableSettings, {"gpu": ("healthy",)}, _unreadable),
 )

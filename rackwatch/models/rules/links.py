@@ -70,6 +70,7 @@ _DOWN = {
     "link": ("up", "{device} has gone down; check its cable and its switch port."),
     "gpu": ("nvlink_links_up", "{device} has {up} of {expected} NVLinks up; reset the GPU."),
 }
+_DOWN_WATCHES = {"link": ("up",), "gpu": ("nvlink_links_up", "nvlink_links", "mig_enabled")}
 
 
 class DownSettings(HoldSettings):
@@ -79,11 +80,15 @@ class DownSettings(HoldSettings):
 
 
 def _down(window: Window) -> Iterator[Condition]:
-    """Only links that have been up count: many ports are never cabled."""
+    """Many ports are never cabled, so a link counts only if it has been up, or its peers' are."""
     metric, summary = _DOWN[window.kind]
     seen, advice = split_advice(summary)
     up = window.peak(metric)
     most = window.highest(f"{metric} most", up)
+    if window.kind == "gpu" and (up < (fitted := window.peak("nvlink_links"))).any():
+        # Cards are bridged in pairs or not at all, and MIG turns a GPU's links off.
+        usual = window.nodes.median(up, at_least=4)
+        most = np.where((usual == fitted) & ~(window.peak("mig_enabled") > 0), fitted, most)
     yield Condition(
         signal=metric,
         kind="link.down",
@@ -98,5 +103,5 @@ def _down(window: Window) -> Iterator[Condition]:
 
 RULES = (
     SampleRule("link.errors", ErrorSettings, {k: tuple(v) for k, v in _COUNTERS.items()}, _errors),
-    SampleRule("link.down", DownSettings, {k: v[:1] for k, v in _DOWN.items()}, _down),
+    SampleRule("link.down", DownSettings, _DOWN_WATCHES, _down),
 )

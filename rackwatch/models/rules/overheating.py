@@ -5,11 +5,12 @@ from collections.abc import Iterator
 from pydantic import Field
 
 from rackwatch.models.engine.window import Window
-from rackwatch.models.limits import beyond
+from rackwatch.models.limits import at_once, beyond, first_sight
 from rackwatch.models.rule import Condition, HoldSettings, SampleRule
 
 _KIND = "gpu.overheating"
 _MARGIN_C = 2
+_GRAVE_C = 5  # So far past a limit, a snapshot is enough.
 
 
 class Settings(HoldSettings):
@@ -28,11 +29,13 @@ def _judge(window: Window) -> Iterator[Condition]:
         if metric in window.metrics:
             summary = part + " is at {value} °C, over the limit of {limit} °C; check its cooling."
             value, limit = window.mean(metric), window.setting(setting)
-            yield beyond(metric, _KIND, "warning", summary, value, above=limit, margin=_MARGIN_C)
+            hot = beyond(metric, _KIND, "warning", summary, value, above=limit, margin=_MARGIN_C)
+            yield at_once(hot, first_sight(window) & (value >= limit + _GRAVE_C))
     if (metric := "temperature_margin_c") in window.metrics:
         summary = "{device} has {value} °C left before its own limit; check its cooling."
         value, limit = window.mean(metric), window.setting("margin_min_c")
-        yield beyond(metric, _KIND, "warning", summary, value, below=limit, margin=_MARGIN_C)
+        hot = beyond(metric, _KIND, "warning", summary, value, below=limit, margin=_MARGIN_C)
+        yield at_once(hot, first_sight(window) & (value <= limit - _GRAVE_C))
 
 
 _METRICS = ("temperature_c", "memory_temperature_c", "temperature_margin_c")

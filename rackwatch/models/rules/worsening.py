@@ -85,6 +85,17 @@ _CRC = ("nvlink_crc_flit_errors_total", "nvlink_crc_data_errors_total")
 _PCIE = {"pcie_link_width": "is x{value} wide", "pcie_link_generation": "runs at Gen{value}"}
 
 
+def _pcie_top(window: Window, metric: str, loaded: Floats) -> Floats:
+    """The card's maximum, unless its peers fall short of theirs too, which is then the wiring."""
+    top, best = window.peak(f"{metric}_max"), window.highest(f"{metric} seen", window.peak(metric))
+    short = best < window.latest(f"{metric} top", top)
+    if not (loaded < top).any():
+        return top
+    racks = window.rack_groups
+    as_wired = (window.nodes.total(~short) == 0) & (racks.total(short) >= racks.total(~short))
+    return np.where(as_wired, np.nan, top)
+
+
 def _degraded(window: Window) -> Iterator[Condition]:
     kind, advice = "link.degraded", "watch it, and reseat or replace the link"
     for metric in window.metrics.intersection((*_CRC, "fec_corrected_total")):
@@ -92,7 +103,7 @@ def _degraded(window: Window) -> Iterator[Condition]:
     for metric in window.metrics.intersection(_PCIE):
         # An idle GPU narrows and slows its link to save power, so only load proves anything.
         value = np.where(window.mean("utilization_pct") >= _BUSY_PCT, window.peak(metric), np.nan)
-        best = np.fmax(window.highest(f"{metric} best", value), window.peak(f"{metric}_max"))
+        best = np.fmax(window.highest(f"{metric} best", value), _pcie_top(window, metric, value))
         if metric == "pcie_link_width" and (value < 16).any():
             best = np.fmax(best, window.nodes.median(value, at_least=3))
         summary = (

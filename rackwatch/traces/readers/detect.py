@@ -16,6 +16,7 @@ from rackwatch.traces.readers import (
     kernel_log,
     parquet,
     prometheus,
+    smi_query,
     streams,
     trace,
 )
@@ -33,7 +34,7 @@ class TextReader(Protocol):
 Chosen = Callable[[TextReader], None]  # Told which reader takes a text file.
 
 # The first that recognises a file reads it, so the least particular comes last.
-TEXT_READERS: tuple[TextReader, ...] = (prometheus, dcgmi, kernel_log, dmon, delimited)
+TEXT_READERS: tuple[TextReader, ...] = (prometheus, dcgmi, smi_query, kernel_log, dmon, delimited)
 
 _PARQUET_MAGIC = b"PAR1"
 _UNREADABLE = {
@@ -105,6 +106,6 @@ def _read_text(chunks: streams.Chunks, hints: Hints, warn: Warn, chosen: Chosen)
             return reader.read(streams.as_stream(chunks), hints, warn)
     raise InputError(
         f"the format is not recognised; it starts {text.strip().splitlines()[0][:60]!r}. Rackwatch"
-        " reads CSV, TSV, Parquet, nvidia-smi --query-gpu and dmon, dcgmi dmon, Prometheus"
+        " reads CSV, TSV, Parquet, nvidia-smi -q, --query-gpu and dmon, dcgmi dmon, Prometheus"
         " scrapes and query_range JSON, kernel logs and its own traces"
     )

@@ -15,8 +15,10 @@ from rackwatch.traces.readers.tables.units import Unit, unit
 FAULT_CODES = {
     "unknown error": "gpu.read_error",
     "err!": "gpu.read_error",
+    "system is not in ready state": "gpu.read_error",
     "gpu is lost": "gpu.lost",
     "gpu requires reset": "gpu.reset_required",
+    "gpu requires restart": "gpu.reset_required",
 }
 # Our own export puts an apostrophe before text that a spreadsheet would run as a formula.
 _GUARD = re.compile(r"^'(?=['=+\-@\t\r])")
@@ -31,10 +33,24 @@ _WORDS = {
 }
 # nvidia-smi prints the names of these NVML enumerations.
 _WORDS_BY_METRIC = {
-    "recovery_action": {"none": 0, "reset": 1, "reboot": 2, "drain p2p": 3, "drain and reset": 4},
+    "recovery_action": {
+        "none": 0,
+        **dict.fromkeys(("reset", "gpu reset", "gpu reset required"), 1),
+        **dict.fromkeys(("reboot", "node reboot", "node reboot required"), 2),
+        "drain p2p": 3,
+        "drain and reset": 4,
+        "recover imex domain": 5,
+        "bus reset": 6,
+        "system reboot": 7,
+    },
     "fabric_state": {"not started": 1, "in progress": 2, "completed": 3},
+    "fabric_status": {"success": 0, "nvml_success": 0, "timeout": 10, "insufficient resources": 23},
+    "fabric_health_summary": {"healthy": 1, "unhealthy": 2, "limited capacity": 3},
     "leak": {"ok": 0, "dry": 0, "normal": 0, "wet": 1, "leak": 1},
 }
+# A fabric's status is any of NVML's errors, save those that say only that it cannot be read.
+_NVML_ERROR = re.compile(r"(?!.*(?:permission|deprecated|supported|lost|requires))[a-z][a-z_ ]+")
+_UNKNOWN_NVML_ERROR = 999
 _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 _QUANTITY = rf"^\s*'?(?P<number>{_NUMBER})\s*(?P<suffix>[^\d\s.,].*?|)\s*$"
 # Grafana shortens large numbers that have no unit.
@@ -50,6 +66,14 @@ def tidy(text: str | None) -> str:
 
 def is_missing(text: str) -> bool:
     return bool(_MISSING.fullmatch(text.lower())) or text.lower() in FAULT_CODES
+
+
+def word_value(metric: str, word: str) -> float | None:
+    """The number that a word in lower case stands for, as a reading of this metric."""
+    value = _WORDS_BY_METRIC.get(metric, {}).get(word, _WORDS.get(word))
+    if value is None and metric == "fabric_status" and not _MISSING.fullmatch(word):
+        return _UNKNOWN_NVML_ERROR if _NVML_ERROR.fullmatch(word) else None
+    return value
 
 
 def distinct(cells: pa.Array) -> tuple[pa.Array, Ints]:
@@ -96,7 +120,7 @@ class NumberReader:
         self, metric: str | None, stated: Unit | None, wanted: Unit | None, scale: float = 1
     ) -> None:
         """`stated` is the header's unit; where there is none, bare numbers take `scale`."""
-        self._words = {} if metric is None else _WORDS | _WORDS_BY_METRIC.get(metric, {})
+        self._metric = metric
         self._known = metric is not None
         self._is_text: bool | None = None  # The first cells of an unknown column decide.
         self._stated, self._wanted, self._scale = stated, wanted, scale
@@ -113,10 +137,10 @@ class NumberReader:
             odd = pc.indices_nonzero(pc.match_substring_regex(texts, r"\[|ERR!")).to_numpy()
         for at, text in zip(odd.tolist(), texts.take(odd).to_pylist(), strict=True):
             word = " ".join(unicodedata.normalize("NFKC", tidy(text)).lower().split())
-            if code := FAULT_CODES.get(word.strip("[]")):
+            if self._metric and (value := word_value(self._metric, word)) is not None:
+                values[at] = value
+            elif code := FAULT_CODES.get(word.strip("[]")):
                 faults.setdefault(code, np.zeros(len(texts), bool))[at] = True
-            elif word in self._words:
-                values[at] = self._words[word]
             elif re.fullmatch(rf"0x[0-9a-f]{{1,16}}|[-+]?inf(inity)?|{_NUMBER}", word):
                 number = int(word, 16) if word.startswith("0x") else word
                 values[at] = self._converted(np.array([float(number)]))[0]

@@ -9,7 +9,8 @@ from rackwatch.core.arrays import Ints
 from rackwatch.core.records import Event
 
 LOST_HANDLE = re.compile(
-    r"Unable to determine the device handle for GPU ?(?:(?P<index>\d{1,3}): )?"
+    r"Unable to (?:determine|get) the (?:device handle|PCI bus id) for (?!.*Permissions)"
+    r"(?:GPU|the target device(?=: GPU is lost)) ?(?:(?P<index>\d{1,3}): )?"
     r"(?P<pci>[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2})?",
     re.I,
 )
