@@ -42,6 +42,9 @@ _LINK = "link.errors"
 _LOST = "gpu.lost"
 _MEMORY = "gpu.memory_failing"
 
+_DAY_S = 86_400
+
+_CHECK_LINKS = "Check the NVLinks and Fabric Manager, and reset the GPUs if jobs hang"
 _DIAGNOSE = "Run diagnostics on the GPU"
 _IGNORE = "Do nothing unless it recurs"
 _REBOOT = "Reboot the node"
@@ -73,6 +76,7 @@ _ROWS: tuple[tuple[tuple[int, ...], str, Severity, str, str], ...] = (
     ((46,), _HARDWARE, "critical", "a halt in processing", _RESET),
     ((48,), _MEMORY, "critical", "a double-bit ECC error", _RESET),
     ((54,), _HARDWARE, "warning", "missing auxiliary power", "Check the power cables"),
+    ((60,), _APPLICATION, "info", "a security engine error", _RESTART),
     ((62,), _HARDWARE, "critical", "a micro-controller halt", _RESET),
     ((63,), _MEMORY, "warning", "a memory row marked for remapping", _RESET_LATER),
     ((64,), _MEMORY, "critical", "a failed row remap", "Reset the GPU and contact the vendor"),
@@ -81,10 +85,12 @@ _ROWS: tuple[tuple[tuple[int, ...], str, Severity, str, str], ...] = (
     ((69,), _APPLICATION, "info", "a graphics engine class error", _RESTART),
     ((74,), _LINK, "critical", "an NVLink error", "Reset the GPU and check its links"),
     ((79,), _LOST, "critical", "a fall off the bus", _REBOOT),
+    ((86, 88, 89, 139), _APPLICATION, "info", "a video engine error", _RESTART),
     ((92,), _MEMORY, "warning", "a high rate of single-bit ECC errors", _DIAGNOSE),
     ((93,), _HARDWARE, "info", "the InfoROM's wear limit", _IGNORE),
     ((94,), _MEMORY, "warning", "a contained memory error", _RESTART),
     ((95,), _MEMORY, "critical", "an uncontained memory error", _RESET),
+    ((106, 107), _HARDWARE, "info", "a test message from the driver", _IGNORE),
     ((109,), _HARDWARE, "critical", "a context-switch timeout", _RESET),
     ((110,), _HARDWARE, "critical", "a security fault", _RESET),
     ((119,), _HARDWARE, "critical", "a GSP firmware timeout", _RESET),
@@ -93,8 +99,10 @@ _ROWS: tuple[tuple[tuple[int, ...], str, Severity, str, str], ...] = (
     ((136,), _LINK, "critical", "failed link training", _RESET),
     ((137,), _APPLICATION, "info", "an NVLink privilege error", _IGNORE),
     ((140,), _MEMORY, "critical", "an unrecovered ECC error", _RESET),
+    ((141,), _APPLICATION, "info", "a fast path error", _IGNORE),
     ((143,), _LOST, "critical", "an initialisation error", _RESET),
     ((151,), _HARDWARE, "critical", "a key rotation error", "Restart the virtual machine"),
+    ((152, 153), _HARDWARE, "info", "an error in the driver's own work", _IGNORE),
     ((155,), _LINK, "critical", "an NVLink software-defined error", _RESET),
     ((156,), _HARDWARE, "critical", "a retired compute resource", _RESET),
     ((157,), _HARDWARE, "info", "a resource that could not be retired", "Contact the vendor"),
@@ -151,6 +159,40 @@ def classify(event: Event) -> Diagnosis:
     return replace(diagnosis, consequence=follows)
 
 
+def _clean_up(cause: str) -> Diagnosis:
+    """An Xid 45 stands in for the fault that it names, whose own line may have been overwritten."""
+    found = _xid(int(cause), {}) if cause.isdecimal() and cause != "154" else None
+    if not found or found.severity == "info":
+        return _XIDS[45]
+    meaning = f"clean-up after Xid {cause}, {found.meaning}"
+    return replace(found, meaning=meaning, variant=f"after_{cause}")
+
+
+def _engine_exception(details: Mapping[str, str]) -> Diagnosis:
+    """A program's bug strikes wherever the program runs, and a bad unit strikes every program."""
+    if not (unit := details.get("unit")):
+        return _XIDS[13]
+    meaning = f"graphics engine exceptions at {unit} alone, in one job after another"
+    suspect = Diagnosis(
+        _HARDWARE, "warning", meaning, _DIAGNOSE, lasts_s=_DAY_S, variant="repeated"
+    )
+    process = details.get("pid", "")
+    repeated = Escalation(suspect, 3, 7 * _DAY_S, 60, unit, process, across_jobs=True)
+    return replace(_XIDS[13], escalation=repeated)
+
+
+def _non_fatal_nvlink(details: Mapping[str, str]) -> Diagnosis:
+    if "cross_contained" in details:
+        meaning = "an NVLink error that has stopped the work on it"
+        return Diagnosis(_LINK, "warning", meaning, _CHECK_LINKS, variant="contained")
+    mild = Diagnosis(_LINK, "info", "a non-fatal NVLink error", _IGNORE)
+    if "link" not in details:
+        return mild
+    meaning = "errors on many of its NVLinks at once"
+    many = Diagnosis(_LINK, "warning", meaning, _CHECK_LINKS, variant="many_links")
+    return replace(mild, escalation=Escalation(many, 8, 60, 0, witness=details["link"]))
+
+
 def _xid(code: int, details: Mapping[str, str]) -> Diagnosis | None:
     if code == 154:
         unnamed: tuple[Severity, str, str] = (
@@ -160,12 +202,19 @@ def _xid(code: int, details: Mapping[str, str]) -> Diagnosis | None:
         )
         action = _RECOVERY_ACTIONS.get(details.get("recovery_action", ""), unnamed)
         return Diagnosis(_HARDWARE, *action)
+    if code == 13:
+        return _engine_exception(details)
+    if code == 45:
+        return _clean_up(details.get("caused_by", ""))
+    if code == 94 and "needs_reset" in details:
+        meaning = "a contained memory error that needs a reset"
+        return Diagnosis(_MEMORY, "critical", meaning, "Let jobs finish, then reset the GPU")
     if code not in _NVLINK5:
         return _XIDS.get(code)
     if "fatal" not in details:  # NVML and DCGM give the number alone.
         return Diagnosis(_LINK, "warning", "an NVLink error", "Read its line in the kernel log")
     if details["fatal"] == "false":
-        return Diagnosis(_LINK, "info", "a non-fatal NVLink error", _IGNORE)
+        return _non_fatal_nvlink(details)
     if code == 149 and details.get("subcode") in _HARMLESS_LINK_DOWN:
         return Diagnosis(_LINK, "info", "an NVLink going down that needs no reset", _IGNORE)
     return Diagnosis(_LINK, "critical", "a fatal NVLink error", _RESET)

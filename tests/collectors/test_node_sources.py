@@ -14,6 +14,7 @@ from rackwatch.collectors.sources.jobs import Jobs
 from rackwatch.collectors.sources.kmsg import KernelLog
 from rackwatch.core.errors import UnavailableError
 from rackwatch.core.records import Event
+from rackwatch.core.settings.base import parse
 from rackwatch.core.settings.site import Site
 from tests.support.agents import xid_line
 
@@ -215,3 +216,14 @@ def test_jobs_are_sent_on_change_and_hidden_processes_are_told(setup):
     assert sent == [[{0: ("slurm:7",)}], [], [{}]]
     with pytest.raises(PartialError, match="PID namespace"):
         jobs.read(0)
+
+
+def test_the_kernel_log_has_the_nodes_faults_and_the_sites_patterns(setup):
+    site = parse(Site, {"kernel_patterns": [{"name": "site.lustre", "match": "^LustreError"}]})
+    messages = "EDAC MC0: 1 UE on DIMM#0", "LustreError: 11", "nvme nvme0: odd error", "eth0 up"
+    records = (f"3,{i},5000000,-;{text}\n DEVICE=c1:0\n" for i, text in enumerate(messages))
+    setup.flags.kmsg.write_text("".join(records))
+    source = KernelLog(replace(setup, site=site))
+    codes = ["memory.uncorrected", "site.lustre", "log.unexplained"]
+    assert events(source) == [(code, 5000) for code in codes]
+    source.close()

@@ -50,3 +50,8 @@ def test_an_unknown_code_says_so(code):
 def test_consequences():
     assert [code for code in range(300) if diagnose(f"xid.{code}").consequence] == [45, 154]
     assert diagnose("xid.31", caused_by="62").consequence
+
+
+@pytest.mark.parametrize("code", [60, 86, 88, 89, 139, 106, 107, 141, 152, 153])
+def test_codes_that_nvidia_says_to_restart_for_or_to_ignore(code):
+    assert diagnose(f"xid.{code}").severity == "info"

@@ -87,7 +87,7 @@ def test_every_prefix_gives_the_same_event(line, node, time):
         (
             "(PCI:0000:19:00): 145, RLW_SRC_TRACK Nonfatal XC1 i0 Link -1 (0x00700002 0x00000008)",
             145,
-            {"fatal": "false", "link": "-1", "subcode": "7"},
+            {"fatal": "false", "link": "-1", "subcode": "7", "cross_contained": "1"},
         ),
     ],
 )
@@ -185,16 +185,15 @@ def test_a_word_in_dmesg_is_not_a_host():
     assert read("[ 1.0] raid disk[0]: ready", f"[ 2.0] {XID}").counts == {(GPU, "xid.48"): 1}
 
 
-def test_a_loop_of_nvidia_smi_reports_says_what_was_left_out():
-    report = [
-        "=" * 14 + "NVSMI LOG" + "=" * 14,
-        "GPU 00000000:19:00.0",
-        "  Clocks",
-        "    SM : 9 MHz",
-    ]
-    reading = read(*report, *report)
-    assert reading.values == {(GPU, "sm_clock_mhz"): [9]}
-    assert "only the first" in reading.warnings[0]
+def test_nvidia_smi_reports_beside_a_log_keep_their_own_times():
+    def report(clock):
+        banner = "=" * 14 + "NVSMI LOG" + "=" * 14
+        stamp = f"Timestamp : Tue Mar  5 {clock} 2024"
+        return banner, stamp, "GPU 00000000:19:00.0", "  Clocks", "    SM : 9 MHz"
+
+    reading = read(*report("09:00:00"), *report("09:00:05"), f"2024-03-05T10:00:00Z {XID}")
+    clocks = [to_iso(int(time_ms))[11:19] for time_ms, _ in reading.points[GPU, "sm_clock_mhz"]]
+    assert (clocks, times(reading)) == (["09:00:00", "09:00:05"], ["2024-03-05T10:00:00"])
 
 
 def test_hints():
@@ -224,7 +223,7 @@ def test_new_year(last, year):
 def test_an_xid_cut_inside_its_code_is_not_another_xid():
     reading = read(f"[ 1.0] {XID}", "[ 2.0] NVRM: Xid (PCI:0000:19:00): 13")
     assert reading.counts == {(GPU, "xid.48"): 1}
-    assert "cut short" in reading.warnings[0]
+    assert "cut short" in reading.warnings[-1]
 
 
 @pytest.mark.parametrize(
@@ -270,6 +269,7 @@ def test_bug_report():
         ("2025-01-03T08:10:00", "xid.94"),
         ("2025-01-03T08:10:00", "xid.94"),
         ("2025-01-03T08:20:00", "xid.79"),
+        ("2025-01-03T09:00:00", "gpu.lost"),
     ]
     (inventory,) = reading.inventories
     assert (inventory.node, inventory.driver) == (node, "570.86.15")
@@ -283,6 +283,7 @@ def test_bug_report():
         (f"{node}/gpu0", "temperature_c"): [41],
         (f"{node}/gpu2", "temperature_c"): [88],
         (f"{node}/gpu2", "clock_event_reasons"): [0x4C],
+        (f"{node}/gpu2", "sw_thermal_s_total"): [pytest.approx(900e-6)],
         (f"{node}/gpu2", "ecc_corrected_total"): [5],
         (f"{node}/gpu2", "ecc_uncorrected_total"): [3],
         (f"{node}/gpu2", "ecc_uncorrected_lifetime_total"): [7],
@@ -314,10 +315,84 @@ def test_bug_report():
 def test_recordings(recordings, name, counts):
     reading = Reading(kernel_log, (recordings / "kernel" / name).read_text())
     assert {" ".join(key).removeprefix("node"): n for key, n in reading.counts.items()} == counts
-    assert reading.warnings == []
+    in_uptimes = ["uptimes were counted from 1970"] * (reading.events[0].time_ms < 10**12)
+    assert [warning.partition(";")[0] for warning in reading.warnings] == in_uptimes
 
 
 @pytest.mark.parametrize("host", ["n[1-99]", "(none)", "a,b"])
 def test_an_odd_host_s_xid_does_not_fall_to_the_host_before(host):
     reading = read("Dec 20 10:00:00 n001 kernel: link up", f"Dec 20 10:00:01 {host} kernel: {XID}")
     assert [event.device for event in reading.events] == [f"{host}/0000:19:00"]
+
+
+@pytest.mark.parametrize(
+    ("stamp", "month"),
+    [
+        *[("april 19", 4), ("des. 19", 12), ("marras 19", 11), ("paź 19", 10), ("mrt 19", 3)],
+        *[("апр 19", 4), ("Ağu 19", 8), ("Ιουλ 19", 7), ("de març 19", 3), ("Thg 10 19", 10)],
+        *[("11月 19", 11), ("ก.พ. 19", 2), ("เม.ย. 19", 4), ("अप्रैल 19", 4), ("szept 19", 9)],
+    ],
+)
+def test_months_in_other_languages(stamp, month):
+    journal_line, dmesg_line = f"{stamp} 09:00:00 n1 kernel:", f"[pon {stamp} 09:00:00 2024]"
+    assert times(read(f"{journal_line} {XID}")) == [f"2000-{month:02}-19T09:00:00"]
+    assert times(read(f"{dmesg_line} {XID}")) == [f"2024-{month:02}-19T09:00:00"]
+
+
+@pytest.mark.parametrize("host", ["10.1.2.3", "fd00::7", "gpu-7.example.org"])
+def test_talos(host):
+    reading = read(f"{host}: kern:     err: [2024-03-05T10:00:00.123456789Z]: {XID}")
+    assert reading.counts == {(f"{host}/0000:19:00", "xid.48"): 1}
+    assert (times(reading), reading.warnings) == (["2024-03-05T10:00:00"], [])
+
+
+DATED = "2024-03-05T10:00:00Z n1 kernel:"
+
+
+@pytest.mark.parametrize(
+    ("line", "node", "doubts"),
+    [
+        (f"Smarch 5 10:00:01 n2 kernel: {XID}", "n2", ["no time"]),
+        (f"05.03.24|n2|{XID}", "node", ["no host", "no time"]),
+        (f"2024-03-05T10:00:00Z n2 {XID}", "node", ["no host"]),
+        (f"[ 61.5] {XID}", "n1", ["no host", "uptimes"]),
+    ],
+)
+@pytest.mark.parametrize("order", [1, -1])
+def test_what_cannot_be_read_is_told(line, node, doubts, order):
+    reading = read(*[f"{DATED} eth0 up", line][::order])
+    assert reading.counts == {(f"{node}/0000:19:00", "xid.48"): 1}
+    assert times(reading) == ["2024-03-05T10:00:00"]
+    assert [warning[:7] for warning in reading.warnings] == doubts
+
+
+def test_among_several_hosts_only_the_rest_of_a_message_has_the_host_before():
+    start = f"{DATED} up", f"{DATED.replace('n1', 'n2')} {OFF_BUS_LINES[0]}"
+    reading = read(*start, *(f"        {line}" for line in OFF_BUS_LINES[1:]))
+    assert (reading.counts, reading.warnings) == ({("n2/0000:19:00", "gpu.off_bus"): 1}, [])
+    assert read(*start, f"[Tue Mar  5 10:00:00 2024] {XID}").counts == {(GPU, "xid.48"): 1}
+
+
+def test_a_log_with_no_times_says_so():
+    assert "1970" in read(XID).warnings[0]
+
+
+def test_a_boot_moves_back_with_a_clock_that_is_put_right():
+    reading = read(
+        "2024-03-05T18:00:00Z n1 kernel: Linux version 6.8.0",
+        f"2024-03-05T18:00:05Z n1 kernel: {NO_INIT}",
+        f"2024-03-05T10:00:09Z n1 kernel: {XID}",
+    )
+    assert times(reading) == [f"2024-03-05T10:00:0{second}" for second in (3, 8, 9)]
+    assert "set back" in reading.warnings[0]
+
+
+@pytest.mark.parametrize(
+    "older",
+    [["03-01T10:00:00", "03-01T11:00:00"], ["03-05T17:00:00", "03-05T16:00:00"]],
+    ids=["a rotated file", "newest first"],
+)
+def test_older_lines_after_a_boot_do_not_move_it(older):
+    boot = "2024-03-05T18:00:00Z n1 kernel: Linux version 6.8.0"
+    reading = read(boot, *(f"2024-{time}Z n1 kernel: {XID}" for time in older))
+    assert times(reading)[0] == "2024-03-05T18:00:00"

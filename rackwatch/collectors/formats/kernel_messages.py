@@ -1,4 +1,4 @@
-"""What the kernel's, NVIDIA's and Fabric Manager's log messages say about GPUs."""
+"""What the kernel's, NVIDIA's and Fabric Manager's log messages say about a node and its GPUs."""
 
 import re
 from collections.abc import Iterator
@@ -6,36 +6,30 @@ from dataclasses import dataclass, field
 
 from rackwatch.collectors.formats.log_lines import LogLine
 from rackwatch.core.devices import pci_address
+from rackwatch.core.kernel_patterns import UNEXPLAINED, PatternTable, pattern_table
 from rackwatch.core.records import Event, Gpu, Inventory
+from rackwatch.core.settings.kernel_patterns import ADDRESS, KernelPattern
 
 BOOT_MARKER = "-- Boot --"  # Stands for the journal's marker, which is no message.
 CALLS_FOR_RESET = (1, 2, 4, 6, 7)  # The recovery actions that only a reset or a reboot withdraws.
 _SAME_FAULT_MS = 60_000
 _MAX_TEXT = 1000
+_MAX_PART = 40
+_ANYWHERE = "*"
+_UNEXPLAINED_MS = 3_600_000
+_MAX_UNEXPLAINED = 10  # Sorts of line from one node in that time.
 
-_START = re.compile(
-    r"NVRM: |(?:nvidia-nvswitch[0-9]*: )?SXid \(|nvidia[-_]peermem|detected NVSwitch "
-    r"|nvidia(?:: | \S+: )probe |^Linux version [0-9]"
-)
+_NUMBER = re.compile(r"\b[0-9a-f]+\b|0x[0-9a-f]+|[0-9]+", re.IGNORECASE)
+_NOT_A_NAME = re.compile(r"[^\w.:-]")
 _LINE_BREAK = re.compile(r"\s*(?:\\x0a|#012|\n)\s*")
 
-_PCI = r"(?P<pci>(?:[0-9a-fA-F]{4,8}:)?[0-9a-fA-F]{2}:[0-9a-fA-F]{2}(?:\.[0-7])?)"
+_PCI = rf"(?P<pci>{ADDRESS})"
 _XID = re.compile(rf"\b(?P<family>S?Xid) \((?:PCI:)?{_PCI}[^)]*\): *(?P<code>[0-9]{{1,6}})[, ]")
 _SWITCH_ERROR = re.compile(
     rf"detected NVSwitch (?P<verdict>non-fatal|fatal) error (?P<code>[0-9]{{1,6}}) .*?bus id {_PCI}"
     r"(?:.* port (?P<link>[0-9]+))?"
 )
-_OFF_BUS = re.compile(rf"NVRM: GPU (?:at )?(?:PCI:)?{_PCI}:? (?:GPU )?has fallen off the bus")
-_SUBJECT = re.compile(rf"NVRM: The NVIDIA GPU {_PCI}")
-_SUBJECT_OFF_BUS = re.compile(r"fallen off the bus and is not responding")
-_INIT_FAILED = re.compile(
-    rf"NVRM: (?:GPU {_PCI}: )?(?:RmInitAdapter failed|Failed to copy vbios|request_irq\(\) failed)"
-)
-_PROBE_FAILED = re.compile(rf"nvidia(?:: probe of)? {_PCI}:? (?:probe with driver nvidia )?failed")
-_FAILURE_SUMMARY = re.compile(
-    rf"NVRM: (?:GPU {_PCI}: )?(?:rm_init_adapter.* failed|The NVIDIA probe routine failed)"
-)
-_PEERMEM_ERROR = re.compile(r"nvidia[-_]peermem.*\bERROR\b")
+_SUBJECT = re.compile(rf"NVRM: (?:The NVIDIA v?)?GPU {_PCI}")
 _IDENTITY = re.compile(rf"NVRM: GPU at (?:PCI:)?{_PCI}: (?P<uuid>GPU-[0-9a-fA-F-]{{36}})")
 _SERIAL = re.compile(rf"NVRM: GPU (?:{_PCI}: GPU )?(?:Board )?serial number(?::| is) (\w+)", re.I)
 _DRIVER = re.compile(r"NVRM: loading NVIDIA .*?Module.*? ([0-9]{3}\.[0-9.]+)")
@@ -46,19 +40,31 @@ _DETAILS = {
     "link": re.compile(r"\bLink +(-?[0-9]+)"),
     "recovery_action": re.compile(r"recovery action changed from .* to (0x[0-9a-fA-F]+)"),
     "caused_by": re.compile(r"caused by previous Xid ([0-9]+)"),
+    "unit": re.compile(r"\((GPC [0-9]+, TPC [0-9]+)"),
+    "needs_reset": re.compile(r"\b((?:D-)?RST): Yes"),
+    "cross_contained": re.compile(r"atal +XC(1) "),
 }
 _WITHDRAWN = re.compile(r"recovery action changed from (0x[0-9a-fA-F]+) .*to 0x0+ \(")
 _VERDICT = re.compile(r"[, ] *(Fatal|Non-?fatal)\b")
 _INTERRUPT_INFO = re.compile(r"Link +-?[0-9]+ +\((0x[0-9a-fA-F]+)")
 
 
-def gpu_message(line: LogLine) -> str | None:
-    """The line's message without any unknown prefix, or None if it cannot be of interest."""
-    start = _START.search(line.message)
+def message_start(line: LogLine, table: PatternTable) -> int | None:
+    """Where its message starts after any unknown prefix, or None if it cannot be of interest."""
+    if line.message.startswith("Linux version "):
+        return 0
+    start = table.start(line.message)
     # A monitor's own log or sudo's may quote an Xid. That is no new fault.
-    if not start or (line.program and start.start() and "fabricmanager" not in line.program):
-        return None
-    return _LINE_BREAK.sub(" ", line.message[start.start() :])[:_MAX_TEXT]
+    if line.program and "fabricmanager" not in line.program:
+        return 0 if start == 0 and line.message.startswith(("NVRM", "SXid", "nvidia")) else None
+    if start == 0 or not table.is_sites_own(line.message):
+        return start
+    return start if start and table.is_sites_own(line.message[start:]) else 0
+
+
+def kernel_message(line: LogLine, table: PatternTable) -> str | None:
+    start = message_start(line, table)
+    return None if start is None else _LINE_BREAK.sub(" ", line.message[start:])[:_MAX_TEXT]
 
 
 @dataclass
@@ -69,7 +75,22 @@ class _Node:
     subject: str = ""  # The GPU of a message that runs over several lines.
     identity: Gpu = field(default_factory=Gpu)
     sxid_details: dict[tuple[str, str], dict[str, str]] = field(default_factory=dict)
-    reported_ms: dict[tuple[str, str], int] = field(default_factory=dict)  # By device and code.
+    # When each code or routine pattern was last seen, by PCI address. `_ANYWHERE` has the latest.
+    seen_ms: dict[tuple[str, str], int] = field(default_factory=dict)
+    unexplained_ms: dict[str, int] = field(default_factory=dict)  # By a line without its numbers.
+
+    def note(self, pci: str, code: str, time_ms: int) -> None:
+        self.seen_ms[pci, code] = self.seen_ms[_ANYWHERE, code] = time_ms
+
+    def is_news(self, message: str, time_ms: int) -> bool:
+        """Whether an unexplained line is the first of its sort for an hour, and not in a flood."""
+        told = self.unexplained_ms.items()
+        recent = {sort: ms for sort, ms in told if abs(time_ms - ms) < _UNEXPLAINED_MS}
+        sort = _NUMBER.sub("", message)
+        if sort in recent or len(recent) >= _MAX_UNEXPLAINED:
+            return False
+        self.unexplained_ms = recent | {sort: time_ms}
+        return True
 
 
 class KernelMessages:
@@ -78,7 +99,8 @@ class KernelMessages:
     Feed it each node's messages in the order in which they were logged.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, table: PatternTable | None = None) -> None:
+        self._table = table or pattern_table()
         self._nodes: dict[str, _Node] = {}
 
     def feed(
@@ -90,10 +112,10 @@ class KernelMessages:
             self._nodes[node] = _Node(boot_marker_ms=marker_ms)
             if marker_ms is not None or not _is_recent(state.boot_marker_ms, time_ms):
                 yield Event(time_ms, node, "node.boot", message)
-        elif fault := _xid(state, message) or _other_fault(state, message, time_ms):
-            pci, code, details = fault
-            state.reported_ms[pci, code] = state.reported_ms["", code] = time_ms
-            device = f"{node}/{pci}" if pci else node
+        elif xid := _xid(state, message):
+            pci, code, details = xid
+            state.note(pci, code, time_ms)
+            device = f"{node}/{pci}"
             yield Event(time_ms, device, code, message, details, count)
             withdrawn = code == "xid.154" and _WITHDRAWN.search(message)
             if withdrawn and int(withdrawn[1], 16) in CALLS_FOR_RESET:
@@ -102,9 +124,31 @@ class KernelMessages:
             yield Inventory(time_ms, node, (gpu,))
         elif driver := _DRIVER.match(message):
             yield Inventory(time_ms, node, driver=driver[1])
+        elif found := self._first_pattern(state, message, time_ms):
+            pattern, pci, details = found
+            state.note(pci, pattern.name, time_ms)
+            part = _NOT_A_NAME.sub("_", details.pop("part", pci)[:_MAX_PART])
+            if not pattern.routine:
+                device = f"{node}/{part}" if part else node
+                yield Event(time_ms, device, pattern.name, message, details, count)
+        elif self._table.looks_like_a_fault(message) and state.is_news(message, time_ms):
+            yield Event(time_ms, node, UNEXPLAINED, message, count=count)
 
-
-_Fault = tuple[str, str, dict[str, str]]  # A PCI address if there is one, a code and details.
+    def _first_pattern(
+        self, state: _Node, message: str, time_ms: int
+    ) -> tuple[KernelPattern, str, dict[str, str]] | None:
+        """The pattern that explains the message, the PCI address that it is about, and details."""
+        if subject := _SUBJECT.match(message):
+            state.subject = _pci(subject)
+        for pattern, match in self._table.matches(message):
+            details = {name: text for name, text in match.groupdict().items() if text}
+            pci = pci_address(details.pop("pci", "")) or ""
+            pci = pci or (state.subject if pattern.continues else "")
+            where = pci if pci and not pattern.anywhere else _ANYWHERE
+            earlier_ms = (state.seen_ms.get((where, code)) for code in pattern.after)
+            if not pattern.after or any(_is_recent(ms, time_ms) for ms in earlier_ms):
+                return pattern, pci, details
+        return None
 
 
 def _pci(match: re.Match[str]) -> str:
@@ -115,7 +159,8 @@ def _is_recent(then_ms: int | None, now_ms: int) -> bool:
     return then_ms is not None and abs(now_ms - then_ms) <= _SAME_FAULT_MS
 
 
-def _xid(state: _Node, message: str) -> _Fault | None:
+def _xid(state: _Node, message: str) -> tuple[str, str, dict[str, str]] | None:
+    """The PCI address, the code and the details."""
     if match := _SWITCH_ERROR.match(message):
         details = {"fatal": str(match["verdict"] == "fatal").lower(), "link": match["link"]}
         return _pci(match), f"sxid.{int(match['code'])}", {k: v for k, v in details.items() if v}
@@ -139,26 +184,6 @@ def _xid(state: _Node, message: str) -> _Fault | None:
     elif is_switch:  # Its Severity and Data lines.
         details = state.sxid_details.get((pci, code), {}) | details
     return pci, code, details
-
-
-def _other_fault(state: _Node, message: str, time_ms: int) -> _Fault | None:
-    def follows(pci: str, *codes: str) -> bool:
-        return any(_is_recent(state.reported_ms.get((pci, code)), time_ms) for code in codes)
-
-    if subject := _SUBJECT.match(message):
-        state.subject = _pci(subject)
-    one_line = _OFF_BUS.match(message)
-    if one_line or _SUBJECT_OFF_BUS.search(message):
-        pci = _pci(one_line) if one_line else state.subject
-        return None if follows(pci, "xid.79") else (pci, "gpu.off_bus", {})
-    if match := _INIT_FAILED.match(message) or _PROBE_FAILED.match(message):
-        return _pci(match), "gpu.init_failed", {}
-    if match := _FAILURE_SUMMARY.match(message):
-        pci = _pci(match)
-        return (
-            None if follows(pci, "gpu.init_failed", "gpu.off_bus") else (pci, "gpu.init_failed", {})
-        )
-    return ("", "peermem.error", {}) if _PEERMEM_ERROR.match(message) else None
 
 
 def _identity(state: _Node, message: str) -> Gpu | None:

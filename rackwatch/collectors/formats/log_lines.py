@@ -6,35 +6,14 @@ import re
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
 
+from rackwatch.collectors.formats.months import MONTH, month_number
 from rackwatch.core.times import EPOCH, to_ms
 
 ASSUMED_YEAR = 2000  # For dates that have none. A leap year, so that 29 February is one.
 
 _MAX_LINE = 4096  # The kernel prints no more than a quarter of this.
 
-_MONTHS = {
-    name: number
-    for number, names in enumerate(
-        (
-            "jan janv ene gen",
-            "feb fév févr fev",
-            "mar mär mrz mars",
-            "apr avr abr",
-            "may mai mag",
-            "jun juin giu",
-            "jul juil lug",
-            "aug août ago",
-            "sep sept set",
-            "oct okt ott out",
-            "nov",
-            "dec dez déc dic",
-        ),
-        1,
-    )
-    for name in names.split()
-}
-_MONTH = r"(?P<month>[^\W\d_]{3,4}|[0-9]{1,2}(?=[月월]))[.月월]?"
-_WEEKDAY = r"(?:[^\W\d_]{1,4}[.,]? +)?"
+_WEEKDAY = r"(?:(?:[^\s\d\[\]:,.]{1,5}|T[2-7])[.,]? +)?"
 _DAY = r"(?P<day>[0-9]{1,2})"
 _YEAR = r"(?P<year>(?:19|2[01])[0-9]{2})"
 _CLOCK = r"(?P<clock>[0-9]{1,2}:[0-9]{2}:[0-9]{2})(?:[.,](?P<fraction>[0-9]+))?"
@@ -45,22 +24,28 @@ _STAMPS = tuple(
     re.compile(rf"\[?{shape}\]?(?::?\s+|$)")
     for shape in (
         rf"{_WEEKDAY}{_YEAR}[-/](?P<month>[0-9]{{2}})[-/]{_DAY}[T ]{_CLOCK}(?: ?{_ZONE})?",
-        rf"{_WEEKDAY}{_MONTH} +{_DAY} {_CLOCK_12}(?: {_ZONE})?(?: {_YEAR})?",  # syslog, dmesg -T.
-        rf"{_MONTH} +{_DAY} {_YEAR} {_CLOCK}",  # Fabric Manager.
-        rf"{_WEEKDAY}{_DAY} {_MONTH} {_YEAR},? {_CLOCK_12}(?: {_ZONE})?",  # date(1).
+        rf"{_WEEKDAY}{MONTH} +{_DAY} {_CLOCK_12}(?: {_ZONE})?(?: {_YEAR})?",  # syslog, dmesg -T.
+        rf"{MONTH} +{_DAY} {_YEAR} {_CLOCK}",  # Fabric Manager.
+        rf"{_WEEKDAY}{_DAY} {MONTH} {_YEAR},? {_CLOCK_12}(?: {_ZONE})?",  # date(1).
     )
 )
 _EPOCH_STAMP = re.compile(r"\[?(1[0-9]{9}(?:\.[0-9]+)?)\]?(?:\s+|$)")
 _UPTIME = re.compile(r"\[ *([0-9]{1,9}[.,][0-9]+)(?: *< *[0-9.]+>)?\](?:\[ *[TC][0-9]+\])? *")
 _KMSG = re.compile(r"[0-9]+,[0-9]+,([0-9]{1,15}),[-c+](?:,[^;]*)?;")
-_HUMAN_MINUTE = re.compile(rf"\[{_MONTH} ?{_DAY} (?P<clock>[0-9]{{2}}:[0-9]{{2}})\] *")
+_HUMAN_MINUTE = re.compile(rf"\[{MONTH} ?{_DAY} (?P<clock>[0-9]{{2}}:[0-9]{{2}})\] *")
 _HUMAN_STEP = re.compile(r"\[ *\+([0-9]{1,9}[.,][0-9]+)\] *")
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]|\x00")
 _GREP = re.compile(
     r"(?:(?=[^\s:]*(?:/|\.log|messages|syslog))[^\s:]++:)?(?:[0-9]+:(?=[\[A-Z]|20))?"
 )
-_PARALLEL_SHELL = re.compile(r"(?!kern|NVRM|nvidia)([A-Za-z][\w.-]*): +(?=[\[<0-9A-Z]|kern)")
+_IP_ADDRESS = (
+    r"[0-9]{1,3}(?:\.[0-9]{1,3}){3}|[0-9a-f:]*::[0-9a-f:]*[0-9a-f]|(?:[0-9a-f]+:){7}[0-9a-f]+"
+)
+_NAME = rf"(?!kern *:|kernel:|NVRM)({_IP_ADDRESS}|[A-Za-z][\w.-]*)"
+_PARALLEL_SHELL = re.compile(rf"{_NAME}: +")
+# What can still be read of a line that has no date, or none that we know.
+_UNDATED_HOST = re.compile(rf"^(?!nvidia: ){_NAME}: +(?=NVRM)|(?<!\S){_NAME}:? kernel: ")
 _PRIORITY = re.compile(r"<[0-9]{1,3}>(1 )?|[a-z0-9]+ *: *[a-z]+ *: ")
 _RFC_5424 = re.compile(r'(\S+) (\S+) \S+ \S+ (?:-|(?:\[(?:[^\]"]|"(?:[^"\\]|\\.)*")*\])+) ?\ufeff?')
 # Before `kernel:` any word is a host, however odd: its Xids must not fall to the line before's.
@@ -68,6 +53,7 @@ _HOST = r"(?P<host>(?:[^\s\[]\S*(?= kernel:)|\w[\w.:-]*)(?<!:)) (?:[a-z0-9]+\.[a
 # After a bare time, only `kernel:` or `program[pid]:` shows that a word is a host's name.
 _SURE_SENDER = re.compile(rf"(?:{_HOST})?(?P<tag>kernel|unknown|[^\s\[:]+(?=\[))(?:\[[0-9]+\])?: *")
 _SYSLOG_SENDER = re.compile(rf"{_HOST}(?:(?!NVRM|nvidia-nvswitch)(?P<tag>[^\s\[:]+): *)?")
+_FABRIC_MANAGER = re.compile(r"\[[A-Z]+\] \[tid [0-9]+\] *")
 _REPEATED = re.compile(r"message repeated ([0-9]{1,9}) times: \[ ?(.*?) ?\]$")
 _LAST_REPEATED = re.compile(r"(?:--- )?last message repeated ([0-9]{1,9}) times?")
 _BOOT_MARKER = re.compile(r"-- (?:Reboot|Boot [0-9a-f]{32}) --")
@@ -92,8 +78,7 @@ class LogLine:
 
 def _wall(match: re.Match[str]) -> datetime | None:
     part = match.groupdict("")
-    name = part["month"].lower()
-    month = int(name) if name.isdecimal() else _MONTHS.get(name, 0)
+    month = month_number(part["month"])
     hour, minute, second, *_ = map(int, f"{part['clock']}:0".split(":"))
     if half := part.get("half"):
         hour = hour % 12 + 12 * (half == "PM")
@@ -188,15 +173,13 @@ class LineParser:
         line = LogLine(text)
         if self._take_prefix(line, text):
             return line
-        # grep puts a file's name in front, and pdsh and clush a host's.
+        # grep puts a file's name in front, and pdsh, clush and talosctl a host's.
         for shape in (_GREP, _PARALLEL_SHELL):
             if (match := shape.match(text)) and self._take_prefix(line, text[match.end() :]):
                 line.host = line.host or (match[1] if match.lastindex else "")
                 return line
-        if text.startswith("NVRM") or not (match := _PARALLEL_SHELL.match(text)):
-            return line
-        if text.startswith("NVRM", match.end()):
-            line.host, line.message = match[1], text[match.end() :]
+        if match := _UNDATED_HOST.search(text):
+            line.host, line.message = match[1] or match[2], text[match.end() :]
         return line
 
     def _take_prefix(self, line: LogLine, text: str) -> bool:
@@ -216,6 +199,8 @@ class LineParser:
         line.program = line.program.removeprefix("kernel")
         if repeat := _REPEATED.match(rest):
             line.count, rest = int(repeat[1]) or 1, repeat[2]
+        if thread := _FABRIC_MANAGER.match(rest):
+            rest = rest[thread.end() :]
         if uptime := _UPTIME.match(rest):
             line.uptime_ms, rest = int(_seconds(uptime[1]) * 1000), rest[uptime.end() :]
         line.message = rest.strip()

@@ -14,12 +14,13 @@ from pathlib import Path
 from typing import Literal
 
 from rackwatch.collectors.boot import REREAD_FILE, this_boot
-from rackwatch.collectors.formats.kernel_messages import KernelMessages, gpu_message
+from rackwatch.collectors.formats.kernel_messages import KernelMessages, kernel_message
 from rackwatch.collectors.formats.log_lines import LineParser, LogLine
 from rackwatch.collectors.setup import Polled, Setup
 from rackwatch.collectors.source import AbsentError
 from rackwatch.collectors.state import recall, remember
 from rackwatch.core.errors import UnavailableError
+from rackwatch.core.kernel_patterns import pattern_table
 from rackwatch.core.records import Event, Inventory, Item
 from rackwatch.core.times import LATEST_MS, to_datetime
 
@@ -31,7 +32,7 @@ _MAX_LINES = 2000  # Of interest, in one reading.
 _MAX_DRIFT_MS = 2000
 _MAX_ZEROS = 1000
 _RECORD = re.compile(rb"[0-9]+,([0-9]{1,19}),")
-_MAY_MATTER = re.compile(rb"NVRM|SXid|nvidia|NVSwitch")
+_PROPERTIES = (b" SUBSYSTEM=", b" DEVICE=")  # What the device adds under a record.
 
 log = logging.getLogger(__name__)
 
@@ -137,7 +138,8 @@ class KernelLog:
         self._cursor = Cursor("", "", 0)
         self._handed_over = 0  # The position after the last line that gave an event.
         self._caught_up = False
-        self._parser, self._messages = LineParser(), KernelMessages()
+        self._table = pattern_table(setup.site.kernel_patterns)
+        self._parser, self._messages = LineParser(), KernelMessages(self._table)
 
     def read(self, now_ms: int) -> list[Item]:
         try:
@@ -174,7 +176,8 @@ class KernelLog:
 
     def _open(self) -> _Lines:
         lines = self._lines = _Lines(self._path)
-        self._parser, self._messages, self._caught_up = LineParser(), KernelMessages(), False
+        self._parser, self._messages = LineParser(), KernelMessages(self._table)
+        self._caught_up = False
         self._recall_cursor(lines)
         return lines
 
@@ -206,10 +209,11 @@ class KernelLog:
         found: list[tuple[int, LogLine, str]] = []
         for chunk in lines.chunks(whole=self._file is None):
             for position, text in chunk:
-                if _MAY_MATTER.search(text):
-                    line = self._parser.parse(text.decode(errors="replace"))
-                    if line and (message := gpu_message(line)):
-                        found.append((position, line, message))
+                if text.startswith(_PROPERTIES):
+                    continue
+                line = self._parser.parse(text.decode(errors="replace"))
+                if line and (message := kernel_message(line, self._table)):
+                    found.append((position, line, message))
             if len(found) >= _MAX_LINES and self._file:
                 self._caught_up = False
                 break

@@ -7,6 +7,7 @@ from enum import IntEnum
 from functools import partial
 from typing import NamedTuple
 
+from rackwatch.core.devices import owner_of
 from rackwatch.core.findings import Finding, severity_rank
 from rackwatch.core.kinds import kind_of
 from rackwatch.core.topology import Topology
@@ -22,6 +23,10 @@ _INFERRED = frozenset({"gpu.cooling_degraded", "coolant.anomaly"})
 _UPSTREAM = frozenset(
     {"coolant.pump", "coolant.leak", "supply_max_c", "supply_min_c", "fluid_loss"}
 )
+
+# What a PCIe port or the firmware says of an error, which does not say whose fault it was.
+_BUS_SIGNALS = ("pcie.", "apei.")
+_BURST_MS = 60_000
 
 _CROWD = 3  # Fewer than this with one trouble may be chance.
 _TOGETHER_MS = 300_000  # Nodes that were last heard this close in time fell silent together.
@@ -88,8 +93,9 @@ def explain(findings: Iterable[Finding], topology: Topology, reporting: int) -> 
     for finding in sorted(findings, key=lambda finding: (finding.at_ms, finding.key)):
         groups[own_cause(finding)].append(finding)
     outage = partial(_outage, reporting=reporting)
-    by_device = (_same_gpu, _bad_sensor, _aftermath)
-    for step in (*by_device, _by_plant, _by_leak, _by_cdu, _by_fabric, outage, _nodes, _racks):
+    by_device = (_same_gpu, _bad_sensor, _aftermath, _by_driver)
+    by_place = (_by_plant, _by_leak, _by_cdu, _by_fabric, outage)
+    for step in (*by_device, *by_place, _nodes, _by_gpu, _racks):
         for symptom, cause in list(step(groups, topology)):
             groups[cause] += groups.pop(symptom, [])
     return dict(groups)
@@ -149,6 +155,40 @@ def _aftermath(groups: Groups, topology: Topology) -> Folds:
         root = fatal.get(findings[0].place.node)
         if root and cause != root and all(finding.consequence for finding in findings):
             yield cause, root
+
+
+def _together(first: list[Finding], second: list[Finding]) -> bool:
+    return any(abs(a.at_ms - b.at_ms) <= _BURST_MS for a in first for b in second)
+
+
+def _by_gpu(groups: Groups, topology: Topology) -> Folds:
+    """An error on the PCIe bus is that of the GPU which failed with it."""
+    buses = {
+        cause.target: cause
+        for cause, findings in groups.items()
+        if cause.family == "node.hardware_error"
+        and all(f.signal.startswith(_BUS_SIGNALS) or f.severity == "info" for f in findings)
+    }
+    gpus = [c for c in groups if c.family == "hardware" and owner_of(c.target) in buses]
+    for gpu in sorted(gpus, key=lambda cause: precedence(_lead(groups[cause])), reverse=True):
+        bus, lead = buses.get(owner_of(gpu.target)), _lead(groups[gpu])
+        on_bus = _critical([lead]) or lead.signal.startswith(("pcie.", "gpu.pcie_"))
+        if bus and on_bus and _together(groups[bus], groups[gpu]):
+            yield buses.pop(bus.target), gpu
+
+
+def _by_driver(groups: Groups, topology: Topology) -> Folds:
+    """A driver that does not fit explains GPUs that never started."""
+    for cause, findings in groups.items():
+        setup = Cause(Scope.DEVICE, "node.misconfigured", findings[0].place.node)
+        misfit = _critical(f for f in groups.get(setup, ()) if f.signal.startswith("driver."))
+        if misfit and all(map(_never_started, findings)):
+            yield cause, setup
+
+
+def _never_started(finding: Finding) -> bool:
+    no_driver = finding.evidence.get("inferred_from") == "no_driver"
+    return no_driver or finding.signal == "gpu.init_failed"
 
 
 def _by_plant(groups: Groups, topology: Topology) -> Folds:
@@ -279,8 +319,18 @@ def _alike(groups: Groups, level: str) -> dict[tuple[str, str, str], list[Cause]
 
 def _nodes(groups: Groups, topology: Topology) -> Folds:
     for (node, family, _), symptoms in _alike(groups, "node").items():
-        if len(symptoms) >= _CROWD:
+        if len(symptoms) >= _CROWD or _one_burst([groups[symptom] for symptom in symptoms]):
             yield from ((symptom, Cause(Scope.NODE_CROWD, family, node)) for symptom in symptoms)
+
+
+def _one_burst(symptoms: list[list[Finding]]) -> bool:
+    """An NVLink has two ends and a PCIe port may have two GPUs, so two at once are no chance."""
+    shared = all(
+        lead.signal.startswith("gpu.pcie_")
+        or (lead.kind == "link.errors" and lead.signal.startswith("xid."))
+        for lead in map(_lead, symptoms)
+    )
+    return len(symptoms) == 2 and shared and _together(*symptoms)
 
 
 def _racks(groups: Groups, topology: Topology) -> Folds:

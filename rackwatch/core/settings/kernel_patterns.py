@@ -1,15 +1,24 @@
 """What a line of the kernel log means: the rows of the built-in table, and a site's own."""
 
 import re
+from functools import cache
+from pathlib import Path
 from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from rackwatch.core.findings import Severity
 from rackwatch.core.kinds import KINDS
-from rackwatch.core.settings.base import Section, unknown
+from rackwatch.core.settings.base import Section, load, unknown
+
+ADDRESS = r"(?:[0-9a-fA-F]{4,8}:)?[0-9a-fA-F]{2}:[0-9a-fA-F]{2}(?:\.[0-7])?"
 
 _OWN_NAME = re.compile(r"site\.[a-z0-9_.]+")
+
+
+def compile_expression(text: str) -> re.Pattern[str]:
+    """`{pci}` stands for the address of the device that the line is about."""
+    return re.compile(text.replace("{pci}", f"(?P<pci>{ADDRESS})"))
 
 
 def _listed(given: Any) -> Any:
@@ -18,7 +27,7 @@ def _listed(given: Any) -> Any:
 
 def _check_expression(text: str) -> str:
     try:
-        fits_all = re.search(text, "")
+        fits_all = compile_expression(text).search("")
     except (re.error, OverflowError) as error:
         raise ValueError(f"{text!r} is not a regular expression: {error}") from None
     if fits_all:
@@ -70,6 +79,19 @@ class KernelPattern(Section):
         return self
 
 
+class BuiltInPatterns(Section):
+    """The contents of kernel_patterns.yaml, whose comments explain them."""
+
+    speakers: Expressions
+    alarming: Expressions
+    patterns: tuple[KernelPattern, ...]
+
+
+@cache
+def built_in_patterns() -> BuiltInPatterns:
+    return load(BuiltInPatterns, Path(__file__).with_suffix(".yaml"))
+
+
 def _check_own(patterns: tuple[KernelPattern, ...]) -> tuple[KernelPattern, ...]:
     names = [pattern.name for pattern in patterns]
     for pattern in patterns:
@@ -77,6 +99,10 @@ def _check_own(patterns: tuple[KernelPattern, ...]) -> tuple[KernelPattern, ...]
             raise ValueError(f"the name {name!r} must be like `site.lustre_evicted`, in lower case")
         if names.count(name) > 1:
             raise ValueError(f"{name!r} is there twice; give one `match` a list instead")
+        for earlier in pattern.after:
+            known = {*names, *(each.name for each in built_in_patterns().patterns)}
+            if earlier not in known and not re.fullmatch(r"s?xid\.[0-9]+", earlier):
+                raise ValueError(f"`after` of {name!r}: {unknown('pattern', earlier, known)}")
     return patterns
 
 

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from datetime import date, datetime
+from datetime import date, datetime, tzinfo
 
 from rackwatch.collectors.formats.log_lines import split_stamp
 from rackwatch.core.devices import pci_address
@@ -27,11 +27,11 @@ class BugReport:
     Feed it every line, to learn the report's facts and which log a line belongs to.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, zone: tzinfo) -> None:
         self.host = ""
         self.written: datetime | None = None
         self.log = ""  # The journal's boots count as one log, since they do not overlap.
-        self.smi = SmiReport()
+        self.smi = SmiReport(zone)
         self.gpus: dict[str, Gpu] = {}  # By PCI address, as /proc has them.
         self._sections = 0
         self._pci = ""
