@@ -332,3 +332,11 @@ def test_the_table_is_whole():
         if pattern.kind:
             assert names.count(pattern.name) == 1
             assert {"meaning", "advice"} <= pattern.model_fields_set
+
+
+def test_a_sites_pattern_sees_what_the_kernel_says_of_a_process():
+    site = site_with({"name": "site.nccl", "match": "segfault at .* in libnccl"})
+    line = "python[7]: segfault at 0 ip 1 sp 2 error 4 in libnccl.so"
+    for text, count in ((f"3,1,5,-;{line}", 1), (f"{START} n1 {line}", 0)):
+        reading = Reading(kernel_log, text, kernel_patterns=site.kernel_patterns)
+        assert len(reading.events) == count

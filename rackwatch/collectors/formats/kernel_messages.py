@@ -56,7 +56,10 @@ def message_start(line: LogLine, table: PatternTable) -> int | None:
     start = table.start(line.message)
     # A monitor's own log or sudo's may quote an Xid. That is no new fault.
     if line.program and "fabricmanager" not in line.program:
-        return 0 if start == 0 and line.message.startswith(("NVRM", "SXid", "nvidia")) else None
+        is_drivers = start == 0 and line.message.startswith(("NVRM", "SXid", "nvidia"))
+        # In dmesg, which names no host, the kernel itself writes `name[7]: segfault at`.
+        is_sites = not line.host and table.is_sites_own(line.message)
+        return 0 if is_drivers or is_sites else None
     if start == 0 or not table.is_sites_own(line.message):
         return start
     return start if start and table.is_sites_own(line.message[start:]) else 0
