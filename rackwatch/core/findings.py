@@ -121,8 +121,10 @@ class Renewal:
                 return finding.until_renewed and owner_of(finding.target) == self.target
             case "restarted":
                 return finding.target == self.target
-            case "reset":
-                return finding.until_renewed and finding.target == self.target
+            case "reset":  # Of a node, it says that the driver works again, and nothing of a DIMM.
+                of_gpus = not finding.kind.startswith(("node.hardware_error", "site."))
+                mended = finding.until_renewed and (of_gpus or "/" in self.target)
+                return mended and finding.target == self.target
             case "zeroed":  # It can take back only what it said itself.
                 from_gauge = str(finding.evidence.get("line")).startswith(GAUGE_XID)
                 return from_gauge and finding.target == self.target

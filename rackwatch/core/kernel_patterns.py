@@ -10,8 +10,6 @@ from rackwatch.core.settings.kernel_patterns import (
     compile_expression,
 )
 
-UNEXPLAINED = "log.unexplained"  # The code of a line that looks like a fault and fits no pattern.
-
 
 class PatternTable:
     """The patterns in the order in which they are tried."""

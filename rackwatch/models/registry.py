@@ -20,6 +20,7 @@ from rackwatch.models.rules import (
     hydraulics,
     inventory,
     kernel,
+    leak_detectors,
     links,
     memory,
     overheating,
@@ -55,6 +56,7 @@ _BUILT_IN: tuple[Rule, ...] = (
     *presence.RULES,
     *inventory.RULES,
     *telemetry.RULES,
+    *leak_detectors.RULES,
     *offenders.RULES,
     *drift.RULES,
 )

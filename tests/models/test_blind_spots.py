@@ -22,7 +22,8 @@ def test_a_port_whose_counters_are_full_is_a_ticket():
 def test_a_node_with_no_driver_is_drained_and_its_incident_ends_with_the_driver_s_return():
     lost = scene().event(10, "n1", "gpu.lost", inferred_from="no_driver")
     report = lost.event(100, "n1", "gpu.reset").replay()
-    assert (found(report), targets(report, "drain")) == ([("gpu.lost", "n1", "critical")], ["n1"])
+    assert found(report) == [("node.misconfigured", "n1", "critical")]
+    assert targets(report, "drain") == ["n1"]
     assert 100 <= second(report.incidents[0].resolved_ms) < 200
 
 
@@ -31,3 +32,9 @@ def test_an_xid_after_a_reset_is_a_second_incident():
     report = twice.event(300, "n1/gpu0", "gpu.reset").event(2500, "n1/gpu0", "xid.79").replay()
     assert [each.resolved_ms is None for each in report.incidents] == [False, True]
     assert len(targets(report, "page")) == 2
+
+
+def test_a_driver_that_works_again_mends_no_dimm():
+    report = scene().event(10, "n1", "memory.uncorrected").event(60, "n1", "gpu.reset").replay()
+    assert found(report) == [("node.hardware_error", "n1", "critical")]
+    assert report.incidents[0].resolved_ms is None

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from rackwatch.collectors.formats.log_lines import LogLine
+from rackwatch.core.coverage import UNEXPLAINED
 from rackwatch.core.devices import pci_address
-from rackwatch.core.kernel_patterns import UNEXPLAINED, PatternTable, pattern_table
+from rackwatch.core.kernel_patterns import PatternTable, pattern_table
 from rackwatch.core.records import Event, Gpu, Inventory
 from rackwatch.core.settings.kernel_patterns import ADDRESS, KernelPattern
 

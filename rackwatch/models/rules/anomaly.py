@@ -140,7 +140,9 @@ def _channels(window: Window) -> dict[str, Bools]:
         room[loops] -= (limited & ~refused).sum(axis=0)
         for row in np.flatnonzero((taken := new & ~refused).any(axis=1)).tolist():
             channels.setdefault(names[row], np.zeros(window.shape[1], bool))[loops] |= taken[row]
-    return {name: channels[name] for name in sorted(channels.keys() - {"leak"})}
+    return {
+        name: channels[name] for name in sorted(channels.keys() - {"leak", "leak_detector_failed"})
+    }
 
 
 def _remembered(window: Window) -> dict[str, Bools]:

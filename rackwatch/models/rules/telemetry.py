@@ -9,7 +9,6 @@ from rackwatch.core.arrays import Bools, Floats
 from rackwatch.models.engine.window import Window
 from rackwatch.models.limits import raised
 from rackwatch.models.rule import Condition, EventRule, HoldSettings, SampleRule, hold
-from rackwatch.models.rules import leak_detectors
 from rackwatch.models.xid_catalogue import Diagnosis
 
 _KIND = "telemetry.fault"
@@ -173,6 +172,5 @@ RULES = (
     SampleRule("telemetry.stuck", Settings, _WATCHED, _stuck),
     SampleRule("telemetry.contradiction", Settings, _PROFILING, _contradiction),
     SampleRule("telemetry.source_down", Settings, {"source": ("up",)}, _source_down),
-    *leak_detectors.RULES,
     EventRule("telemetry.source", lambda event: _COMPLAINTS.get(event.code)),
 )
