@@ -14,7 +14,14 @@ from rackwatch.core.devices import DeviceKind
 from rackwatch.core.settings.base import Section, load, unknown
 
 # What a column or a label can say about where a sample comes from.
-Role = Literal["time", "node", "gpu", "rack", "cdu", "uuid", "pci", "serial", "model", "driver"]
+Role = Literal[
+    "time", "node", "cluster", "gpu", "rack", "cdu",
+    "uuid", "pci", "serial", "model", "driver", "firmware",
+]  # fmt: skip
+# How a device's several series make one reading. `bits` joins masks, and `count` ignores values.
+Combine = Literal["sum", "max", "bits", "count"]
+
+COMBINED_RANK = 2**30  # What is put together from parts yields to a reading of the whole.
 
 
 class Spelling(Section):
@@ -23,6 +30,9 @@ class Spelling(Section):
     name: str
     scale: float = Field(1, description="Their value times this is ours")
     labels: dict[str, str] = Field({}, description="It applies only to series with these labels")
+    where: dict[str, re.Pattern[str]] = Field({}, description="Likewise, by regular expression")
+    equals: float | None = Field(None, description="Ours is 1 where theirs is this, and else 0")
+    combine: Combine | None = Field(None, description="How a device's several series make one")
 
     @model_validator(mode="before")
     @classmethod
@@ -39,6 +49,7 @@ class Mapping(Section):
     labels: dict[Role, tuple[str, ...]] = Field({}, description="Labels that identify a device")
     part_labels: tuple[str, ...] = Field((), description="Labels that pick a part of a device")
     ignored_labels: tuple[str, ...] = Field((), description="Labels that never split a series")
+    relabel: dict[str, dict[str, str]] = Field({}, description="By series, our names for labels")
     metrics: dict[DeviceKind, dict[str, tuple[Spelling, ...]]] = Field({})
 
     @model_validator(mode="after")
@@ -58,6 +69,14 @@ class Alias:
     scale: float
     labels: dict[str, str]
     rank: int  # Lower wins.
+    where: tuple[tuple[str, re.Pattern[str]], ...] = ()
+    equals: float | None = None
+    combine: Combine | None = None
+
+    def applies(self, labels: dict[str, str]) -> bool:
+        return self.labels.items() <= labels.items() and all(
+            pattern.fullmatch(labels.get(label, "")) for label, pattern in self.where
+        )
 
 
 def normalised(name: str) -> str:
@@ -74,6 +93,7 @@ class Aliases:
         self._labels: dict[str, tuple[Role, int]] = {}
         self.part_labels: set[str] = set()  # Normalised, like the next.
         self.ignored_labels: set[str] = set()
+        self.relabel: dict[str, dict[str, str]] = {}
         for kind, metrics in CATALOGUE.items():
             for name in metrics:
                 self._metrics.setdefault(name, []).append(Alias(kind, name, 1, {}, 0))
@@ -87,10 +107,13 @@ class Aliases:
                     known.setdefault(normalised(name), (role, len(known)))
         self.part_labels.update(map(normalised, mapping.part_labels))
         self.ignored_labels.update(map(normalised, mapping.ignored_labels))
+        self.relabel = mapping.relabel | self.relabel
         for kind, spelt in mapping.metrics.items():
             for metric, spellings in spelt.items():
                 for each in spellings:
-                    alias = Alias(kind, metric, each.scale, each.labels, len(self._metrics))
+                    rank = COMBINED_RANK if each.combine else len(self._metrics)
+                    how = tuple(each.where.items()), each.equals, each.combine
+                    alias = Alias(kind, metric, each.scale, each.labels, rank, *how)
                     for prefix in ("", *mapping.prefixes):
                         self._metrics.setdefault(normalised(prefix + each.name), []).append(alias)
 

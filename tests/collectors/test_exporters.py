@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from rackwatch.collectors.formats.xid_gauge import is_xid_gauge
+from rackwatch.collectors.formats.assembly import is_needed
 from rackwatch.collectors.setup import Flags
 from rackwatch.collectors.source import AbsentError
 from rackwatch.collectors.sources.dcgmi import Dcgmi
@@ -74,7 +74,7 @@ def test_old_and_new_names_blanks_and_partitions(exporter):
         "go_goroutines 12\n",
     )
     assert values(items) == {
-        "n001/gpu0": {"temperature_c": 61},
+        "n001/gpu0": {"temperature_c": 61, "mig_instances": 2},
         "n001/gpu1": {"temperature_c": 70, "power_w": 650},
     }
     assert times(items) == {NOW}
@@ -172,6 +172,48 @@ def test_jobs_and_inventory_are_sent_when_they_change(exporter):
     assert jobs(read(3, *(line("GPU_TEMP", 43, gpu=gpu) for gpu in range(3)))) == {"n001": {}}
 
 
+def test_an_index_that_moves_keeps_its_name_from_page_to_page(exporter):
+    read = exporter.source()
+    read(0, *(line("GPU_TEMP", 40 + gpu, gpu) for gpu in range(3)))
+    items = read(5, line("GPU_TEMP", 50), line("GPU_TEMP", 52, 1, UUID="GPU-h1-2"))
+    assert values(items) == {"n001/gpu0": {"temperature_c": 50}, "n001/gpu2": {"temperature_c": 52}}
+
+
+def test_a_replaced_pod_and_a_second_cluster_in_a_live_source(exporter):
+    read = exporter.source()
+    others = [line("GPU_TEMP", 1, host="h", cluster=c, UUID=f"GPU-{c}") for c in ("eu", "us")]
+    first = read(0, line("GPU_TEMP", 40, host="dcgm-exporter-a", UUID="GPU-1"), *others)
+    assert sorted(values(first)) == ["dcgm-exporter-a/gpu0", "h.eu/gpu0", "h.us/gpu0"]
+    later = read(5, line("GPU_TEMP", 41, host="dcgm-exporter-b", UUID="GPU-1"), *others)
+    assert values(later) == {"dcgm-exporter-a/gpu0": {"temperature_c": 41}}
+
+
+def test_counted_xids_in_a_live_source(exporter):
+    read = exporter.source()
+
+    def xids(second, **counts):
+        series = 'DCGM_EXP_XID_ERRORS_COUNT{{gpu="0",Hostname="h1",xid="{}"}} {}\n'
+        page = [series.format(code[1:], count) for code, count in counts.items()]
+        items = read(second, line("GPU_TEMP", second), *page or [series.format("", 0)])
+        return [code for _, code, _ in codes(items)]
+
+    assert xids(0) == []
+    assert xids(5, x62=1, x45=3) == ["xid.62", "xid.45"]
+    assert xids(10, x62=1, x45=3) == xids(15) == []
+    assert xids(20, x62=1) == ["xid.62"]
+
+
+def test_node_exporter_on_the_agents_own_node(exporter):
+    page = (
+        'node_memory_numa_MemFree{node="0"} 5\nnode_memory_numa_MemFree{node="1"} 6\n'
+        'node_uname_info{nodename="h1.example.org"} 1\n'
+        'node_infiniband_state_id{device="mlx5_0",port="1"} 4\n'
+    )
+    found = values(exporter.source()(0, page))
+    assert sorted(found) == ["n001", "n001/mlx5_0:1"]
+    assert found["n001/mlx5_0:1"]["up"] == 1
+
+
 def test_other_makes_and_a_sites_own_mapping(exporter, tmp_path):
     amd = 'amd_gpu_junction_temperature{gpu_id="2",hostname="a",job_id="77"} 66\n'
     items = exporter.source()(0, amd)
@@ -227,7 +269,7 @@ def test_every_shipped_counter_is_one_that_we_know():
     for name, kind, _ in csv.reader(lines, skipinitialspace=True):
         if kind == "label":
             assert aliases().label(name), name
-        elif not is_xid_gauge(name):
+        elif not is_needed(name, aliases()):
             metrics.add(aliases().metrics(name)[0].metric)
     assert {"clock_event_reasons", "ecc_uncorrected_total", "row_remap_failed"} <= metrics
     for field in set(DcgmiSettings().fields) - {230}:

@@ -36,7 +36,7 @@ def reply(*series, indent=None):
         (f'{TEMP}{{pci_bus_id="00000000:3B:00.0"}}', "node/0000:3b:00", "temperature_c"),
         (f'{TEMP}{{{GPU},note="a}} \\" 5",}}', "n1/gpu0", "temperature_c"),
         (f'{TEMP}{{{GPU},nvlink="3"}}', "n1/gpu0", f"{TEMP}{{nvlink=3}}"),
-        (f'odd{{{GPU},pod="p",job="j",side="l"}}', "n1/gpu0", "odd{side=l}"),
+        (f'odd{{{GPU},job="j",side="l"}}', "n1/gpu0", "odd{side=l}"),
         ('node_load1{instance="n1:9100"}', "n1", "node_load1"),
         ('container_input{id="3"}', "node", "container_input{id=3}"),
         ('amd_gpu_clock{gpu_id="2",clock_type="system"}', "node/gpu2", "sm_clock_mhz"),
@@ -101,7 +101,7 @@ def test_blank_markers_are_missing_but_a_long_count_is_not():
 
 def test_mig_instances_are_one_gpu():
     reading = read(*(f'{TEMP}{{{GPU},UUID="GPU-a",GPU_I_ID="{i}"}} 41' for i in range(7)))
-    assert reading.values == {("n1/gpu0", "temperature_c"): [41]}
+    assert reading.values == {("n1/gpu0", "temperature_c"): [41], ("n1/gpu0", "mig_instances"): [7]}
 
 
 def test_the_lesser_of_two_names_keeps_its_own():
@@ -142,8 +142,8 @@ def test_an_xid_gauge_that_appears_later_is_not_sticky():
         )
     )
     assert [(e.time_ms // 1000 - T0, e.device, e.code, e.details) for e in reading.events] == [
-        (30, "node/gpu0", "xid.79", {}),
         (0, "node/gpu1", "xid.31", {"sticky": "true"}),
+        (30, "node/gpu0", "xid.79", {}),
     ]
 
 

@@ -1,25 +1,60 @@
-"""Turns samples of labelled series into blocks, Xid events and inventory."""
+"""Turns samples of labelled series into blocks, events and inventory."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
-from rackwatch.collectors.formats.placement import Naming, place
+from rackwatch.collectors.formats import cells
+from rackwatch.collectors.formats.cells import COMBINATIONS, Cells, Column
+from rackwatch.collectors.formats.clock_reasons import (
+    REASONS,
+    CountedReasons,
+    counts_reasons,
+    flag_bit,
+    reason_count,
+)
+from rackwatch.collectors.formats.counts import Count, Counts
+from rackwatch.collectors.formats.host_figures import BOOT_METRICS, HostFigures
+from rackwatch.collectors.formats.host_names import HostNames
+from rackwatch.collectors.formats.placement import Naming, Place, place
+from rackwatch.collectors.formats.roster import INDEX_SERIES, Roster
 from rackwatch.collectors.formats.series import Samples, Series
-from rackwatch.collectors.formats.xid_gauge import XidGauge, is_xid_gauge
+from rackwatch.collectors.formats.xid_gauge import is_xid_gauge
+from rackwatch.collectors.formats.xid_series import XidSeries, counts_xids, xid_count
+from rackwatch.core.aliases import COMBINED_RANK, Alias, Aliases
 from rackwatch.core.arrays import Bools, Floats, Ints
-from rackwatch.core.blocks import Block, Schema
-from rackwatch.core.catalogue import CATALOGUE
-from rackwatch.core.devices import PLANT_KINDS, DeviceKind
-from rackwatch.core.records import Event, Gpu, Inventory, Item
+from rackwatch.core.records import Item
 
 # Where DCGM's sixteen "no value" markers start, for int32, fp64 and int64 fields. A series does
 # not give its type, and a true count of nanoseconds passes the first two, so only these go.
 _BLANKS = (0x7FFFFFF0, 2**47, 0x7FFFFFFFFFFFFFF0)
-_EXTRAS_PER_BLOCK = 64  # Devices rarely share uncatalogued metrics; this bounds the empty cells.
-_GAUGE_GONE_MS = 120_000
+_JOB_GPUS = "job_gpus"
+_SERVER_LABELS = {"job", "instance", "exported_pod", "exported_namespace"}
+_NAMING_SERIES = ("node_uname_info", "nvidia_smi_gpu_info", INDEX_SERIES)
+
+
+class _Signals(NamedTuple):
+    """What a GPU's series of one name is, beyond what the mappings say."""
+
+    is_xid_gauge: bool = False
+    counts_xids: bool = False
+    counts_reasons: bool = False
+    reason_flag: Alias | None = None
+
+
+@lru_cache(maxsize=4096)
+def _signals(name: str) -> _Signals:
+    bit = flag_bit(name)
+    flag = Alias("gpu", REASONS, bit, {}, COMBINED_RANK, equals=1, combine="bits") if bit else None
+    return _Signals(is_xid_gauge(name), counts_xids(name), counts_reasons(name), flag)
+
+
+def is_needed(name: str, table: Aliases) -> bool:
+    """Whether series of this name tell of Xids, clock reasons, boots or the names of things."""
+    tells_boots = any(alias.metric in BOOT_METRICS for alias in table.metrics(name))
+    return tells_boots or name in _NAMING_SERIES or any(_signals(name))
 
 
 def _is_blank(values: Floats) -> Bools:
@@ -29,184 +64,160 @@ def _is_blank(values: Floats) -> Bools:
     return blank
 
 
-def _starts(*sorted_keys: Ints) -> Bools:
-    """True at each element whose keys differ from the one before."""
-    starts = np.ones(len(sorted_keys[0]), bool)
-    starts[1:] = np.logical_or.reduce([key[1:] != key[:-1] for key in sorted_keys])
-    return starts
+def _numbered(keys: Iterable[Hashable]) -> Ints:
+    numbers: dict[Hashable, int] = {}
+    return np.array([numbers.setdefault(key, len(numbers)) for key in keys], np.int64)
 
 
-class _Facts(NamedTuple):
-    gpu: Gpu | None = None
-    driver: str = ""
-    rack: str = ""
+class _Readers:
+    """Aliases as arrays, to turn many values into ours at once."""
 
+    def __init__(self, aliases: Sequence[Alias], columns: dict[Column, int]) -> None:
+        self._column = np.array([columns[each.kind, each.metric] for each in aliases], np.int64)
+        self._rank = np.array([each.rank for each in aliases], np.int64)
+        self._scale = np.array([each.scale for each in aliases], np.float64)
+        self._equals = np.array([each.equals for each in aliases], np.float64)
 
-def _merged(old: Gpu | None, new: Gpu | None) -> Gpu | None:
-    if not (old and new):
-        return old or new
-    same_card = new.uuid in ("", old.uuid) or not old.uuid
-    return Gpu(
-        old.index if new.index is None else new.index,
-        new.pci or old.pci,
-        new.uuid or old.uuid,
-        new.serial or (old.serial if same_card else ""),
-        new.model or old.model,
-    )
+    def cells(self, alias: Ints, device: Ints, time_ms: Ints, values: Floats) -> Cells:
+        equals = self._equals[alias]
+        values = np.where(np.isnan(equals), values, values == equals) * self._scale[alias]
+        return Cells(device, self._column[alias], time_ms, self._rank[alias], values)
 
 
 class Assembler:
-    """A builder of blocks, Xid events and inventory from the samples of labelled series.
+    """A builder of blocks, events and inventory from the samples of labelled series.
 
     Call `learn` with a parser's series, then `items` with its samples, oldest batch first.
     `is_history` says that it gets every sample, and not only those that have changed.
     """
 
     def __init__(self, source: str, naming: Naming, *, is_history: bool = False) -> None:
-        self._source, self._is_history = source, is_history
-        self._naming = naming
-        self._xid_gauge = XidGauge()
-        self._seen: set[str] = set()
-        # For each GPU whose gauge has held a code, since when it has reported without the gauge.
-        self._gaugeless_ms: dict[str, int | None] = {}
-        self._told: dict[str, _Facts] = {}  # By device, what inventory has said.
+        self._source, self._naming = source, naming
+        self._hosts = HostNames(naming.node, naming.overrides_node)
+        self._roster, self._figures = Roster(), HostFigures()
+        self._xids = XidSeries(is_history)
+        self._reason_counts, self._reasons = Counts(), CountedReasons()
+        self._shows_free_gpus = naming.may_be_filtered is False
         self.learn([])
+
+    @property
+    def gpu_numbers(self) -> Ints:
+        """Our number for each series' GPU. -1 if it has none, or has had no sample yet."""
+        parts = (name.partition("/gpu")[2] for name in self._roster.devices)
+        numbers = [int(part) if part.isdecimal() else -1 for part in parts]
+        return np.array([*numbers, -1], np.int64)[self._roster.device]
 
     def learn(self, series: Sequence[Series]) -> None:
         """Replaces the list of series. What is remembered about devices stays."""
-        places = self._places = place(series, self._naming)
-        self._devices = tuple(dict.fromkeys(each.device for each in places))
-        own = [(each.kind, each.own_name) for each in places]
-        ours = [(each.kind, each.alias.metric if each.alias else each.own_name) for each in places]
-        self._columns = sorted({*own, *ours})
-        devices = {device: number for number, device in enumerate(self._devices)}
-        columns = {column: number for number, column in enumerate(self._columns)}
-        self._device = np.array([devices[each.device] for each in places], np.int64)
-        self._column = np.array([columns[column] for column in ours], np.int64)
-        self._own_column = np.array([columns[column] for column in own], np.int64)
-        self._rank = np.array([each.alias.rank if each.alias else 0 for each in places], np.int64)
-        self._scale = np.array([each.alias.scale if each.alias else 1.0 for each in places])
+        places = place(series, self._naming, self._hosts)
+        self._roster.learn(places)
         self._is_gpu = np.array([each.kind == "gpu" for each in places], bool)
-        gauges = [is_xid_gauge(each.own_name.partition("{")[0]) for each in places]
-        self._is_xid = self._is_gpu & np.array(gauges, bool)
-        self._is_new = np.ones(len(places), bool)
+        signals = [_signals(p.series.name) if p.kind == "gpu" else _Signals() for p in places]
+
+        def counts(is_one: Iterable[bool], read: Callable[[Series], Count]) -> list[Count | None]:
+            return [read(p.series) if one else None for p, one in zip(places, is_one, strict=True)]
+
+        xid_counts = counts((each.counts_xids for each in signals), xid_count)
+        self._xids.learn([each.is_xid_gauge for each in signals], xid_counts)
+        self._reason_counts.learn(counts((each.counts_reasons for each in signals), reason_count))
+        self._learn_columns(places, signals)
+        self._learn_jobs(places)
+
+    def _learn_columns(self, places: Sequence[Place], signals: Sequence[_Signals]) -> None:
+        wholes = [each.alias or Alias(each.kind, each.own_name, 1, {}, 0) for each in places]
+        shared = [
+            (*each.shares, signal.reason_flag) if signal.reason_flag else each.shares
+            for each, signal in zip(places, signals, strict=True)
+        ]
+        shares = [alias for each in shared for alias in each]
+        own = [(each.kind, each.own_name) for each in places]
+        ours = {(alias.kind, alias.metric) for alias in (*wholes, *shares)}
+        self._columns: list[Column] = sorted({*own, *ours, ("gpu", REASONS), ("gpu", _JOB_GPUS)})
+        columns = self._column_of = {column: at for at, column in enumerate(self._columns)}
+        self._own_column = np.array([columns[column] for column in own], np.int64)
+        self._is_kept = np.array([each.is_kept for each in places], bool)
+        self._wholes, self._shares = _Readers(wholes, columns), _Readers(shares, columns)
+        self._share_count = np.array([len(each) for each in shared], np.int64)
+        self._first_share = np.cumsum(self._share_count) - self._share_count
+        self._how = np.array([COMBINATIONS.index(a.combine) for a in shares], np.int64)
+        self._part = _numbered(p.part for p, each in zip(places, shared, strict=True) for _ in each)
+
+    def _learn_jobs(self, places: Sequence[Place]) -> None:
+        """Where only GPUs with jobs have ever been shown, a query may be leaving the rest out."""
+        gpus = [each for each in places if each.kind == "gpu"]
+        self._shows_free_gpus |= not all(each.job for each in gpus)
+        is_filtered = not self._shows_free_gpus and (
+            self._naming.may_be_filtered
+            or any(not _SERVER_LABELS.isdisjoint(each.series.labels) for each in gpus)
+        )
+        self._job = _numbered((p.identity.node, p.job) for p in places) if is_filtered else None
 
     def items(self, samples: Samples) -> Iterator[Item]:
         series, time_ms, values = samples
         values = np.where(self._is_gpu[series] & _is_blank(values), np.nan, values)
-        arrivals = self._arrivals(series, time_ms)
-        yield from self._inventories(arrivals)
-        yield from self._xids(arrivals, Samples(series, time_ms, values))
+        samples, roster = Samples(series, time_ms, values), self._roster
+        inventories, new_gpus = roster.admit(samples)
+        yield from inventories
+        device = roster.device[series]
+        yield from self._xids.events(roster.devices, device, samples, roster.first_ms, new_gpus)
         present = ~np.isnan(values)
-        if present.any():
-            yield from self._blocks(Samples(series[present], time_ms[present], values[present]))
-
-    def _arrivals(self, series: Ints, time_ms: Ints) -> list[tuple[int, int]]:
-        """The first time and the number of each series that had no samples before."""
-        rows = np.flatnonzero(self._is_new[series])
-        rows = rows[np.argsort(time_ms[rows], kind="stable")]
-        new, first = np.unique(series[rows], return_index=True)
-        self._is_new[new] = False
-        return sorted(zip(time_ms[rows[first]].tolist(), new.tolist(), strict=True))
-
-    def _inventories(self, arrivals: list[tuple[int, int]]) -> Iterator[Inventory]:
-        news: dict[tuple[int, str], dict[str, _Facts]] = defaultdict(dict)
-        for time_ms, number in arrivals:
-            each = self._places[number]
-            said = each.identity
-            if each.kind in PLANT_KINDS or not (said.gpu or said.rack):
-                continue
-            old = self._told.get(each.device, _Facts())
-            new = _Facts(
-                _merged(old.gpu, said.gpu), said.driver or old.driver, said.rack or old.rack
-            )
-            if new != old:
-                self._told[each.device] = news[time_ms, said.node][each.device] = new
-        for (time_ms, node), devices in news.items():
-            gpus, drivers, racks = zip(*devices.values(), strict=True)
-            yield Inventory(
-                time_ms, node, tuple(filter(None, gpus)), driver=max(drivers), rack=max(racks)
-            )
-
-    def _xids(self, arrivals: list[tuple[int, int]], samples: Samples) -> list[Event]:
-        # The exporter leaves the gauge out until a GPU's first Xid, so a GPU starts at zero.
-        device: list[int] = []
-        time_ms: list[int] = []
-        for first_ms, number in arrivals:
-            name = self._places[number].device
-            if self._is_gpu[number] and name not in self._seen:
-                self._seen.add(name)
-                device.append(self._device[number])
-                time_ms.append(first_ms)
-        for number, gone_ms in self._gone_gauges(samples) if self._is_history else ():
-            device.append(number)
-            time_ms.append(gone_ms)
-        rows = self._is_xid[samples.series]
-        return self._xid_gauge.events(
-            self._devices,
-            np.append(np.array(device, np.int64), self._device[samples.series[rows]]),
-            np.append(np.array(time_ms, np.int64), samples.time_ms[rows]),
-            np.append(np.zeros(len(device)), samples.values[rows]),
-        )
-
-    def _gone_gauges(self, samples: Samples) -> Iterator[tuple[int, int]]:
-        """The GPUs and times at which a gauge has long been left out, as after a reboot."""
-        device, is_gauge = self._device[samples.series], self._is_xid[samples.series]
-        for number in np.unique(device[is_gauge & (samples.values > 0)]).tolist():
-            self._gaugeless_ms.setdefault(self._devices[number], None)
-        if not self._gaugeless_ms:
+        if not present.any():
             return
-        watched = np.array([name in self._gaugeless_ms for name in self._devices], bool)
-        rows = np.flatnonzero(watched[device])
-        rows = rows[np.argsort(device[rows], kind="stable")]
-        for own in np.split(rows, np.flatnonzero(np.diff(device[rows])) + 1) if len(rows) else ():
-            name, times_ms = self._devices[device[own[0]]], np.unique(samples.time_ms[own])
-            gauged = np.isin(times_ms, samples.time_ms[own[is_gauge[own]]])
-            since_ms = np.where(np.append(True, gauged[:-1]), times_ms, 0)
-            if (carried_ms := self._gaugeless_ms[name]) is not None:
-                since_ms[0] = carried_ms
-            since_ms = np.maximum.accumulate(since_ms)
-            self._gaugeless_ms[name] = None if gauged[-1] else int(since_ms[-1])
-            gone = ~gauged & (times_ms - since_ms >= _GAUGE_GONE_MS)
-            firsts = gone & ~np.append(False, gone[:-1])
-            yield from ((int(device[own[0]]), each) for each in times_ms[firsts].tolist())
+        found = self._cells(device[present], Samples._make(each[present] for each in samples))
+        for block in cells.blocks(self._source, roster.devices, self._columns, found):
+            yield from self._figures.items(block) if block.schema.kind == "host" else (block,)
 
-    def _blocks(self, samples: Samples) -> Iterator[Block]:
-        series, time_ms, values = samples
-        device, column, rank = self._device[series], self._column[series], self._rank[series]
+    def _cells(self, device: Ints, samples: Samples) -> Cells:
+        kept = self._is_kept[samples.series]
+        series, time_ms, values = (each[kept] for each in samples)
+        found = cells.joined(
+            [
+                self._wholes.cells(series, device[kept], time_ms, values),
+                *self._shared(device, samples),
+                *self._counted_reasons(device, samples),
+                *self._job_sizes(device, samples),
+            ]
+        )
         # Where two names claim one cell, the better ranked has it and the other keeps its own.
-        order = np.lexsort((rank, column, device, time_ms))
-        starts = _starts(time_ms[order], device[order], column[order])
-        outranked = np.empty(len(order), bool)
-        outranked[order] = rank[order] > rank[order][starts][np.cumsum(starts) - 1]
-        column = np.where(outranked, self._own_column[series], column)
-        values = np.where(outranked, values, values * self._scale[series])
+        lost = cells.outranked(found)
+        own = np.flatnonzero(lost[: len(series)])
+        found.column[own], found.values[own] = self._own_column[series[own]], values[own]
+        lost[own] = False
+        return found.take(~lost)
 
-        groups = self._groups(np.unique(column).tolist())
-        group_of, position = np.zeros((2, len(self._columns)), np.int64)
-        for number, members in enumerate(groups):
-            group_of[members], position[members] = number, np.arange(len(members))
-        order = order[np.argsort(group_of[column[order]], kind="stable")]
-        parts = np.split(order, np.flatnonzero(_starts(group_of[column[order]]))[1:])
-        for members, part in zip(groups, parts, strict=True):
-            starts = _starts(time_ms[part], device[part])
-            matrix = np.full((np.count_nonzero(starts), len(members)), np.nan)
-            # MIG instances and pods that share a GPU each repeat its readings: one is kept.
-            np.fmax.at(matrix, (np.cumsum(starts) - 1, position[column[part]]), values[part])
-            names = tuple(self._columns[member][1] for member in members)
-            schema = Schema(self._source, self._columns[members[0]][0], names)
-            rows = part[starts]
-            yield Block(schema, self._devices, device[rows], time_ms[rows], matrix).compacted()
+    def _shared(self, device: Ints, samples: Samples) -> Iterator[Cells]:
+        count = self._share_count[samples.series]
+        if not count.any():
+            return
+        rows = np.repeat(np.arange(len(count)), count)
+        within = np.arange(len(rows)) - (np.cumsum(count) - count)[rows]
+        share = self._first_share[samples.series[rows]] + within
+        parts = self._shares.cells(share, device[rows], samples.time_ms[rows], samples.values[rows])
+        yield cells.combined(parts, self._part[share], self._how[share])
 
-    def _groups(self, columns: list[int]) -> list[list[int]]:
-        """The columns of each block: a kind's catalogued metrics together, the rest in runs."""
-        known: dict[DeviceKind, list[int]] = defaultdict(list)
-        extra: dict[DeviceKind, list[int]] = defaultdict(list)
-        for column in columns:
-            kind, name = self._columns[column]
-            (known if name in CATALOGUE[kind] else extra)[kind].append(column)
-        return list(known.values()) + [
-            run[start : start + _EXTRAS_PER_BLOCK]
-            for run in extra.values()
-            for start in range(0, len(run), _EXTRAS_PER_BLOCK)
-        ]
+    def _counted_reasons(self, device: Ints, samples: Samples) -> Iterator[Cells]:
+        devices, parts = self._roster.devices, []
+        for run in self._reason_counts.runs(devices, device, samples, self._roster.first_ms):
+            bits = np.zeros(len(run.values))
+            bits[self._reasons.in_force(devices[run.device], run)] = run.counted.code
+            number = np.full(len(bits), run.device)
+            parts.append(self._derived(REASONS, number, run.time_ms, bits))
+        if parts:
+            found = cells.joined(parts)
+            how = np.full(len(found.values), COMBINATIONS.index("bits"))
+            yield cells.combined(found, np.arange(len(how)), how)
+
+    def _job_sizes(self, device: Ints, samples: Samples) -> Iterator[Cells]:
+        if self._job is not None:
+            rows = self._is_gpu[samples.series]
+            time_ms, device = samples.time_ms[rows], device[rows]
+            instant = np.unique(time_ms, return_inverse=True)[1]
+            keys = self._job[samples.series[rows]] * len(time_ms) + instant
+            group = np.unique(keys, return_inverse=True)[1]
+            devices = len(self._roster.devices)
+            sizes = np.bincount(np.unique(group * devices + device) // devices).astype(np.float64)
+            yield self._derived(_JOB_GPUS, device, time_ms, sizes[group])
+
+    def _derived(self, metric: str, device: Ints, time_ms: Ints, values: Floats) -> Cells:
+        column = np.full(len(values), self._column_of["gpu", metric])
+        return Cells(device, column, time_ms, np.full(len(values), 2 * COMBINED_RANK), values)

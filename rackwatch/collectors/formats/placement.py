@@ -1,14 +1,25 @@
 """Decides which device and metric each labelled series is."""
 
 import hashlib
-import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from rackwatch.collectors.formats.series import Identity, Series, identify, owner_name
-from rackwatch.core.aliases import Alias, Aliases, aliases, normalised
-from rackwatch.core.devices import PLANT_KINDS, DeviceKind, gpu_name
-from rackwatch.core.records import MAX_NAME_LENGTH, Gpu
+from rackwatch.collectors.formats.host_names import HostNames
+from rackwatch.collectors.formats.series import (
+    Identity,
+    Series,
+    identify,
+    is_later_partition,
+    job_of,
+    owner_name,
+)
+from rackwatch.core.aliases import COMBINED_RANK, Alias, Aliases, aliases, normalised
+from rackwatch.core.devices import PLANT_KINDS, DeviceKind
+from rackwatch.core.records import MAX_NAME_LENGTH
+
+# Each MIG slice reports its own share of these. Other readings are the whole GPU's, repeated.
+_SLICED = ("memory_used_mib", "memory_free_mib", "memory_total_mib")
+_SLICE_COUNT = Alias("gpu", "mig_instances", 1, {}, COMBINED_RANK, combine="count")
 
 
 @dataclass(frozen=True)
@@ -20,6 +31,8 @@ class Naming:
     rack: str = ""
     renames: Mapping[str, str] = field(default_factory=dict)
     table: Aliases = field(default_factory=aliases)
+    # Whether a query may have left some GPUs out. None: if the labels show a Prometheus server.
+    may_be_filtered: bool | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,20 +40,23 @@ class Place:
     """The device and the metric that one labelled series stands for."""
 
     kind: DeviceKind
-    device: str
-    alias: Alias | None  # The catalogue's metric, if the series is one.
-    own_name: str
+    device: str  # Empty for a GPU, whose number is settled at its first reading.
+    series: Series
     identity: Identity  # With the node and the rack filled in.
+    own_name: str
+    alias: Alias | None  # The catalogue's metric, if the series is one.
+    shares: tuple[Alias, ...]  # The catalogue's metrics that the series is a part of.
+    part: str  # Series that repeat one part have this alike.
+    is_kept: bool  # False if it is only a share.
+    job: str
 
 
-def place(all_series: Sequence[Series], naming: Naming) -> list[Place]:
-    """Series are placed together, because one's labels can fill the gaps in another's."""
+def place(all_series: Sequence[Series], naming: Naming, hosts: HostNames) -> list[Place]:
     renamed = [_renamed(series, naming.renames) for series in all_series]
-    identities = _with_nodes([identify(*series, naming.table) for series in renamed], naming)
-    slots = _Slots(identities)
+    identities = [identify(*series, naming.table) for series in renamed]
     return [
-        _place(series, identity, slots, naming.table)
-        for series, identity in zip(renamed, identities, strict=True)
+        _place(series, replace(each, node=node, rack=each.rack or naming.rack), naming.table)
+        for series, each, node in zip(renamed, identities, hosts.nodes(identities), strict=True)
     ]
 
 
@@ -49,81 +65,52 @@ def _renamed(series: Series, renames: Mapping[str, str]) -> Series:
     return Series(renames.get(series.name, series.name), labels)
 
 
-def _with_nodes(identities: list[Identity], naming: Naming) -> list[Identity]:
-    at_address = {each.address: each.node for each in identities if each.address and each.node}
-    nodes = [each.node or at_address.get(each.address, each.address) for each in identities]
-    named = set(nodes) - {""}
-    if len(named) == 1:
-        nodes = [naming.node if naming.overrides_node else named.pop()] * len(nodes)
-    return [
-        replace(each, node=node or naming.node, rack=each.rack or naming.rack)
-        for each, node in zip(identities, nodes, strict=True)
-    ]
-
-
-class _Slots:
-    """Finds the device of a GPU that a series names by something other than its index."""
-
-    def __init__(self, identities: Sequence[Identity]) -> None:
-        self._devices: dict[tuple[str, str], str] = {}
-        self._taken: set[str] = set()
-        for each in identities:
-            if each.gpu and each.gpu.index is not None:
-                self._remember(each.node, each.gpu, each.device(each.node))
-
-    def _remember(self, node: str, gpu: Gpu, device: str) -> str:
-        self._taken.add(device)
-        for name in filter(None, (gpu.uuid, gpu.pci, gpu.serial)):
-            self._devices.setdefault((node, name), device)
-        return device
-
-    def device(self, identity: Identity, gpu: Gpu) -> str:
-        node = identity.node
-        if gpu.index is not None:
-            return identity.device(node)
-        for name in (gpu.uuid, gpu.pci, gpu.serial):
-            if known := self._devices.get((node, name)):
-                return known
-        if gpu.pci:
-            return self._remember(node, gpu, identity.device(node))
-        names = (gpu_name(node, index) for index in itertools.count())
-        return self._remember(node, gpu, next(name for name in names if name not in self._taken))
-
-
-def _place(series: Series, identity: Identity, slots: _Slots, table: Aliases) -> Place:
+def _place(series: Series, identity: Identity, table: Aliases) -> Place:
     labels = dict(identity.other_labels)
+    found = _meanings(series, table)
+    is_port = {"device", "port"} <= labels.keys() and any(each.kind == "link" for each in found)
     # A link's count is not its GPU's, and AMD's later partitions report zero for the whole card.
-    is_part = any(normalised(label) in table.part_labels for label in labels)
-    is_part |= series.labels.get("gpu_partition_id", "0") not in ("0", "NA", "")
-    meanings = {} if is_part else _meanings(series, table)
+    is_part = not is_port and any(normalised(label) in table.part_labels for label in labels)
+    if is_part or is_later_partition(series.labels):
+        found = []
+    meanings = {alias.kind: alias for alias in reversed(found) if not alias.combine}
     plant = identity.cdu or identity.rack or identity.node
     plant_kind = next((kind for kind in meanings if kind in PLANT_KINDS), None)
     names_plant = "node" not in series.labels and not {"rack", "cdu"}.isdisjoint(series.labels)
     kind: DeviceKind
     if identity.gpu:
-        kind, device = "gpu", slots.device(identity, identity.gpu)
+        kind, device = "gpu", ""
+    elif is_port:
+        port = owner_name(f"{labels.pop('device')}:{labels.pop('port')}")[:40]
+        kind, device = "link", f"{identity.node}/{port}"
     elif plant_kind == "pump":
         number = owner_name(labels.pop("pump", "0")).removeprefix("pump")[:40]
         kind, device = "pump", f"{plant}/pump{number}"
     elif plant_kind and (names_plant or "host" not in meanings):
         # A rack's loop is often labelled with the CDU that feeds it as well.
         kind, device = plant_kind, identity.rack if "rack" in series.labels else plant
-    elif names_plant and not identity.address:
+    elif names_plant and not identity.address and not series.name.startswith("node_"):
         kind, device = "loop", identity.rack if "rack" in series.labels else plant
     else:
         kind, device = "host", identity.node
-    return Place(kind, device, meanings.get(kind), _own_name(series.name, labels), identity)
+    part = own_name = _own_name(series.name, labels)
+    alias, is_kept = meanings.get(kind), True
+    shares = [each for each in found if each.combine and each.kind == kind]
+    if kind == "gpu" and (mig_slice := series.labels.get("GPU_I_ID")):
+        part = mig_slice  # Whatever its series' names, a slice counts once.
+        shares.append(_SLICE_COUNT)
+        if alias and alias.metric in _SLICED:
+            shares.append(replace(alias, rank=COMBINED_RANK + alias.rank, combine="sum"))
+            is_kept = False
+    job = job_of(series.labels) if kind == "gpu" else ""
+    return Place(kind, device, series, identity, own_name, alias, tuple(shares), part, is_kept, job)
 
 
-def _meanings(series: Series, table: Aliases) -> dict[DeviceKind, Alias]:
-    """The best for each kind. Where a label picks the meaning, the bare name has none."""
+def _meanings(series: Series, table: Aliases) -> list[Alias]:
+    """The best first. Where a label picks the meaning, the bare name has none."""
     found = table.metrics(series.name)
     picked = [alias for alias in found if alias.labels.keys() & series.labels.keys()]
-    return {
-        alias.kind: alias
-        for alias in reversed(picked or found)
-        if alias.labels.items() <= series.labels.items()
-    }
+    return [alias for alias in picked or found if alias.applies(series.labels)]
 
 
 def _own_name(name: str, labels: Mapping[str, str]) -> str:

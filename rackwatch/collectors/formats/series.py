@@ -9,14 +9,24 @@ from typing import NamedTuple
 from rackwatch.core.aliases import Aliases, Role, aliases, normalised
 from rackwatch.core.arrays import Floats, Ints
 from rackwatch.core.devices import gpu_name, pci_address
-from rackwatch.core.records import Gpu
+from rackwatch.core.records import MAX_NAME_LENGTH, Gpu
 
 UNNAMED = "value"  # What a series is called when its query has dropped `__name__`.
 
-_GPU_ROLES = {"gpu", "uuid", "pci", "serial", "model", "driver"}
+_GPU_ROLES = {"gpu", "uuid", "pci", "serial", "model", "driver", "firmware"}
 _ACCELERATOR_WORD = re.compile(r"(?<![a-z])(?:gpu|npu|nvidia|dcgm)", re.IGNORECASE)
 _INDEX = re.compile(r"(?:gpu|nvidia|card)?[-_ ]?([0-9]{1,4})", re.IGNORECASE)
 _ADDRESS = re.compile(r"(?:\w+://)?\[?(.+?)\]?(?::[0-9]+)?(?:/.*)?")
+_IP_ADDRESS = re.compile(r"[0-9.]+|.*:.*")
+_CONTAINER_ID = re.compile(r"[0-9a-f]{12}")
+_NO_VALUE = re.compile(r"\[?(?:N/A|Not Supported|Unknown Error)\]?", re.IGNORECASE)
+_OWN_POD_LABELS = ("pod", "kubernetes_pod_name", "k8s_pod_name")
+# Prometheus renames an exporter's `pod` where it adds its own, and old exporters say `pod_name`.
+_POD_LABELS = (
+    ("exported_namespace", "exported_pod"),
+    ("pod_namespace", "pod_name"),
+    ("namespace", "pod"),
+)
 
 
 class Series(NamedTuple):
@@ -40,11 +50,17 @@ class Identity:
 
     node: str
     address: str  # The scraped host, which stands in where no label names the node.
+    address_passes: bool  # It is a pod's or a container's, and goes when that is replaced.
+    cluster: str
     rack: str
     cdu: str
     gpu: Gpu | None
     driver: str
     other_labels: dict[str, str]  # Those that tell this device's series of one name apart.
+
+    @property
+    def uuid(self) -> str:
+        return self.gpu.uuid if self.gpu else ""
 
     def device(self, default_node: str) -> str:
         """The GPU, if its index or PCI address is known, or else its node."""
@@ -57,6 +73,26 @@ class Identity:
 def owner_name(text: str) -> str:
     """Text from a label, made fit to stand before the slash in a device's name."""
     return re.sub(r"[/\x00-\x1f]", "_", text.strip())[:200]
+
+
+def is_later_partition(labels: Mapping[str, str]) -> bool:
+    """Whether the series is of one of an AMD card's partitions other than the first."""
+    return labels.get("gpu_partition_id", "0") not in ("0", "NA", "")
+
+
+def job_of(labels: Mapping[str, str]) -> str:
+    """The Slurm job or the pod that a series' labels name, if any."""
+    job = ""
+    if number := labels.get("hpc_job") or labels.get("job_id"):
+        job = f"slurm:{number}"
+    else:
+        for namespace, pod in _POD_LABELS:
+            name = labels.get(pod, "")
+            # On a GPU that no pod holds, `pod` is the exporter's own.
+            if name and not (pod == "pod" and "-exporter" in name):
+                job = f"pod:{labels.get(namespace) or labels.get('namespace', '')}/{name}"
+                break
+    return job[:MAX_NAME_LENGTH] if job.isprintable() else ""
 
 
 @lru_cache(maxsize=1024)  # A fleet has few labels, and a million series that carry them.
@@ -75,32 +111,50 @@ def identify(name: str, labels: Mapping[str, str], table: Aliases | None = None)
     )
     found: list[tuple[int, bool, Role, str, str]] = []
     others: dict[str, str] = {}
+    relabel = table.relabel.get(name, {})
     for label, value in labels.items():
-        plain, is_unmoved, known = _read_label(label, table)
-        if not value or plain in table.ignored_labels:
-            continue
-        if known and (about_gpu or known[0] not in _GPU_ROLES):
+        plain, is_unmoved, known = _read_label(relabel.get(label, label), table)
+        if plain == "node" and name.startswith("node_") and len(value) < 3 and value.isdecimal():
+            known = None  # node_exporter's number for a NUMA node.
+        if known and value and (about_gpu or known[0] not in _GPU_ROLES):
             found.append((known[1], is_unmoved, known[0], plain, value))
-        else:
+        elif value and plain not in table.ignored_labels:
             others[label] = value
+    pods = [labels[label] for label in _OWN_POD_LABELS if labels.get(label)]
     said: dict[str, str] = {}
     for _, _, role, plain, value in sorted(found):
-        # Without the host's network, dcgm-exporter gives its pod's name as the host name.
-        is_address = plain == "instance" or (role == "node" and "dcgm-exporter" in value)
-        said.setdefault("address" if is_address else role, value)
+        if not _NO_VALUE.fullmatch(value):
+            said.setdefault(_kind_of_host(plain, value, pods) if role == "node" else role, value)
+    if name.startswith("nvidia_smi_") and said.get("uuid", "GPU-")[:4].upper() != "GPU-":
+        said["uuid"] = f"GPU-{said['uuid']}"  # nvidia_gpu_exporter takes that off.
+    if "gpu" in said and is_later_partition(labels):
+        said.pop("uuid", None)
     gpu = _gpu(said)
     if gpu:
         others.pop("device", None)
-    address = _ADDRESS.fullmatch(said.get("address", ""))
+    kind = next((kind for kind in ("pod", "instance", "container") if kind in said), "instance")
+    match = _ADDRESS.fullmatch(said.get(kind, ""))
+    address = owner_name(match[1]) if match else ""
     return Identity(
         owner_name(said.get("node", "")),
-        owner_name(address[1]) if address else "",
+        address,
+        kind != "instance" or bool(pods and (address in pods or _IP_ADDRESS.fullmatch(address))),
+        owner_name(said.get("cluster", "")),
         owner_name(said.get("rack", "")),
         owner_name(said.get("cdu", "")),
         gpu,
         said.get("driver", ""),
         others,
     )
+
+
+def _kind_of_host(label: str, value: str, pods: list[str]) -> str:
+    """Without the host's network, an exporter gives its pod's or container's name as the host's."""
+    if label == "instance":
+        return "instance"
+    if "dcgm-exporter" in value or value in pods:
+        return "pod"
+    return "container" if label == "hostname" and _CONTAINER_ID.fullmatch(value) else "node"
 
 
 def _gpu(said: Mapping[str, str]) -> Gpu | None:
@@ -114,5 +168,6 @@ def _gpu(said: Mapping[str, str]) -> Gpu | None:
         "" if uuid.startswith("MIG-") or "..." in uuid else uuid,
         said.get("serial", ""),
         said.get("model", ""),
+        said.get("firmware", ""),
     )
     return gpu if index or gpu.pci or gpu.uuid or gpu.serial else None

@@ -10,8 +10,9 @@ from urllib.parse import urlsplit
 
 import numpy as np
 
+from rackwatch.collectors.formats.host_names import HostNames
 from rackwatch.collectors.formats.prometheus import SAMPLE, parse_series_name
-from rackwatch.collectors.formats.series import Samples, Series, identify
+from rackwatch.collectors.formats.series import Identity, Samples, Series, identify
 from rackwatch.collectors.setup import Polled, Setup
 from rackwatch.collectors.sources import web
 from rackwatch.collectors.sources.feed import UNSTAMPED, Feed
@@ -36,8 +37,7 @@ class _Labelled(NamedTuple):
     """What follows a metric's name. A GPU's many series share it, so it is parsed once."""
 
     labels: dict[str, str]
-    node: str
-    address: str
+    identity: Identity
 
 
 @dataclass
@@ -58,7 +58,7 @@ class Scrape:
     empty_cure = "give the address of its metrics page, such as http://127.0.0.1:9400/metrics"
 
     def __init__(self, settings: Exporter, node: str, overrides_node: bool = False) -> None:
-        self.settings, self._node, self._overrides_node = settings, node, overrides_node
+        self.settings, self._hosts = settings, HostNames(node, overrides_node)
         self._url = settings.url
         self._http: httpx.Client | None = None
         self._texts: tuple[str, ...] = ()
@@ -121,7 +121,8 @@ class Scrape:
             rest: self._labelled.get(rest) or _read_labels(name, rest, table)
             for rest, name in {rest: name for name, _, rest in split}.items()
         }
-        owners = self._owners()
+        nodes = self._hosts.nodes([each.identity for each in self._labelled.values()])
+        owners = dict(zip(self._labelled, nodes, strict=True))
         rows: dict[str, list[int]] = defaultdict(list)
         for row, (_, _, rest) in enumerate(split):
             rows[owners[rest]].append(row)
@@ -139,19 +140,6 @@ class Scrape:
                 del self._nodes[owner]
         self._texts = texts
 
-    def _owners(self) -> dict[str, str]:
-        known = self._labelled
-        at_address = {each.address: each.node for each in known.values() if each.node}
-        at_address.pop("", None)
-        owners = {
-            rest: each.node or at_address.get(each.address, each.address)
-            for rest, each in known.items()
-        }
-        named = set(owners.values()) - {""}
-        if len(named) == 1:
-            return dict.fromkeys(owners, self._node if self._overrides_node else named.pop())
-        return {rest: owner or self._node for rest, owner in owners.items()}
-
     def close(self) -> None:
         if self._http:
             self._http.close()
@@ -160,8 +148,7 @@ class Scrape:
 
 def _read_labels(name: str, rest: str, table: Aliases) -> _Labelled:
     _, labels = parse_series_name("{" + rest) or ("", {})
-    identity = identify(name, labels, table)
-    return _Labelled(labels, identity.node, identity.address)
+    return _Labelled(labels, identify(name, labels, table))
 
 
 def polled(sources: Sequence[Scrape]) -> list[Polled]:

@@ -15,6 +15,11 @@ roles:
   serial: [serial, serial_number, gpu_serial]
   model: [gpu_model, gpu_name, model_name]
   driver: [driver_version, driver]
+  firmware: [vbios_version, vbios, gpu_vbios, firmware_version, firmware]
+  cluster: [cluster, cluster_name]
+labels:
+  cluster: [cluster, k8s_cluster, k8s_cluster_name, kubernetes_cluster, kube_cluster, cluster_name]
+  firmware: [DCGM_FI_DEV_VBIOS_VERSION, vbios_version, vbios]
 metrics:
   gpu:
     temperature_c:

@@ -5,36 +5,103 @@ from collections.abc import Iterator
 import numpy as np
 from pydantic import Field
 
+from rackwatch.core.arrays import Bools, Floats
 from rackwatch.models.engine.clocks import SKEW_MS, SKEWED_MS
 from rackwatch.models.engine.table import OWNERS
 from rackwatch.models.engine.window import Window
 from rackwatch.models.rule import Condition, HoldSettings, SampleRule, hold, seconds
 
 _SKEW_LASTS_S = 600  # Longer than the slowest source waits between readings.
+_ONE_SCRAPE_S = 2
+_SLICES, _JOB_GPUS = "mig_instances", "job_gpus"
 
 
 class VanishedSettings(HoldSettings):
     """The timing of the rule for a GPU that stops reporting while its neighbours go on."""
 
     for_s: float = hold(20)
+    repartition_s: float | None = Field(
+        900, gt=0, description="How long a GPU may have no MIG slices; null for no limit"
+    )
 
 
-def _vanished(window: Window) -> Iterator[Condition]:
+class UnlistedSettings(HoldSettings):
+    """The timing of the rule for a GPU that stops reporting for what may be a harmless reason."""
+
+    for_s: float = hold(20)
+
+
+def _missing(window: Window) -> Bools:
     # Only another GPU can vouch for the source: if all are missing, it may be the exporter.
     missing = window.overdue
     if missing.any():
         # A backlog may come one GPU at a time, so live, each arrival is only one witness.
         missing = missing & (window.newest if window.live else window.nodes.total(window.heard) > 0)
+    return missing
+
+
+def _when_last_heard(window: Window, metric: str) -> Floats:
+    """The metric in each GPU's last report, or zero if that did not have it."""
+    name, value = f"{metric} last heard", window.peak(metric)
+    if name not in window.table.memory and not (value > 0).any():
+        return np.zeros(window.shape)
+    return window.latest(name, np.where(window.heard, np.nan_to_num(value), np.nan))
+
+
+def _was_sliced(window: Window) -> Bools:
+    """An exporter shows a GPU in MIG mode only through its slices, so none means no series."""
+    return _when_last_heard(window, _SLICES) > 0
+
+
+def _left_with_its_job(window: Window) -> Bools:
+    """A query for a job's GPUs loses them all at once when the job ends. A fault takes one."""
+    size, left = _when_last_heard(window, _JOB_GPUS), np.zeros(window.shape, bool)
+    node = window.table.owner[window.slots]
+    for column in np.flatnonzero((window.shared(_missing) & (size > 0)).any(axis=0)).tolist():
+        peers = np.flatnonzero(node == node[column])
+        together = abs(window.quiet_s[:, peers] - window.quiet_s[:, [column]]) <= _ONE_SCRAPE_S
+        gone = (together & ~window.heard[:, peers]).sum(axis=1)
+        left[:, column] = (size[:, column] > 0) & (gone >= size[:, column])
+    return left
+
+
+def _vanished(window: Window) -> Iterator[Condition]:
+    missing = window.shared(_missing)
+    excused = window.shared(_was_sliced) & ~(window.quiet_s > window.setting("repartition_s"))
+    lost = missing & ~excused & ~window.shared(_left_with_its_job)
     yield Condition(
         signal="vanished",
         kind="gpu.lost",
         severity="critical",
-        bad=missing,
-        known=missing | window.heard,
+        bad=lost,
+        known=lost | window.heard,
         summary="{device} has sent nothing for {quiet_s} s while the node's other GPUs report",
         advice="reboot the node, and replace the GPU if it stays away.",
         evidence={"quiet_s": window.quiet_s},
     )
+
+
+def _unlisted(window: Window) -> Iterator[Condition]:
+    missing, left = window.shared(_missing), window.shared(_left_with_its_job)
+    for signal, which, reason, advice in (
+        ("job", left, "its series ended with its job", "if a query left it out, ask for all GPUs"),
+        (
+            "slices",
+            window.shared(_was_sliced) & ~left,
+            "its MIG slices have gone",
+            "check its layout",
+        ),
+    ):
+        yield Condition(
+            signal=signal,
+            kind="telemetry.fault",
+            severity="warning",
+            bad=missing & which,
+            known=(missing & which) | window.heard,
+            summary="{device} has not been judged for {quiet_s} s, as " + reason,
+            advice=f"{advice}.",
+            evidence={"quiet_s": window.quiet_s},
+        )
 
 
 class SilentSettings(HoldSettings):
@@ -89,8 +156,12 @@ def _clock(window: Window) -> Iterator[Condition]:
     )
 
 
+# The last three are signs of life, for when no GPU that reports has slices or a job.
+_UNLISTED = (_SLICES, _JOB_GPUS, "temperature_c", "power_w", "utilization_pct")
+
 RULES = (
     SampleRule("gpu.vanished", VanishedSettings, {"gpu": ()}, _vanished),
+    SampleRule("gpu.unlisted", UnlistedSettings, {"gpu": _UNLISTED}, _unlisted),
     SampleRule("node.silent", SilentSettings, {OWNERS: ()}, _silent),
     SampleRule("telemetry.clock", ClockSettings, {OWNERS: ()}, _clock),
 )

@@ -4,6 +4,7 @@ import io
 import itertools
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import IO, BinaryIO
 
 import numpy as np
@@ -93,10 +94,17 @@ class TimeSorter:
 
 
 def items(
-    source: str, series: Sequence[Series], parsed: Iterable[Samples], hints: Hints
+    source: str,
+    series: Sequence[Series],
+    parsed: Iterable[Samples],
+    hints: Hints,
+    *,
+    from_query: bool = False,
 ) -> Iterator[Item]:
     """`series` is the parser's own list, which grows while `parsed` is read."""
     naming = Naming(hints.node or DEFAULT_NODE, bool(hints.node), hints.rack or "", hints.renames)
+    if from_query:
+        naming = replace(naming, may_be_filtered=True)
     with tempfile.TemporaryFile() as file:
         sorter = TimeSorter(file)
         for samples in parsed:

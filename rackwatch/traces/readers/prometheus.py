@@ -1,4 +1,4 @@
-"""Prometheus scrapes, OpenMetrics files, and the JSON replies to queries."""
+"""Prometheus scrapes, OpenMetrics files, the JSON replies to queries, and exports."""
 
 import io
 import re
@@ -11,7 +11,8 @@ from rackwatch.core.errors import InputError
 from rackwatch.core.records import Item
 from rackwatch.traces.readers import labelled, streams
 from rackwatch.traces.readers.base import Hints, Warn
-from rackwatch.traces.readers.prometheus_json import QueryReply
+from rackwatch.traces.readers.prometheus_json import Caveats, QueryReply
+from rackwatch.traces.readers.victoriametrics import EXPORT, Export
 
 _JSON = re.compile(
     r'^[ \t\[]*+\{\s*"(?:status"\s*:\s*"(?:success|error)"|metric"\s*:\s*\{|resultType"'
@@ -24,7 +25,7 @@ _PIECE_CHARACTERS = 2**22
 
 
 def recognises(head: str) -> bool:
-    if _JSON.search(head) or _METADATA.search(head):
+    if _JSON.search(head) or EXPORT.search(head) or _METADATA.search(head):
         return True
     lines = [line for line in head.splitlines() if line.strip() and not line.startswith("#")]
     names = [match[1] for match in map(SAMPLE.fullmatch, lines) if match]
@@ -36,10 +37,15 @@ def recognises(head: str) -> bool:
 def read(stream: BinaryIO, hints: Hints, warn: Warn) -> Iterator[Item]:
     head, chunks = streams.peek(iter(lambda: stream.read(streams.CHUNK_BYTES), b""))
     whole = streams.as_stream(chunks)
-    if _JSON.search(head.decode(errors="ignore")):
-        reply = QueryReply()
+    start = head.decode(errors="ignore")
+    if EXPORT.search(start):
+        export = Export()
+        exported = export.samples(whole, warn)
+        yield from labelled.items("prometheus", export.series, exported, hints, from_query=True)
+    elif _JSON.search(start):
+        reply = QueryReply(Caveats(warn))
         parsed = _query_samples(reply, whole, warn)
-        yield from labelled.items("prometheus", reply.series, parsed, hints)
+        yield from labelled.items("prometheus", reply.series, parsed, hints, from_query=True)
     else:
         parser = Exposition(0, labelled.interval_ms(hints, 30), hints.timezone)
         parsed = (parser.feed(_whole(lines, warn)) for lines in labelled.line_batches(whole))

@@ -60,7 +60,7 @@ class Header:
 
     def _meanings(self) -> list[Meaning]:
         found = _meanings(self.name, self.unit)
-        return [each for each in found if each.alias.labels.items() <= self.labels.items()]
+        return [each for each in found if each.alias.applies(dict(self.labels))]
 
     def has_odd_unit(self) -> bool:
         """Whether only what is in its brackets keeps this from being a catalogued metric."""
@@ -77,6 +77,8 @@ def _meanings(header: str, given: Unit | None) -> tuple[Meaning, ...]:
     stated, found = given or suffix, []
     for name in dict.fromkeys((header, stem, split_unit(stem)[0])):
         for alias in aliases().metrics(name):
+            if alias.combine or alias.equals is not None:  # A column is read alone, as it stands.
+                continue
             wanted = unit_of(CATALOGUE[alias.kind][alias.metric])
             if name == header and not given and not name.endswith(("]", ")")):
                 found.append(Meaning(alias, None, wanted))  # The mapping knows this name's unit.

@@ -13,6 +13,7 @@ from rackwatch.core.catalogue import CATALOGUE
 from rackwatch.core.devices import DeviceKind, gpu_name, owner_of, pci_address
 from rackwatch.core.errors import InputError
 from rackwatch.core.records import Item
+from rackwatch.core.times import LATEST_MS
 from rackwatch.traces.readers.base import DEFAULT_NODE, Hints, Warn
 from rackwatch.traces.readers.tables.batches import MAX_COLUMNS, MAX_DEVICES, Batch, Losses, once
 from rackwatch.traces.readers.tables.cells import Numbers, distinct, tidy
@@ -115,7 +116,8 @@ class TableReader:
             self._subjects[key] = Subjects(self._namer, list(roles), dict(device), key[2])
         subjects = self._subjects[key]
         known = len(subjects.all)
-        subject = subjects.of([batch.columns[at] for at in roles.values()], len(batch))
+        order = np.arange(len(batch)) if time_ms is None else np.nan_to_num(time_ms, nan=LATEST_MS)
+        subject = subjects.of([batch.columns[at] for at in roles.values()], order.astype(np.int64))
         self._devices += len(subjects.all) - known
         self._losses.limit("devices", self._devices, MAX_DEVICES)
         sort = subjects.sort_of[subject]
@@ -145,7 +147,7 @@ class TableReader:
                 if (
                     len(subjects.all) == 1
                     and not device
-                    and not (roles.keys() - {"model"})
+                    and not (roles.keys() - {"model", "firmware", "cluster"})
                     and come_in_bursts(rows.time_ms)
                 ):
                     self._warn("the rows seem to be of several GPUs, but name none; all are gpu0")

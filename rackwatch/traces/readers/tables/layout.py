@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from rackwatch.collectors.formats.clock_reasons import flag_bit
 from rackwatch.collectors.formats.xid_gauge import is_xid_gauge
 from rackwatch.core.aliases import normalised
 from rackwatch.core.devices import DeviceKind
@@ -24,18 +25,9 @@ _CARRIED: dict[DeviceKind, tuple[DeviceKind, ...]] = {
     "gpu": ("gpu", "loop", "power"),
     "loop": ("loop", "power"),
 }
-_REASON_FLAG = re.compile(r"(?:clocks_(?:event|throttle)_reasons_|^(?=[pt]viol$))(\w+)")
-_REASON_BITS = {
-    "gpu_idle": 0x1,
-    "applications_clocks_setting": 0x2,
-    "sw_power_cap": 0x4,
-    "pviol": 0x4,
-    "hw_slowdown": 0x8,
-    "sync_boost": 0x10,
-    "sw_thermal_slowdown": 0x20,
-    "tviol": 0x20,
-    "hw_thermal_slowdown": 0x40,
-    "hw_power_brake_slowdown": 0x80,
+_DMON_FLAGS = {
+    "pviol": "clocks_event_reasons.sw_power_cap",
+    "tviol": "clocks_event_reasons.sw_thermal_slowdown",
 }
 
 
@@ -107,15 +99,14 @@ class Layout:
         meant: list[tuple[Meaning, int]] = []
         for at in columns:
             header = self.headers[at]
-            flag = _REASON_FLAG.fullmatch(normalised(header.name))
             meaning = _meaning(header, kinds)
             if meaning:
                 meant.append((meaning, at))
             elif kinds[0] == "gpu" and is_xid_gauge(header.name):
                 plan.xid = Source(at, NumberReader("xid", None, None))
-            elif flag and flag[1] in _REASON_BITS:
+            elif bit := _reason_bit(header):
                 source = Source(at, NumberReader("flag", None, None))
-                plan.reason_flags.append((source, _REASON_BITS[flag[1]]))
+                plan.reason_flags.append((source, bit))
             else:
                 self._keep(plan, kinds[0], at)
         winners: dict[tuple[str, str], str] = {}
@@ -133,9 +124,12 @@ class Layout:
         plan.add(kind, name, Source(at, NumberReader(None, header.stated, header.stated)))
 
 
+def _reason_bit(header: Header) -> int | None:
+    return flag_bit(_DMON_FLAGS.get(normalised(header.name), header.name))
+
+
 def _is_of_a_gpu(header: Header) -> bool:
-    is_flag = _REASON_FLAG.fullmatch(normalised(header.name))
-    return bool(is_flag or header.meaning("gpu") or is_xid_gauge(header.name))
+    return bool(_reason_bit(header) or header.meaning("gpu") or is_xid_gauge(header.name))
 
 
 def _meaning(header: Header, kinds: tuple[DeviceKind, ...]) -> Meaning | None:

@@ -1,13 +1,15 @@
 """Which device a row is about, and what the row says of that device's identity."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from rackwatch.collectors.formats.host_names import Clusters
+from rackwatch.collectors.formats.numbering import Card, Numbering
 from rackwatch.core.arrays import Ints
 from rackwatch.core.devices import DEVICE_KINDS, DeviceKind, gpu_name, owner_of, pci_address
 from rackwatch.core.records import MAX_NAME_LENGTH, Gpu, Inventory
@@ -31,6 +33,7 @@ class Subject:
     alone: bool = False  # The row states its kind.
     inventory: Inventory | None = None
     problem: str = ""
+    card: Card | None = None  # A GPU whose number, and so whose name, is yet to be settled.
 
 
 @dataclass
@@ -39,10 +42,24 @@ class Namer:
 
     hints: Hints
     strict: bool
-    # For each node, the index that goes with a UUID, a PCI address or a label.
-    _indexes: dict[str, dict[str, int]] = field(default_factory=dict)
+    _numbering: Numbering = field(default_factory=Numbering)
+    _clusters: Clusters = field(default_factory=Clusters)
 
-    def subject(self, cells: Mapping[str, str], about_gpus: bool) -> Subject:
+    def subjects(self, rows: Sequence[Mapping[str, str]], about_gpus: bool) -> list[Subject]:
+        self._clusters.meet(
+            (_host(cells["node"]), _cluster(cells), cells.get("uuid", ""))
+            for cells in rows
+            if "node" in cells
+        )
+        return [self._subject(cells, about_gpus) for cells in rows]
+
+    def numbered(self, known: list[Subject], first: int, row: Ints, time_ms: Ints) -> list[Subject]:
+        """The subjects from `first` on, with their GPUs named, given each row's subject."""
+        new = range(first, len(known))
+        numbers = self._numbering.numbers([each.card for each in known], new, row, time_ms)
+        return [_numbered(known[at], numbers[at]) if at in numbers else known[at] for at in new]
+
+    def _subject(self, cells: Mapping[str, str], about_gpus: bool) -> Subject:
         facts = {role: text for role, text in cells.items() if not is_missing(text)}
         if any(
             len(t) > MAX_NAME_LENGTH - 20 or re.search(r"[\x00-\x1f]", t) for t in cells.values()
@@ -79,50 +96,58 @@ class Namer:
         self, cells: Mapping[str, str], facts: Mapping[str, str], plant: str | None
     ) -> Subject:
         owner, _, label = (facts.get("gpu") or facts.get("device", "")).rpartition("/")
-        node = re.sub(r":\d+$", "", owner_of(owner) or facts.get("node", ""))
+        node = self._clusters.name(_host(owner_of(owner) or facts.get("node", "")), _cluster(facts))
         if not node and (self.strict or (cells.get("node") == "" and not self.hints.node)):
             return Subject(problem="it names no node")
         node = node or self.hints.node or DEFAULT_NODE
         uuid = facts.get("uuid", label if re.match(r"GPU-[0-9a-f]{8}", label) else "")
         pci = pci_address(facts.get("pci", label)) or ""
         serial = facts.get("serial", "")
-        index = self._index(node, label, [key for key in (pci, uuid, label, serial) if key])
-        if index is None and (self.strict or cells.keys() & {"gpu", "uuid", "pci", "device"}):
-            return Subject(problem="it names no gpu")
-        if self.strict and not _INDEX.fullmatch(label):
-            # Order of appearance differs from one request to the next.
-            if not pci:
-                return Subject(problem="it gives neither the GPU's index nor its PCI address")
-            index = None
-        elif index is None:
+        match = _INDEX.fullmatch(label)
+        index = int(match[1]) if match else None
+        if match and uuid.startswith("MIG-"):  # A slice would look like a new card in the slot.
+            uuid = ""
+        if not (label or pci or uuid or serial):
+            if self.strict or cells.keys() & {"gpu", "uuid", "pci", "device"}:
+                return Subject(problem="it names no gpu")
             index = 0
-        gpu = Gpu(index, pci, uuid, serial, facts.get("model", ""))
+        if self.strict and index is None and not pci:
+            # Order of appearance differs from one request to the next.
+            return Subject(problem="it gives neither the GPU's index nor its PCI address")
+        gpu = Gpu(index, pci, uuid, serial, facts.get("model", ""), facts.get("firmware", ""))
         rack = facts.get("rack") or self.hints.rack or ""
         gpus = (gpu,) if gpu != Gpu(index) else ()
         inventory = Inventory(0, node, gpus, driver=facts.get("driver", ""), rack=rack)
+        # A label that is no index tells its GPU from the others, as a UUID would.
+        card = node, Gpu(index, pci, uuid or ("" if match else label), serial)
         return Subject(
             "gpu",
             f"{node}/{pci}" if index is None else gpu_name(node, index),
             plant or self.hints.rack or (node if "node" in facts else DEFAULT_LOOP),
             inventory=None if inventory == Inventory(0, node) else inventory,
+            card=None if self.strict else card,
         )
 
-    def _index(self, node: str, label: str, keys: list[str]) -> int | None:
-        known = self._indexes.setdefault(node, {})
-        if match := _INDEX.fullmatch(label):
-            index = int(match[1])
-        elif not keys:
-            return None
-        else:
-            # Serial numbers come last, as two GPUs on one board share theirs.
-            seen = (known[key] for key in keys[:2] if key in known)
-            index = next(seen, max(known.values(), default=-1) + 1)
-        known.update(dict.fromkeys(keys[:2], index))
-        return index
-
     def name_at(self, node: str, pci: str) -> str:
-        index = self._indexes.get(node, {}).get(pci)
+        index = self._numbering.find(node, pci)
         return f"{node}/{pci}" if index is None else gpu_name(node, index)
+
+
+def _host(text: str) -> str:
+    return re.sub(r":\d+$", "", text)
+
+
+def _cluster(cells: Mapping[str, str]) -> str:
+    text = cells.get("cluster", "")
+    return "" if is_missing(text) else text.replace("/", "_")
+
+
+def _numbered(subject: Subject, index: int) -> Subject:
+    assert subject.card
+    inventory = subject.inventory
+    if inventory:
+        inventory = replace(inventory, gpus=tuple(replace(g, index=index) for g in inventory.gpus))
+    return replace(subject, name=gpu_name(subject.card[0], index), inventory=inventory)
 
 
 class Subjects:
@@ -150,21 +175,28 @@ class Subjects:
         """One for each way in which rows are treated."""
         return list(self._sorts)
 
-    def of(self, columns: list[pa.Array], row_count: int) -> Ints:
+    def of(self, columns: list[pa.Array], time_ms: Ints) -> Ints:
+        """Each row's subject. Where rows have no times, `time_ms` need only give their order."""
         keys = joined(columns) if columns else pa.array([""])
-        found = pc.index_in(keys, self._keys)
+        found, first = pc.index_in(keys, self._keys), len(self.all)
         if found.null_count:
             self._add(pc.unique(keys.filter(found.is_null())))
             found = pc.index_in(keys, self._keys)
-        return np.broadcast_to(found.to_numpy().astype(np.int64), row_count)
+        subject = np.broadcast_to(found.to_numpy().astype(np.int64), len(time_ms))
+        if first < len(self.all):
+            self.all[first:] = new = self._namer.numbered(self.all, first, subject, time_ms)
+            self._index(new)
+        return subject
 
     def _add(self, keys: pa.Array) -> None:
-        new = []
-        for key in keys.to_pylist():
-            cells = dict(zip(self._roles, map(tidy, key.split(SEPARATOR)), strict=False))
-            new.append(self._namer.subject({**cells, **self._fixed}, self._about_gpus))
+        rows = [
+            dict(zip(self._roles, map(tidy, key.split(SEPARATOR)), strict=False), **self._fixed)
+            for key in keys.to_pylist()
+        ]
         self._keys = pa.concat_arrays([self._keys, keys])
-        self.all += new
+        self.all += self._namer.subjects(rows, self._about_gpus)
+
+    def _index(self, new: list[Subject]) -> None:
         sorts = (Subject(each.kind, alone=each.alone, problem=each.problem) for each in new)
         numbers = self._numbers
         self.sort_of = np.r_[

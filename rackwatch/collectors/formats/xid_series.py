@@ -1,0 +1,134 @@
+"""Xid events from an exporter's series: DCGM's gauge of the last code, and counts of each code."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+
+from rackwatch.collectors.formats.counts import (
+    Count,
+    Counts,
+    Run,
+    left_out,
+    rows_by_device,
+    window_ms,
+)
+from rackwatch.collectors.formats.series import Samples, Series
+from rackwatch.collectors.formats.xid_gauge import XidGauge
+from rackwatch.core.aliases import normalised
+from rackwatch.core.arrays import Bools, Ints
+from rackwatch.core.findings import GAUGE_XID
+from rackwatch.core.records import Event
+
+# How the text of an event from each begins. DCGM's counts end as its gauge does, when it restarts.
+_COUNTS = {
+    "dcgm_exp_xid_errors_count": GAUGE_XID,
+    "dcgm_exp_xid_errors_total": GAUGE_XID,
+    "nvidia_smi_xid_errors_total": "nvidia_gpu_exporter reports Xid",
+}
+_GAUGE = "gauge"
+_SAME_XID_MS = 120_000  # One series may be a refresh and a scrape behind another.
+_RECENT_MS = 900_000  # What a window this short holds is news, even at first sight.
+_MAX_COUNT = 2**32 - 1
+
+
+def counts_xids(name: str) -> bool:
+    return normalised(name) in _COUNTS
+
+
+def xid_count(series: Series) -> Count:
+    name, labels = series
+    code = labels.get("xid", "")
+    number = int(code) if code.isdecimal() and len(code) < 5 else 0
+    return Count(name, number or None, window_ms(name, labels))
+
+
+class XidSeries:
+    """A follower of all the series that tell of Xids, which gives each Xid once.
+
+    `is_history` says that it gets every sample, and not only those that have changed.
+    """
+
+    def __init__(self, is_history: bool) -> None:
+        self._is_history = is_history
+        self._gauge, self._counts = XidGauge(), Counts()
+        self._is_gauge: Bools = np.empty(0, bool)
+        # For each GPU whose gauge has held a code, since when it has reported without the gauge.
+        self._gaugeless_ms: dict[str, int | None] = {}
+        self._told: dict[tuple[str, str], tuple[str, int]] = {}  # By which series, and when.
+
+    def learn(self, is_gauge: Sequence[bool], counts: Sequence[Count | None]) -> None:
+        """Takes what each of a parser's series is."""
+        self._is_gauge = np.array(is_gauge, bool)
+        self._counts.learn(counts)
+
+    def events(
+        self,
+        devices: Sequence[str],
+        device: Ints,
+        samples: Samples,
+        first_ms: Mapping[str, int],
+        new: Sequence[int],
+    ) -> list[Event]:
+        """`first_ms` says when each GPU was first heard, and `new` lists those first heard now."""
+        told = [
+            (run.counted.name, event)
+            for run in self._counts.runs(devices, device, samples, first_ms)
+            for event in _rises(devices[run.device], run)
+        ]
+        # The exporter leaves the gauge out until a GPU's first Xid, so a GPU starts at zero.
+        zeros = [(number, first_ms[devices[number]]) for number in new]
+        zeros += self._gone_gauges(devices, device, samples) if self._is_history else ()
+        zeroed, zeroed_ms = np.array(zeros, np.int64).reshape(-1, 2).T
+        rows = self._is_gauge[samples.series]
+        changes = self._gauge.events(
+            devices,
+            np.append(zeroed, device[rows]),
+            np.append(zeroed_ms, samples.time_ms[rows]),
+            np.append(np.zeros(len(zeros)), samples.values[rows]),
+        )
+        told += [(_GAUGE, event) for event in changes]
+        told.sort(key=lambda pair: (pair[1].time_ms, "sticky" in pair[1].details))
+        return [event for teller, event in told if not self._is_repeat(teller, event)]
+
+    def _is_repeat(self, teller: str, event: Event) -> bool:
+        key = event.device, event.code
+        earlier, at_ms = self._told.get(key, (teller, 0))
+        if earlier != teller and abs(event.time_ms - at_ms) < _SAME_XID_MS:
+            return True
+        self._told[key] = teller, event.time_ms
+        return False
+
+    def _gone_gauges(
+        self, devices: Sequence[str], device: Ints, samples: Samples
+    ) -> Iterator[tuple[int, int]]:
+        """The GPUs and times at which a gauge has long been left out, as after a reboot."""
+        is_gauge = self._is_gauge[samples.series]
+        for number in np.unique(device[is_gauge & (samples.values > 0)]).tolist():
+            self._gaugeless_ms.setdefault(devices[number], None)
+        if not self._gaugeless_ms:
+            return
+        watched = np.array([name in self._gaugeless_ms for name in devices], bool)
+        for own in rows_by_device(device, watched[device]):
+            name, times_ms = devices[device[own[0]]], np.unique(samples.time_ms[own])
+            gauged = np.isin(times_ms, samples.time_ms[own[is_gauge[own]]])
+            gone, self._gaugeless_ms[name] = left_out(times_ms, gauged, self._gaugeless_ms[name])
+            firsts = gone & ~np.append(False, gone[:-1])
+            yield from ((int(device[own[0]]), each) for each in times_ms[firsts].tolist())
+
+
+def _rises(device: str, run: Run) -> Iterator[Event]:
+    name, code, span_ms = run.counted
+    is_first = np.isnan(run.before)
+    # A total that falls has started again from zero. A window only lets old Xids go.
+    from_zero = is_first if span_ms else is_first | (run.values < run.before)
+    rise = np.where(from_zero, run.values, run.values - run.before)
+    for at in np.flatnonzero(rise >= 1).tolist():
+        may_be_old = is_first[at] and not (span_ms and span_ms <= _RECENT_MS)
+        yield Event(
+            int(run.time_ms[at]),
+            device,
+            f"xid.{code}",
+            f"{_COUNTS[normalised(name)]} {code}",
+            {"sticky": "true"} if may_be_old else {},
+            int(min(rise[at], _MAX_COUNT)),
+        )
