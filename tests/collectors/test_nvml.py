@@ -75,7 +75,7 @@ def test_hopper_gives_the_catalogue_in_its_units(watch):
     assert set(CATALOGUE["gpu"]) - set(values) == {
         *("fan_speed_pct", "retired_pages_corrected_total", "retired_pages_uncorrected_total"),
         *("nvlink_crc_data_errors_total", "nvlink_symbol_errors_total", "mig_instances", "healthy"),
-        "fabric_health_summary",
+        *("fabric_health_summary", "job_gpus"),
     }
     assert set(values) <= set(CATALOGUE["gpu"])
     assert 650 <= values["power_w"] < 651

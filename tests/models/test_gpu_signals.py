@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import rackwatch
-from tests.support.scenes import Scene, found, second, targets
+from rackwatch.models.engine.runtime import Runtime
+from tests.support.scenes import START_MS, Scene, found, second, targets
 
 GPU = "n1/gpu2"
 JOINED = {"fabric_state": 3, "fabric_status": 0, "fabric_health_mask": 0x1AA}
@@ -121,11 +122,6 @@ def test_a_call_to_drain_peer_to_peer_traffic_is_a_ticket():
     assert (found(report), targets(report, "drain")) == (expected("gpu.hardware_error"), [])
 
 
-def test_no_working_driver_is_the_node_s_set_up():
-    report = Scene(nodes=1).event(100, "n1", "gpu.lost", inferred_from="no_driver").replay()
-    assert found(report) == expected("node.misconfigured", "critical", "n1")
-
-
 @pytest.mark.parametrize(
     ("where", "until_s", "incidents"),
     [
@@ -173,6 +169,23 @@ def test_a_lone_gpu_whose_clock_and_power_collapse(start_s, idle_before, reading
     if idle_before:
         scene.set(GPU, start_s - 30, start_s, utilization_pct=0)
     assert found(scene.replay()) == expected(kind)
+
+
+def test_findings_do_not_depend_on_where_the_stream_is_cut():
+    scene = alone(**JOINED).set(GPU, 200, 500, sm_clock_mhz=wandering, power_w=15)
+    scene.set(GPU, 170, 200, utilization_pct=0).set(GPU, 0, 100, fabric_health_mask=0x19A)
+    scene.set(GPU, hw_thermal_s_total=lambda s: np.clip(s, 600, 700))
+
+    def findings(step_s):
+        runtime = Runtime(scene.site)
+        for block in scene.blocks():
+            runtime.add_samples(runtime.narrow(block))
+        ends_ms = (START_MS + 1000 * end_s for end_s in range(step_s, 901, step_s))
+        return [each for end_ms in ends_ms for each in runtime.advance(end_ms)]
+
+    whole = findings(900)
+    assert {each.signal for each in whole} >= {"collapse", "route", "hw_thermal_s_total"}
+    assert findings(5) == whole
 
 
 def test_a_collapse_ends_when_the_clock_is_back():

@@ -42,7 +42,6 @@ class SmiReport:
     """
 
     def __init__(self, zone: tzinfo = UTC, interval_ms: int = 1000) -> None:
-        self.reading_count = 0
         self.started_ms: int | None = None  # None if no reading has a time.
         self.undated_count = 0
         self._zone, self._interval_ms = zone, interval_ms
@@ -95,7 +94,6 @@ class SmiReport:
 
     def _next_reading(self) -> None:
         self._offset_ms += self._interval_ms * bool(self._listed)
-        self.reading_count += 1
         self._listed, self._is_dated = set(), False
 
     def _date(self, text: str) -> None:
