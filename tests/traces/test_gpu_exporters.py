@@ -132,6 +132,12 @@ def test_victoriametrics_export_in_pieces_with_gaps_and_damage():
     assert reading.warnings[0].startswith("line 2 and later ones: skipped")
 
 
+def test_an_export_that_a_script_has_rewritten():
+    entry = json.loads(exported([41], [0])) | {"timestamps": [T0]}
+    reading = Reading(prometheus, json.dumps(dict(reversed(entry.items()))))
+    assert reading.points == {("node/gpu0", "temperature_c"): [(T0 * 1000, 41)]}
+
+
 def test_an_export_that_was_indented_names_the_cure():
     with pytest.raises(InputError, match="jq -c"):
         Reading(prometheus, json.dumps(json.loads(exported([41], [0])), indent=2))

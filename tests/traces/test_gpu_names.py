@@ -136,3 +136,8 @@ def test_a_gpu_is_lost_if_its_job_goes_on_or_nothing_was_filtered():
     assert without_gpu1("abb") == LOST
     assert without_gpu1(["a", "b", ""]) == LOST
     assert without_gpu1("abc", "text", "pod") == LOST
+
+
+def test_a_clusters_name_has_no_case():
+    page = [gpu(0, cluster="EU"), gpu(1, cluster="eu")]
+    assert devices(Pages(lambda _: page).read) == ["n1/gpu0", "n1/gpu1"]

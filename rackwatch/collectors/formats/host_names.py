@@ -1,9 +1,14 @@
 """Decides which node each labelled series is from."""
 
+import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
 from rackwatch.collectors.formats.series import Identity
+
+
+def _folded(cluster: str) -> str:
+    return unicodedata.normalize("NFKC", cluster).casefold()
 
 
 class Clusters:
@@ -18,7 +23,8 @@ class Clusters:
         hosts = set()
         for host, cluster, uuid in seen:
             if cluster:
-                self._uuids[host].setdefault(cluster, set()).update(filter(None, [uuid]))
+                known = self._uuids[host].setdefault(_folded(cluster), set())
+                known.update(filter(None, [uuid]))
                 hosts.add(host)
         for host in hosts:
             uuids = list(self._uuids[host].values())
@@ -29,7 +35,7 @@ class Clusters:
                 self._shared.add(host)
 
     def name(self, host: str, cluster: str) -> str:
-        return f"{host}.{cluster[:40]}" if cluster and host in self._shared else host
+        return f"{host}.{_folded(cluster)[:40]}" if cluster and host in self._shared else host
 
 
 class HostNames:

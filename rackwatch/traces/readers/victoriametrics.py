@@ -7,6 +7,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
+from rackwatch.collectors.formats.prometheus import epoch_ms
 from rackwatch.collectors.formats.series import UNNAMED, Samples, Series
 from rackwatch.core.errors import InputError, LimitError
 from rackwatch.core.times import LATEST_MS
@@ -18,7 +19,8 @@ from rackwatch.traces.readers.prometheus_json import MAX_SERIES_CHARACTERS
 EXPORT = re.compile(
     r'\{\s*"metric"\s*:\s*\{(?:[^"}]++|"(?:[^"\\]++|\\.)*+")*+\}\s*,\s*'
     r'"(?:values"\s*:\s*\[\s*[^\s\[\]]|timestamps")'
-    r'|\]\s*,\s*"timestamps"\s*:\s*\[[\s0-9,]*+\]\s*,\s*"metric"'
+    r'|^\s*\{\s*"(?:values"\s*:\s*\[[^][]*+\]\s*,\s*")?timestamps"\s*:\s*\[[^][]*+\]\s*,\s*'
+    r'"(?:values"\s*:\s*\[[^][]*+\]\s*,\s*")?metric"\s*:\s*\{'
 )
 
 
@@ -61,6 +63,8 @@ class Export:
         time_ms = np.array(entry["timestamps"], np.float64)
         if values.ndim != 1 or values.shape != time_ms.shape:
             raise ValueError("values and timestamps do not pair up")
+        if len(time_ms) and epoch_ms(time_ms[0]) != time_ms[0]:  # A script has made them seconds.
+            time_ms = np.round(time_ms * 1000)
         if not ((time_ms >= 0) & (time_ms <= LATEST_MS)).all():
             raise ValueError("the times are not milliseconds since 1970")
         number = self._numbers.setdefault(frozenset(labels.items()), len(self.series))
