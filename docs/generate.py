@@ -15,7 +15,8 @@ from rackwatch.core.catalogue import CATALOGUE
 from rackwatch.core.settings.base import load
 from rackwatch.core.settings.site import Site
 from rackwatch.models.registry import all_rules
-from rackwatch.models.rule import EventRule, RuleSettings, SampleRule
+from rackwatch.models.rule import HistoryRule, RuleSettings, SampleRule
+from rackwatch.models.unread_metrics import UNREAD
 
 DIRECTORY = Path(__file__).with_name("reference")
 
@@ -120,12 +121,18 @@ def rules() -> Iterator[str]:
             watched = (_watched(kind, names) for kind, names in rule.watches.items())
             yield f"Judges samples of: {', '.join(watched)}."
         else:
-            yield "Judges events." if isinstance(rule, EventRule) else "Judges stored history."
+            yield "Judges stored history." if isinstance(rule, HistoryRule) else "Judges events."
         yield _settings_table(rule.settings.model_json_schema(), RuleSettings.model_fields)
 
 
 def _watched(kind: str, names: Sequence[str]) -> str:
     return f"{kind} ({_codes(names)})" if names else kind
+
+
+def _readers(kind: str, metric: str) -> str:
+    rules = (rule for rule in all_rules().values() if isinstance(rule, SampleRule))
+    names = [rule.name for rule in rules if metric in rule.watches.get(kind, ())]
+    return _codes(names) if names else f"None. {UNREAD[kind, metric]}"
 
 
 def metrics() -> Iterator[str]:
@@ -152,11 +159,12 @@ def metrics() -> Iterator[str]:
                 _code(name),
                 metric.meaning,
                 f"{metric.behaviour}, {metric.low:g} to {metric.high:g} {metric.unit}".strip(),
+                _readers(kind, name),
                 "<br>".join(theirs[kind, name]),
             )
             for name, metric in known.items()
         )
-        yield _table(("Metric", "Meaning", "Values", "Other tools' names"), rows)
+        yield _table(("Metric", "Meaning", "Values", "Judged by", "Other tools' names"), rows)
 
 
 def _spelling(spelling: aliases.Spelling) -> str:

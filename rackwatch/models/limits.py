@@ -1,7 +1,7 @@
 """The shapes of condition that many rules share."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import replace
 
 import numpy as np
 
@@ -14,19 +14,9 @@ from rackwatch.models.rule import Condition
 NOISE_S = 3
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class PlainCondition(Condition):
-    """A condition that some readings show so plainly that it need not last."""
-
-    plain: Bools
-
-
 def at_once(condition: Condition, plain: Bools) -> Condition:
     """The condition, with no wait for `for_s` where it is bad and `plain`."""
-    if not plain.any():
-        return condition
-    given = {each.name: getattr(condition, each.name) for each in fields(Condition)}
-    return PlainCondition(**given, plain=plain)
+    return replace(condition, plain=plain) if plain.any() else condition
 
 
 def first_sight(window: Window) -> Bools:

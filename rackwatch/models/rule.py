@@ -55,6 +55,7 @@ class Condition:
     remarks: tuple[str, ...] = ()  # Like `summary`; each is added if all its numbers are known.
     recovered: Bools | None = None  # Where it is well clear, if that is less than "not bad".
     flicker_s: float = 0  # Good readings for this long do not interrupt `for_s`.
+    plain: Bools | None = None  # Where a bad reading is so plain that it need not last.
     until_renewed: bool = False
 
 

@@ -157,7 +157,8 @@ class _Cast:
     """Who is in a stretch of history. It is known in advance, so that early items are named too."""
 
     spellings: set[str] = field(default_factory=set)
-    nodes: set[str] = field(default_factory=set)
+    nodes: set[str] = field(default_factory=set)  # Those that events name.
+    gpus: dict[str, None] = field(default_factory=dict)
     inventories: dict[Inventory, None] = field(default_factory=dict)  # In order, and each once.
 
     def add(self, item: Item) -> None:
@@ -166,7 +167,7 @@ class _Cast:
             plain = Inventory(0, item.node, item.gpus, rack=item.rack)
             self.inventories[plain] = self.inventories.pop(plain, None)
         elif isinstance(item, Block):
-            self.nodes.update(spellings if item.schema.kind == "gpu" else ())
+            self.gpus |= dict.fromkeys(item.devices if item.schema.kind == "gpu" else ())
         elif isinstance(item, Event) and item.code != CLEARED:
             self.nodes |= spellings
 
@@ -177,7 +178,9 @@ class _Cast:
         renames = names.renames(self.spellings)
         for inventory in self.inventories:
             identities.introduce(renamed(inventory, renames))
-        replayer.note_nodes(map(names.of, self.nodes))
+        gpus = list(map(names.device, self.gpus))
+        replayer.runtime.state.table("gpu").slots(gpus)
+        replayer.note_nodes([*gpus, *map(names.of, self.nodes)])
         return renames
 
 

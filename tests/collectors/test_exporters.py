@@ -179,6 +179,21 @@ def test_an_index_that_moves_keeps_its_name_from_page_to_page(exporter):
     assert values(items) == {"n001/gpu0": {"temperature_c": 50}, "n001/gpu2": {"temperature_c": 52}}
 
 
+def test_a_job_is_on_its_gpus_first_name(exporter):
+    read = exporter.source()
+    read(0, *(line("GPU_TEMP", 40, gpu) for gpu in range(3)))
+    items = read(5, line("GPU_TEMP", 50), line("GPU_TEMP", 52, 1, UUID="GPU-h1-2", hpc_job=7))
+    assert jobs(items) == {"n001": {2: ("slurm:7",)}}
+
+
+def test_only_a_chosen_match_may_leave_gpus_out(exporter):
+    exporter.page = line("GPU_TEMP", 40, exported_pod="a")
+    for settings, expected in ({}, None), ({"match": ['{exported_pod="a"}']}, 1):
+        (source,) = make("federate", {"federate": [{"url": exporter.url, **settings}]})
+        with closing(source):
+            assert values(source.read(NOW))["h1/gpu0"].get("job_gpus") == expected
+
+
 def test_a_replaced_pod_and_a_second_cluster_in_a_live_source(exporter):
     read = exporter.source()
     others = [line("GPU_TEMP", 1, host="h", cluster=c, UUID=f"GPU-{c}") for c in ("eu", "us")]

@@ -21,6 +21,19 @@ def test_a_node_with_no_peers_is_judged_by_its_profile():
     assert found(report) == [("node.misconfigured", "n1", "critical")]
 
 
+def test_one_reading_is_enough_in_a_replay():
+    assert found(Scene(seconds=1).mute("n2/gpu3", 0).replay()) == [
+        ("node.misconfigured", "n2", "critical")
+    ]
+    assert found(Scene(seconds=2).mute("n2/gpu3", 0, 1).replay()) == []
+
+
+@pytest.mark.parametrize("metric", ["job_gpus", "mig_instances"])
+def test_a_node_whose_series_may_be_only_some_is_not_counted(metric):
+    scene = Scene(seconds=200).set("n2/gpu1", **{metric: 3}).mute("n2/gpu3", 0)
+    assert found(scene.replay()) == []
+
+
 def test_it_clears_when_the_gpu_comes():
     [incident] = Scene(seconds=300).mute("n2/gpu3", 0, 100).replay().incidents
     assert 100 < second(incident.resolved_ms) < 200

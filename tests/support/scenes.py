@@ -84,6 +84,8 @@ class Scene:
         time_ms = START_MS + np.round(self.seconds * 1000).astype(np.int64)
         for (kind, device), series in self._series.items():
             values = np.column_stack(list(series.values()))
+            if np.isnan(values).all():
+                continue
             index = np.zeros(len(time_ms), np.int64)
             yield Block(Schema("test", kind, tuple(series)), (device,), index, time_ms, values)
 

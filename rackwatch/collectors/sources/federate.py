@@ -15,6 +15,7 @@ class Federate(Scrape):
 
     def __init__(self, settings: FederateSettings, node: str) -> None:
         super().__init__(settings, node)
+        self._may_be_filtered = "match" in settings.model_fields_set
         base = settings.url.partition("?")[0].rstrip("/").removesuffix("/federate")
         self._url = f"{base}/federate?{urlencode({'match[]': settings.match}, doseq=True)}"
 

@@ -2,43 +2,21 @@
 
 import math
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from rackwatch.collectors.formats.assembly import Assembler
 from rackwatch.collectors.formats.placement import Naming
-from rackwatch.collectors.formats.series import Samples, Series, identify
+from rackwatch.collectors.formats.series import Samples, Series, identify, job_of
 from rackwatch.collectors.formats.xid_gauge import is_xid_gauge
 from rackwatch.core.aliases import Aliases
 from rackwatch.core.arrays import Bools, Floats, Ints
-from rackwatch.core.records import MAX_NAME_LENGTH, Gpu, Inventory, Item
+from rackwatch.core.records import Gpu, Inventory, Item
 
 UNSTAMPED = -1  # The time of a sample that came without one.
 
 _Key = tuple[str, str]  # A series' name and labels.
-
-# Prometheus renames an exporter's `pod` where it adds its own, and old exporters say `pod_name`.
-_POD_LABELS = (
-    ("exported_namespace", "exported_pod"),
-    ("pod_namespace", "pod_name"),
-    ("namespace", "pod"),
-)
-
-
-def job_of(labels: Mapping[str, str]) -> str:
-    """The Slurm job or the pod that a series' labels name, if any."""
-    job = ""
-    if number := labels.get("hpc_job") or labels.get("job_id"):
-        job = f"slurm:{number}"
-    else:
-        for namespace, pod in _POD_LABELS:
-            name = labels.get(pod, "")
-            # On a GPU that no pod holds, `pod` is the exporter's own.
-            if name and not (pod == "pod" and "-exporter" in name):
-                job = f"pod:{labels.get(namespace) or labels.get('namespace', '')}/{name}"
-                break
-    return job[:MAX_NAME_LENGTH] if job.isprintable() else ""
 
 
 class Feed:
@@ -50,9 +28,17 @@ class Feed:
     those would make it look lost.
     """
 
-    def __init__(self, source: str, node: str, table: Aliases, stale_after_s: float | None) -> None:
+    def __init__(
+        self,
+        source: str,
+        node: str,
+        table: Aliases,
+        stale_after_s: float | None,
+        may_be_filtered: bool = False,
+    ) -> None:
         self._node, self._table, self._stale_after_s = node, table, stale_after_s
-        self._assembler = Assembler(source, Naming(node, overrides_node=True, table=table))
+        naming = Naming(node, overrides_node=True, table=table, may_be_filtered=may_be_filtered)
+        self._assembler = Assembler(source, naming)
         self._jobs: dict[int, tuple[str, ...]] | None = None
         self._moved_ms = 0  # When a GPU's value last changed.
         self._keys: list[_Key] = []
@@ -61,7 +47,6 @@ class Feed:
         self._cleared = 0  # How many gauges have gone. The assembler lists them after the rest.
         # For each series:
         self._of_gpu: Bools = np.empty(0, bool)
-        self._gpu: Ints = np.empty(0, np.int64)  # Its GPU's index, or -1.
         self._last_ms: Ints = np.empty(0, np.int64)
         self._last_values: Floats = np.empty(0)
 
@@ -78,10 +63,8 @@ class Feed:
         gpu_of = {labels: identify(*each, self._table).gpu for labels, each in alike.items()}
         gpus = [gpu_of[labels] for _, labels in keys]
         self._of_gpu = np.array([gpu is not None for gpu in gpus], bool)
-        indices = (-1 if gpu is None or gpu.index is None else gpu.index for gpu in gpus)
-        self._gpu = np.fromiter(indices, np.int64)
         jobs = enumerate(job_of(each.labels) for each in series)
-        self._job_series = [(number, job) for number, job in jobs if job and self._gpu[number] >= 0]
+        self._job_series = [(number, job) for number, job in jobs if job and self._of_gpu[number]]
 
         # The Xid gauge goes when DCGM restarts. Call that zero, or the code's return is missed.
         gauges = {g: each for g, each in zip(gpus, series, strict=True) if is_xid_gauge(each.name)}
@@ -125,11 +108,12 @@ class Feed:
         if self._jobs is None and not self._job_series:
             return []
         live = set(fresh.tolist())
-        heard = set(self._gpu[fresh].tolist())
+        numbers = self._assembler.gpu_numbers
+        heard = set(numbers[fresh].tolist())
         found = {gpu: set(jobs) for gpu, jobs in (self._jobs or {}).items() if gpu not in heard}
         for number, job in self._job_series:
-            if number in live:
-                found.setdefault(int(self._gpu[number]), set()).add(job)
+            if number in live and numbers[number] >= 0:
+                found.setdefault(int(numbers[number]), set()).add(job)
         jobs = {gpu: tuple(sorted(names)) for gpu, names in sorted(found.items())}
         if jobs == self._jobs:
             return []

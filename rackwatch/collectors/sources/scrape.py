@@ -60,6 +60,7 @@ class Scrape:
     def __init__(self, settings: Exporter, node: str, overrides_node: bool = False) -> None:
         self.settings, self._hosts = settings, HostNames(node, overrides_node)
         self._url = settings.url
+        self._may_be_filtered = "match" in urlsplit(settings.url).query
         self._http: httpx.Client | None = None
         self._texts: tuple[str, ...] = ()
         self._labelled: dict[str, _Labelled] = {}
@@ -127,7 +128,8 @@ class Scrape:
         for row, (_, _, rest) in enumerate(split):
             rows[owners[rest]].append(row)
         for owner in rows.keys() - self._nodes.keys():
-            feed = Feed(self.name, owner, table, self.settings.stale_after_s)
+            stale_after_s = self.settings.stale_after_s
+            feed = Feed(self.name, owner, table, stale_after_s, self._may_be_filtered)
             self._nodes[owner] = _Node(feed, listed_ms=now_ms)
         for owner, node in list(self._nodes.items()):
             node.rows = np.array(rows[owner], np.int64)

@@ -8,13 +8,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rackwatch.core.arrays import Floats, Ints
+from rackwatch.core.arrays import Bools, Floats, Ints
 from rackwatch.core.devices import owner_of
 from rackwatch.models.engine.identity import Identities
+from rackwatch.models.engine.intake import Rows
 from rackwatch.models.engine.table import OWNERS, Table
 
 # When a GPU first reported, or a port was first up. Its first word makes it outlast a `clear`.
 JOINED_S = "judged joined_s"
+_CHOSEN = "judged chosen"  # It came from a source that may have left some of its node's out.
 
 _LEAST_ALIKE = 3
 _NEARLY_ALL = 0.75
@@ -26,12 +28,24 @@ class Count(NamedTuple):
     devices: Floats
     first_s: Floats  # When the first of them joined.
     last_s: Floats  # When the latest so far did.
+    ever: Ints  # With those that a replay knows to come later.
 
 
-def note_joined(table: Table, slots: Ints, time_ms: Ints) -> None:
+def note_parts(table: Table, rows: Rows, time_ms: Ints) -> None:
+    """Notes the GPUs and ports that are new in these rows, which count from `time_ms`."""
+
+    def says(metric: str) -> Bools:
+        column = rows.schema.columns.get(metric)
+        return np.zeros(len(time_ms), bool) if column is None else rows.values[:, column] > 0
+
     joined_s = table.column(JOINED_S)
-    if (new := np.isnan(joined_s[slots])).any():
-        np.fmin.at(joined_s, slots[new], -(-time_ms[new] // 1000))
+    new = np.isnan(joined_s[rows.slot]) & (table.kind == "gpu" or says("up"))
+    if new.any():
+        np.fmin.at(joined_s, rows.slot[new], -(-time_ms[new] // 1000))
+    # A query for jobs leaves out the idle GPUs, and an exporter those with no MIG slices.
+    chosen = says("job_gpus") | (says("mig_instances") & (rows.schema.source != "nvml"))
+    if chosen.any():
+        table.column(_CHOSEN)[rows.slot[chosen]] = 1
 
 
 @dataclass
@@ -46,7 +60,10 @@ class Census:
         table, shape = self.tables.get(kind) or Table(kind), (len(steps_s), len(owners))
         column_of = np.full(len(self.tables[OWNERS].names), -1)
         column_of[owners] = np.arange(len(owners))
+        if _CHOSEN in table.memory:  # Their nodes cannot be counted.
+            column_of[table.owner[table.column(_CHOSEN)[: len(table.owner)] > 0]] = -1
         joined_s, column = table.column(JOINED_S)[: len(table.owner)], column_of[table.owner]
+        ever = np.bincount(column[column >= 0], minlength=len(owners))
         here = (joined_s <= steps_s[-1]) & (column >= 0)
         joined_s, column = joined_s[here], column[here]
         cells = np.searchsorted(steps_s, joined_s) * len(owners) + column
@@ -55,7 +72,7 @@ class Census:
         np.minimum.at(first_s, column, joined_s)
         np.maximum.at(last_s, cells, joined_s)
         last_s = np.maximum.accumulate(last_s.reshape(shape))
-        return Count(joins.cumsum(axis=0).astype(float), first_s, last_s)
+        return Count(joins.cumsum(axis=0).astype(float), first_s, last_s, ever)
 
     @cached_property
     def odd_versions(self) -> dict[str, dict[str, str]]:

@@ -12,7 +12,6 @@ import numpy as np
 from rackwatch.core.findings import Finding, with_advice
 from rackwatch.core.times import to_iso
 from rackwatch.models.engine.window import Window
-from rackwatch.models.limits import PlainCondition
 from rackwatch.models.rule import Condition, HoldSettings
 
 REASSERT_S = 300
@@ -87,7 +86,7 @@ def _turns(
     recovered = ~bad if condition.recovered is None else condition.recovered[rows, column]
     reassert_s = 0 if condition.until_renewed else REASSERT_S
     waits_s = np.full(len(rows), settings.for_s)
-    if isinstance(condition, PlainCondition):
+    if condition.plain is not None:
         waits_s[condition.plain[rows, column]] = 0
     episode = episodes.get(slot)
     readings = (each.tolist() for each in (rows, window.steps_s[rows], bad, recovered, waits_s))

@@ -20,7 +20,7 @@ from rackwatch.core.names import Names
 from rackwatch.core.records import CLEARED, Event, Inventory
 from rackwatch.core.settings.site import Site
 from rackwatch.models.engine import events, sight
-from rackwatch.models.engine.census import Census, note_joined
+from rackwatch.models.engine.census import Census, note_parts
 from rackwatch.models.engine.hysteresis import follow
 from rackwatch.models.engine.intake import Narrower, Rows, split, timely, windows
 from rackwatch.models.engine.scopes import Scopes
@@ -177,11 +177,8 @@ class Runtime:
         """When each owner was heard. A tray's BMC speaks for a dead node too, so it is left out."""
         table = self.state.table(rows.schema.kind)
         when = np.broadcast_to(time_ms, rows.slot.shape)
-        if table.kind == "gpu":
-            note_joined(table, rows.slot, when)
-        elif table.kind == "link" and "up" in rows.schema.columns:
-            up = rows.values[:, rows.schema.columns["up"]] > 0
-            note_joined(table, rows.slot[up], when[up])
+        if table.kind in ("gpu", "link"):
+            note_parts(table, rows, when)
         heard = Rows(_PRESENCE, table.owner[rows.slot], when, np.zeros((len(when), 0)), 0)
         if table.kind not in PLANT_KINDS:
             return heard

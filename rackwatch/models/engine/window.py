@@ -8,14 +8,16 @@ between rules, and must not be written to.
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
 from rackwatch.core.arrays import Bools, Floats, Ints
-from rackwatch.models.engine.census import Census
 from rackwatch.models.engine.groups import Groups
 from rackwatch.models.engine.table import RACKS, Table
+
+if TYPE_CHECKING:
+    from rackwatch.models.engine.census import Census
 
 EVERY_METRIC = ("*",)
 HEARD_S = "heard_s"

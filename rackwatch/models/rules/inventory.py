@@ -35,7 +35,7 @@ def _inventory(window: Window) -> Iterator[Condition]:
 
 
 def _ports(window: Window, expected: Floats, judged: Bools) -> Iterator[Condition]:
-    ports, _, last_s = window.census.count("link", window.slots, window.steps_s)
+    ports, _, last_s, _ = window.census.count("link", window.slots, window.steps_s)
     yield Condition(
         signal="ports",
         kind="node.misconfigured",
@@ -50,7 +50,7 @@ def _ports(window: Window, expected: Floats, judged: Bools) -> Iterator[Conditio
 
 def _gpus(window: Window, expected: Floats, judged: Bools) -> Iterator[Condition]:
     """Too few GPUs may also mean a wrong profile, or telemetry that has been filtered."""
-    gpus, first_s, last_s = window.census.count("gpu", window.slots, window.steps_s)
+    gpus, first_s, last_s, ever = window.census.count("gpu", window.slots, window.steps_s)
     most = gpus > expected / 2
     settled = (most & (last_s - first_s <= _ONE_READING_S)) | (
         window.time_s - last_s >= _STRAGGLE_S
@@ -70,6 +70,7 @@ def _gpus(window: Window, expected: Floats, judged: Bools) -> Iterator[Condition
             known=judged & (gpus > 0),
             summary="{device} has {gpus} of the {expected} GPUs in its profile",
             advice=advice,
+            plain=None if window.live else gpus == ever,
             evidence={"gpus": gpus, "expected": expected},
         )
 

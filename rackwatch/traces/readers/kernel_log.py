@@ -110,8 +110,8 @@ class _Log:
             # Only the indented rest of a message has the host and the time of the line before.
             if _has_time(line) or line.host or not text[:1].isspace():
                 host, has_time = owner_name(line.host), _has_time(line)
-            # In dmesg, a word before `name[1]:` only looks like a host.
-            if line.host and (messages or not line.program):
+            # A word before `name[1]:` in dmesg, or a bug report's `Date:`, only looks like a host.
+            if line.host and (messages or not (line.program or self.report)):
                 self._hosts.add(host)
             if "dmesg" in log and line.uptime_ms is not None:
                 self._last_uptime_ms = line.uptime_ms

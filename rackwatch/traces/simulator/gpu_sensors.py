@@ -121,6 +121,9 @@ class GpuSensors:
             "nvlink_tx_bytes_total": nvlink_bytes,
             "nvlink_rx_bytes_total": 1024 * np.round(nvlink_bytes * 0.996 / 1024),
             "fabric_state": np.where(counters.uptime_s < _LINK_TRAINING_S, 2.0, 3.0),
+            "fabric_status": 0,
+            "fabric_health_summary": 1,
+            "job_gpus": 0,
             "fabric_health_mask": 0x1AA,  # Four faults marked false, and no misconfiguration.
             "pcie_link_generation": np.where(activity == 0, 1.0, _PCIE_GENERATION),
             "pcie_link_generation_max": _PCIE_GENERATION,
