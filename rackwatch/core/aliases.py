@@ -16,7 +16,7 @@ from rackwatch.core.settings.base import Section, load, unknown
 # What a column or a label can say about where a sample comes from.
 Role = Literal[
     "time", "node", "cluster", "gpu", "rack", "cdu",
-    "uuid", "pci", "serial", "model", "driver", "firmware",
+    "uuid", "pci", "serial", "model", "driver", "firmware", "job",
 ]  # fmt: skip
 # How a device's several series make one reading. `bits` joins masks, and `count` ignores values.
 Combine = Literal["sum", "max", "bits", "count"]

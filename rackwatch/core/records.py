@@ -60,6 +60,7 @@ class Inventory:
     rack: str = ""  # Counts only for a node that the site file does not place.
     # All the jobs or pods on the node now, by GPU index. None if this source cannot tell.
     jobs: dict[int, tuple[Name, ...]] | None = None
+    jobs_cover: tuple[int, ...] = ()  # If any, `jobs` tells of these GPUs alone.
 
 
 @dataclass(frozen=True, slots=True)

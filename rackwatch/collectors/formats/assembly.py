@@ -18,6 +18,7 @@ from rackwatch.collectors.formats.clock_reasons import (
 from rackwatch.collectors.formats.counts import Count, Counts
 from rackwatch.collectors.formats.host_figures import BOOT_METRICS, HostFigures
 from rackwatch.collectors.formats.host_names import HostNames
+from rackwatch.collectors.formats.job_changes import JobChanges
 from rackwatch.collectors.formats.placement import Naming, Place, place
 from rackwatch.collectors.formats.roster import INDEX_SERIES, Roster
 from rackwatch.collectors.formats.series import Samples, Series
@@ -98,14 +99,9 @@ class Assembler:
         self._xids = XidSeries(is_history)
         self._reason_counts, self._reasons = Counts(), CountedReasons()
         self._shows_free_gpus = naming.may_be_filtered is False
+        self._job_changes = JobChanges()
+        self._names_with_jobs: set[str] = set()
         self.learn([])
-
-    @property
-    def gpu_numbers(self) -> Ints:
-        """Our number for each series' GPU. -1 if it has none, or has had no sample yet."""
-        parts = (name.partition("/gpu")[2] for name in self._roster.devices)
-        numbers = [int(part) if part.isdecimal() else -1 for part in parts]
-        return np.array([*numbers, -1], np.int64)[self._roster.device]
 
     def learn(self, series: Sequence[Series]) -> None:
         """Replaces the list of series. What is remembered about devices stays."""
@@ -121,7 +117,8 @@ class Assembler:
         self._xids.learn([each.is_xid_gauge for each in signals], xid_counts)
         self._reason_counts.learn(counts((each.counts_reasons for each in signals), reason_count))
         self._learn_columns(places, signals)
-        self._learn_jobs(places)
+        self._learn_jobs(places, signals)
+        self._learn_filter(places)
 
     def _learn_columns(self, places: Sequence[Place], signals: Sequence[_Signals]) -> None:
         wholes = [each.alias or Alias(each.kind, each.own_name, 1, {}, 0) for each in places]
@@ -142,15 +139,27 @@ class Assembler:
         self._how = np.array([COMBINATIONS.index(a.combine) for a in shares], np.int64)
         self._part = _numbered(p.part for p, each in zip(places, shared, strict=True) for _ in each)
 
-    def _learn_jobs(self, places: Sequence[Place]) -> None:
+    def _learn_jobs(self, places: Sequence[Place], signals: Sequence[_Signals]) -> None:
+        """A series without a job shows a free GPU only if its metric has been seen with one.
+
+        Otherwise its exporter may be one that cannot tell. An Xid gauge may outlast its job.
+        """
+        self._names_with_jobs |= {each.series.name for each in places if each.jobs}
+        named = np.array([each.series.name in self._names_with_jobs for each in places], bool)
+        is_gauge = np.array([each.is_xid_gauge for each in signals], bool)
+        self._tells_jobs = self._is_gpu & named & ~is_gauge
+        self._jobs = list(dict.fromkeys(each.jobs for each in places))
+        self._jobs_number = _numbered(each.jobs for each in places)
+
+    def _learn_filter(self, places: Sequence[Place]) -> None:
         """Where only GPUs with jobs have ever been shown, a query may be leaving the rest out."""
         gpus = [each for each in places if each.kind == "gpu"]
-        self._shows_free_gpus |= not all(each.job for each in gpus)
+        self._shows_free_gpus |= not all(each.jobs for each in gpus)
         is_filtered = not self._shows_free_gpus and (
             self._naming.may_be_filtered
             or any(not _SERVER_LABELS.isdisjoint(each.series.labels) for each in gpus)
         )
-        self._job = _numbered((p.identity.node, p.job) for p in places) if is_filtered else None
+        self._job = _numbered((p.identity.node, p.jobs) for p in places) if is_filtered else None
 
     def items(self, samples: Samples) -> Iterator[Item]:
         series, time_ms, values = samples
@@ -159,6 +168,10 @@ class Assembler:
         inventories, new_gpus = roster.admit(samples)
         yield from inventories
         device = roster.device[series]
+        if (rows := self._tells_jobs[series]).any():
+            jobs = self._jobs, self._jobs_number[series[rows]]
+            self._job_changes.add(roster.devices, device[rows], time_ms[rows], *jobs)
+            yield from self._job_changes.inventories()
         yield from self._xids.events(roster.devices, device, samples, roster.first_ms, new_gpus)
         present = ~np.isnan(values)
         if not present.any():

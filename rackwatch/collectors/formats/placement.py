@@ -10,7 +10,7 @@ from rackwatch.collectors.formats.series import (
     Series,
     identify,
     is_later_partition,
-    job_of,
+    jobs_of,
     owner_name,
 )
 from rackwatch.core.aliases import COMBINED_RANK, Alias, Aliases, aliases, normalised
@@ -48,7 +48,7 @@ class Place:
     shares: tuple[Alias, ...]  # The catalogue's metrics that the series is a part of.
     part: str  # Series that repeat one part have this alike.
     is_kept: bool  # False if it is only a share.
-    job: str
+    jobs: tuple[str, ...]
 
 
 def place(all_series: Sequence[Series], naming: Naming, hosts: HostNames) -> list[Place]:
@@ -102,8 +102,10 @@ def _place(series: Series, identity: Identity, table: Aliases) -> Place:
         if alias and alias.metric in _SLICED:
             shares.append(replace(alias, rank=COMBINED_RANK + alias.rank, combine="sum"))
             is_kept = False
-    job = job_of(series.labels) if kind == "gpu" else ""
-    return Place(kind, device, series, identity, own_name, alias, tuple(shares), part, is_kept, job)
+    jobs = jobs_of(series.labels) if kind == "gpu" else ()
+    return Place(
+        kind, device, series, identity, own_name, alias, tuple(shares), part, is_kept, jobs
+    )
 
 
 def _meanings(series: Series, table: Aliases) -> list[Alias]:

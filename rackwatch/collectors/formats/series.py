@@ -20,6 +20,10 @@ _ADDRESS = re.compile(r"(?:\w+://)?\[?(.+?)\]?(?::[0-9]+)?(?:/.*)?")
 _IP_ADDRESS = re.compile(r"[0-9.]+|.*:.*")
 _CONTAINER_ID = re.compile(r"[0-9a-f]{12}")
 _NO_VALUE = re.compile(r"\[?(?:N/A|Not Supported|Unknown Error)\]?", re.IGNORECASE)
+_JOB_LABELS = ("hpc_job", "job_id")
+_WHOSE = re.compile(r"[a-z]+:\S")
+_JOB_ID = re.compile(r"[0-9][0-9_+.]*|[a-z]+:\S+")
+_NO_JOB = re.compile(r"|0(?:\.0+)?|-1(?:\.0+)?|n/?a|none|null|idle", re.IGNORECASE)
 _OWN_POD_LABELS = ("pod", "kubernetes_pod_name", "k8s_pod_name")
 # Prometheus renames an exporter's `pod` where it adds its own, and old exporters say `pod_name`.
 _POD_LABELS = (
@@ -80,19 +84,29 @@ def is_later_partition(labels: Mapping[str, str]) -> bool:
     return labels.get("gpu_partition_id", "0") not in ("0", "NA", "")
 
 
-def job_of(labels: Mapping[str, str]) -> str:
-    """The Slurm job or the pod that a series' labels name, if any."""
-    job = ""
-    if number := labels.get("hpc_job") or labels.get("job_id"):
-        job = f"slurm:{number}"
-    else:
-        for namespace, pod in _POD_LABELS:
-            name = labels.get(pod, "")
-            # On a GPU that no pod holds, `pod` is the exporter's own.
-            if name and not (pod == "pod" and "-exporter" in name):
-                job = f"pod:{labels.get(namespace) or labels.get('namespace', '')}/{name}"
-                break
-    return job[:MAX_NAME_LENGTH] if job.isprintable() else ""
+@lru_cache(maxsize=4096)  # Each of a GPU's series carries the label.
+def jobs_named(text: str) -> tuple[str, ...]:
+    """The jobs in a `job_id` label or cell. One that does not say whose it is, is Slurm's."""
+    parts = re.split(r"[\s,;|]+", text := text.strip())
+    ids = parts if all(map(_JOB_ID.fullmatch, parts)) else [text]
+    # A column with blanks is one of floats to pandas, and Slurm has no job 0.
+    ids = [re.sub(r"^([0-9]+)\.0+$", r"\1", each) for each in ids if not _NO_JOB.fullmatch(each)]
+    jobs = (each if _WHOSE.match(each) else f"slurm:{each}" for each in ids)
+    return tuple(sorted({job[:MAX_NAME_LENGTH] for job in jobs if job.isprintable()}))
+
+
+def jobs_of(labels: Mapping[str, str]) -> tuple[str, ...]:
+    """The Slurm jobs or the pod that a series' labels name, if any."""
+    for label in _JOB_LABELS:
+        if (text := labels.get(label)) and (jobs := jobs_named(text)):
+            return jobs
+    for namespace, pod in _POD_LABELS:
+        name = labels.get(pod, "")
+        # On a GPU that no pod holds, `pod` is the exporter's own.
+        if name and not (pod == "pod" and "-exporter" in name):
+            job = f"pod:{labels.get(namespace) or labels.get('namespace', '')}/{name}"
+            return (job[:MAX_NAME_LENGTH],) if job.isprintable() else ()
+    return ()
 
 
 @lru_cache(maxsize=1024)  # A fleet has few labels, and a million series that carry them.

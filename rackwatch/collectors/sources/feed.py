@@ -1,4 +1,4 @@
-"""One node's labelled series from reading to reading: what is new, and whose jobs they show."""
+"""One node's labelled series from reading to reading, and what is new in them."""
 
 import math
 import sys
@@ -8,11 +8,11 @@ import numpy as np
 
 from rackwatch.collectors.formats.assembly import Assembler
 from rackwatch.collectors.formats.placement import Naming
-from rackwatch.collectors.formats.series import Samples, Series, identify, job_of
+from rackwatch.collectors.formats.series import Samples, Series, identify
 from rackwatch.collectors.formats.xid_gauge import is_xid_gauge
 from rackwatch.core.aliases import Aliases
 from rackwatch.core.arrays import Bools, Floats, Ints
-from rackwatch.core.records import Gpu, Inventory, Item
+from rackwatch.core.records import Gpu, Item
 
 UNSTAMPED = -1  # The time of a sample that came without one.
 
@@ -20,7 +20,7 @@ _Key = tuple[str, str]  # A series' name and labels.
 
 
 class Feed:
-    """One node's labelled series from reading to reading: what is new, and whose jobs they show.
+    """One node's labelled series from reading to reading, and what is new in them.
 
     An exporter repeats its last values until it has new ones, and for ever if it has lost them.
 
@@ -39,11 +39,9 @@ class Feed:
         self._node, self._table, self._stale_after_s = node, table, stale_after_s
         naming = Naming(node, overrides_node=True, table=table, may_be_filtered=may_be_filtered)
         self._assembler = Assembler(source, naming)
-        self._jobs: dict[int, tuple[str, ...]] | None = None
         self._moved_ms = 0  # When a GPU's value last changed.
         self._keys: list[_Key] = []
         self._gauges: dict[Gpu | None, Series] = {}  # Each GPU's Xid gauge.
-        self._job_series: list[tuple[int, str]] = []
         self._cleared = 0  # How many gauges have gone. The assembler lists them after the rest.
         # For each series:
         self._of_gpu: Bools = np.empty(0, bool)
@@ -63,8 +61,6 @@ class Feed:
         gpu_of = {labels: identify(*each, self._table).gpu for labels, each in alike.items()}
         gpus = [gpu_of[labels] for _, labels in keys]
         self._of_gpu = np.array([gpu is not None for gpu in gpus], bool)
-        jobs = enumerate(job_of(each.labels) for each in series)
-        self._job_series = [(number, job) for number, job in jobs if job and self._of_gpu[number]]
 
         # The Xid gauge goes when DCGM restarts. Call that zero, or the code's return is missed.
         gauges = {g: each for g, each in zip(gpus, series, strict=True) if is_xid_gauge(each.name)}
@@ -101,21 +97,4 @@ class Feed:
             np.append(time_ms, np.full(cleared, latest_ms)),
             np.append(values[fresh], np.zeros(cleared)),
         )
-        return [*self._assembler.items(new), *self._job_news(series[fresh], latest_ms)]
-
-    def _job_news(self, fresh: Ints, time_ms: int) -> list[Item]:
-        """Until a job has been seen, the exporter may be one that cannot tell."""
-        if self._jobs is None and not self._job_series:
-            return []
-        live = set(fresh.tolist())
-        numbers = self._assembler.gpu_numbers
-        heard = set(numbers[fresh].tolist())
-        found = {gpu: set(jobs) for gpu, jobs in (self._jobs or {}).items() if gpu not in heard}
-        for number, job in self._job_series:
-            if number in live and numbers[number] >= 0:
-                found.setdefault(int(numbers[number]), set()).add(job)
-        jobs = {gpu: tuple(sorted(names)) for gpu, names in sorted(found.items())}
-        if jobs == self._jobs:
-            return []
-        self._jobs = jobs
-        return [Inventory(time_ms, self._node, jobs=jobs)]
+        return list(self._assembler.items(new))

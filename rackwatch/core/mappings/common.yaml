@@ -17,6 +17,7 @@ roles:
   driver: [driver_version, driver]
   firmware: [vbios_version, vbios, gpu_vbios, firmware_version, firmware]
   cluster: [cluster, cluster_name]
+  job: [hpc_job, job_id, jobid, slurm_job_id, slurm_jobid]  # Never `job`, which is Prometheus's.
 labels:
   cluster: [cluster, k8s_cluster, k8s_cluster_name, kubernetes_cluster, kube_cluster, cluster_name]
   firmware: [DCGM_FI_DEV_VBIOS_VERSION, vbios_version, vbios]

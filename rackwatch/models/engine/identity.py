@@ -4,9 +4,8 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 
 from rackwatch.core.devices import gpu_name, owner_of
+from rackwatch.core.jobs import Jobs, NodeJobs, gpu_index
 from rackwatch.core.records import Gpu, Inventory
-
-Jobs = dict[int, tuple[str, ...]]
 
 _RECENT_MS = 30_000
 
@@ -18,11 +17,15 @@ class Identities:
     names: dict[str, str] = field(default_factory=dict)  # `n1/0000:19:00` to `n1/gpu0`.
     cards: dict[str, Gpu] = field(default_factory=dict)  # By device.
     racks: dict[str, str] = field(default_factory=dict)  # As nodes have reported them.
-    # For each node, its jobs by GPU since each of the times that they changed.
+    # For each node, its jobs by GPU index since each of the times that they changed, with the
+    # sources merged and pods joined to their groups. Two keys are no index: `EVERY_GPU` (-1) has
+    # jobs that hold the whole node, and `SOME_GPUS` (-2) those whose GPUs, if any, are unknown, so
+    # that no GPU may be taken for one of their ranks.
     jobs: dict[str, list[tuple[int, Jobs]]] = field(default_factory=dict)
     spellings: dict[str, str] = field(default_factory=dict)  # The name for each; see `Names`.
     drivers: dict[str, str] = field(default_factory=dict)  # By node.
     firmware: dict[str, str] = field(default_factory=dict)  # By device.
+    job_sources: dict[str, NodeJobs] = field(default_factory=dict)  # By node.
 
     def cards_of(self, node: str) -> list[Gpu]:
         return [card for device, card in self.cards.items() if device.startswith(f"{node}/")]
@@ -32,13 +35,12 @@ class Identities:
 
         A fault may kill its job before it is judged, so one that has just ended counts too.
         """
-        part = device.partition("/")[2]
-        index = int(part[3:]) if part.startswith("gpu") and part[3:].isdecimal() else None
+        index = gpu_index(device)
         names: set[str] = set()
         for node in nodes:
             for since_ms, jobs in reversed(self.jobs.get(node, [])):
                 if since_ms <= at_ms:
-                    names.update(*(each for gpu, each in jobs.items() if index in (None, gpu)))
+                    names.update(*(jobs[gpu] for gpu in jobs if gpu < 0 or index in (None, gpu)))
                 if since_ms < at_ms - _RECENT_MS:
                     break
         return tuple(sorted(names))
@@ -49,7 +51,8 @@ class Identities:
                 del history[0]
 
     def forget_nodes(self, nodes: Collection[str]) -> None:
-        for known in (self.names, self.cards, self.racks, self.jobs, self.drivers, self.firmware):
+        of_nodes = self.racks, self.jobs, self.job_sources, self.drivers
+        for known in (self.names, self.cards, self.firmware, *of_nodes):
             for name in [name for name in known if owner_of(name) in nodes]:
                 del known[name]
         for spelling in [each for each, name in self.spellings.items() if name in nodes]:
@@ -83,9 +86,7 @@ class Identities:
         if inventory.driver:
             self.drivers[inventory.node] = inventory.driver
         if inventory.jobs is not None:
-            history = self.jobs.setdefault(inventory.node, [])
-            if not history or history[-1][1] != inventory.jobs:
-                history.append((inventory.time_ms, inventory.jobs))
+            self._update_jobs(inventory)
         swapped = []
         for gpu in inventory.gpus:
             if gpu.uuid and (gpu.index is not None or gpu.pci):
@@ -97,3 +98,9 @@ class Identities:
                     continue  # This source knows less than the last.
                 self.cards[device] = gpu
         return swapped
+
+    def _update_jobs(self, inventory: Inventory) -> None:
+        jobs = self.job_sources.setdefault(inventory.node, NodeJobs()).update(inventory)
+        history = self.jobs.setdefault(inventory.node, [])
+        if not history or history[-1][1] != jobs:
+            history.append((inventory.time_ms, jobs))

@@ -6,6 +6,7 @@ from functools import lru_cache
 
 import numpy as np
 
+from rackwatch.collectors.formats.job_changes import JobChanges
 from rackwatch.collectors.formats.xid_gauge import XidGauge
 from rackwatch.core.arrays import Bools, Floats, Ints
 from rackwatch.core.blocks import Block, Schema
@@ -19,6 +20,7 @@ from rackwatch.traces.readers.tables.batches import MAX_COLUMNS, MAX_DEVICES, Ba
 from rackwatch.traces.readers.tables.cells import Numbers, distinct, tidy
 from rackwatch.traces.readers.tables.faults import LOST_HANDLE, Faults
 from rackwatch.traces.readers.tables.headers import NAMELESS
+from rackwatch.traces.readers.tables.jobs import sightings
 from rackwatch.traces.readers.tables.layout import Layout, Plan, Source
 from rackwatch.traces.readers.tables.long import widened
 from rackwatch.traces.readers.tables.subjects import Namer, Subjects
@@ -52,6 +54,7 @@ class TableReader:
         self._sweeps: dict[_Device, Sweeps] = {}
         self._faults = Faults()
         self._xids = XidGauge()
+        self._jobs = JobChanges(may_lack_gpus=True)
         self._latest: tuple[str, int] | None = None  # The node and time of the last row.
         self._catalogued = False
         self._devices = 0
@@ -99,6 +102,7 @@ class TableReader:
                 self._lost(text, *self._latest or (self._hints.node or DEFAULT_NODE, 0))
             yield from self._faults.finished()
         yield from self._faults.rest()
+        yield from self._jobs.inventories()  # Only now, since the rows may be in any order.
 
     def _group(
         self, batch: Batch, layout: Layout, device: _Device, time_ms: Floats | None
@@ -144,6 +148,7 @@ class TableReader:
             )
             if each.kind == "gpu":
                 self._read_remarks(rows)
+                self._read_jobs(rows, layout, columns)
                 if (
                     len(subjects.all) == 1
                     and not device
@@ -233,6 +238,12 @@ class TableReader:
             rows.time_ms[kept],
             np.ascontiguousarray(np.array(list(columns.values())).T[kept]),
         )
+
+    def _read_jobs(self, rows: _Rows, layout: Layout, columns: list[int]) -> None:
+        devices, device = rows.subjects.names.tolist(), rows.subjects.name_of[rows.subject]
+        for said, jobs, job in sightings(rows.batch, layout, columns):
+            kept = said[rows.chosen]
+            self._jobs.add(devices, device[kept], rows.time_ms[kept], jobs, job[rows.chosen][kept])
 
     def _read_remarks(self, rows: _Rows) -> None:
         """A line between rows belongs to the node and the time of the row before it."""

@@ -63,8 +63,9 @@ class Layout:
         found = [(rank, at) for at, header in enumerate(plain) if (rank := header.role())]
         self.roles: dict[str, int] = {}
         for (role, _), at in sorted(found):
-            if at not in self.long:
+            if at not in self.long and role != "job":
                 self.roles.setdefault(role, at)
+        self.jobs = [at for (role, _), at in sorted(found) if role == "job"]  # The best first.
         if "device" not in self.roles:
             self.roles.pop("kind", None)
         elif "kind" in self.roles:  # As in our own export, where `index` can only be a metric.
@@ -72,7 +73,7 @@ class Layout:
         self.date = next((at for _, at in found if normalised(plain[at].name) == "date"), None)
         rows_name_devices = self.roles.keys() & {"gpu", "uuid", "pci", "device"}
         self.headers = plain if rows_name_devices else [parse_header(n, renames) for n in names]
-        self.keys = {*self.roles.values(), *([] if self.date is None else [self.date])}
+        self.keys = {*self.roles.values(), *self.jobs, *([] if self.date is None else [self.date])}
         self.groups: dict[tuple[tuple[str, str], ...], list[int]] = {}  # By the header's device.
         for at, header in enumerate(self.headers):
             if header.name and at not in self.keys:
