@@ -199,6 +199,7 @@ _HOST = (
     _gauge("filesystems_writable", "", 0, 1e6, "Local filesystems that can be written"),
     _gauge("filesystems_read_only", "", 0, 1e6, "Local filesystems that are read-only"),
     _gauge("filesystems_failed", "", 0, 1e6, "Filesystems that give errors or do not answer"),
+    _gauge("smi_exit_code", "", -1, 255, "The exit status of an exporter's last nvidia-smi"),
     _gauge("raid_disks", "", 0, 1e4, "Disks that the software RAID arrays should have"),
     _gauge("raid_disks_active", "", 0, 1e4, "Disks at work in the software RAID arrays"),
     _gauge("raid_disks_failed", "", 0, 1e4, "Disks that a software RAID array has failed"),

@@ -141,3 +141,27 @@ def test_an_export_that_a_script_has_rewritten():
 def test_an_export_that_was_indented_names_the_cure():
     with pytest.raises(InputError, match="jq -c"):
         Reading(prometheus, json.dumps(json.loads(exported([41], [0])), indent=2))
+
+
+@pytest.mark.parametrize(
+    ("code", "expected"),
+    [
+        (15, [("gpu.lost", "node", "critical")]),
+        (9, [("telemetry.fault", "node", "warning")]),
+        (0, []),
+    ],
+)
+def test_the_exit_status_of_an_exporter_s_nvidia_smi(code, expected):
+    pages = Pages(lambda step: [("nvidia_smi_command_exit_code", {}, code * (step > 5))])
+    assert pages.incidents == expected
+
+
+def test_a_gpu_that_goes_after_mig_was_turned_on_is_not_lost():
+    def page(step):
+        yield gpu(0)
+        if step < 10:
+            yield from (gpu(1), gpu(1, name="DCGM_FI_DEV_MIG_MODE", value=int(step > 7)))
+
+    assert [(kind, severity) for kind, _, severity in Pages(page).incidents] == [
+        ("telemetry.fault", "warning")
+    ]

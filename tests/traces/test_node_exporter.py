@@ -48,7 +48,7 @@ def aer(error, fatal, value):
         ([("node_nvme_info", {"state": "dead"}, 1)], "critical"),
         ([aer("sdes", "true", turns(0, 1))], "critical"),
         ([aer("cmplt_to", "false", turns(0, 1))], "warning"),
-        ([("node_filesystem_readonly", ROOT, turns(0, 1))], "critical"),
+        ([("node_filesystem_readonly", ROOT, turns(0, 1))], "warning"),
         ([("node_filesystem_device_error", ROOT, turns(0, 1))], "warning"),
         (raid(turns(2, 1)), "warning"),
         (raid(2, failed=1), "warning"),

@@ -57,3 +57,5 @@ metrics:
     pcie_rx_bytes_per_s: [nvidia_smi_pcie_throughput_rx_bytes_per_second]
     mig_enabled: [nvidia_smi_mig_mode_current]
     recovery_action: [nvidia_smi_gpu_recovery_action]
+  host:
+    smi_exit_code: [nvidia_smi_command_exit_code]

@@ -14,6 +14,7 @@ from rackwatch.models.xid_catalogue import Diagnosis, classify
 
 _REBOOT = "Reboot the node, and replace the GPU if it happens again"
 _LATCHED_ACTIONS = (1, 2, 4, 6, 7)  # Only a reset or a reboot withdraws these.
+_SMI_OFF_BUS = 15
 _RECOVER_IMEX = 5  # The one recovery action that is about software and not the GPU.
 
 _FAILURES = {
@@ -100,9 +101,21 @@ def _unreadable(window: Window) -> Iterator[Condition]:
     yield raised("all_unreadable", "telemetry.fault", "warning", summary, unread * blind)
 
 
+def _smi_exit(window: Window) -> Iterator[Condition]:
+    """When nvidia-smi fails, its exporter drops every GPU's series, so none is seen to vanish."""
+    code = window.peak("smi_exit_code")
+    summary = "nvidia-smi on {device} says that a GPU has fallen off the bus; reboot the node."
+    yield raised("off_bus", "gpu.lost", "critical", summary, code * (code == _SMI_OFF_BUS))
+    summary = "nvidia-smi fails on {device}, so its GPUs are not judged; run it there to see why."
+    yield raised(
+        "failing", "telemetry.fault", "warning", summary, abs(code) * (code != _SMI_OFF_BUS)
+    )
+
+
 RULES = (
     EventRule("gpu.xid", _xid),
     EventRule("gpu.driver_failure", _failure),
     SampleRule("gpu.health", HealthSettings, {"gpu": ("recovery_action", "healthy")}, _health),
     SampleRule("gpu.unreadable", UnreadableSettings, {"gpu": ("healthy",)}, _unreadable),
+    SampleRule("gpu.smi_exit", HoldSettings, {"host": ("smi_exit_code",)}, _smi_exit),
 )

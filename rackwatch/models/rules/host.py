@@ -141,7 +141,10 @@ def _disks(window: Window) -> Iterator[Condition]:
 
 
 def _turned_read_only(window: Window) -> Condition:
-    """Many are mounted read-only on purpose. One that has turned also leaves the writable ones."""
+    """Many are mounted read-only on purpose. One that has turned also leaves the writable ones.
+
+    A person who remounts or swaps a disk looks the same, so this drains nothing.
+    """
     read_only, writable = map(window.peak, _FILESYSTEMS)
     before, writable_before = (window.previous(m, window.peak(m)) for m in _FILESYSTEMS)
     turned = (read_only > before) & (writable < writable_before)
@@ -151,7 +154,7 @@ def _turned_read_only(window: Window) -> Condition:
     summary = "A filesystem of {device} has turned read-only; check its disk in the kernel log."
     lasting = window.latest("turned read-only", changes)
     flag = np.where(np.isnan(read_only), np.nan, lasting > 0)
-    return raised("read_only", _KIND, "critical", summary, flag)
+    return raised("read_only", _KIND, "warning", summary, flag)
 
 
 class CpuSettings(HoldSettings):

@@ -13,7 +13,7 @@ from rackwatch.models.rule import Condition, HoldSettings, SampleRule, hold, sec
 
 _SKEW_LASTS_S = 600  # Longer than the slowest source waits between readings.
 _ONE_SCRAPE_S = 2
-_SLICES, _JOB_GPUS = "mig_instances", "job_gpus"
+_SLICES, _MIG_MODE, _JOB_GPUS = "mig_instances", "mig_enabled", "job_gpus"
 
 
 class VanishedSettings(HoldSettings):
@@ -50,7 +50,7 @@ def _when_last_heard(window: Window, metric: str) -> Floats:
 
 def _was_sliced(window: Window) -> Bools:
     """An exporter shows a GPU in MIG mode only through its slices, so none means no series."""
-    return _when_last_heard(window, _SLICES) > 0
+    return (_when_last_heard(window, _SLICES) > 0) | (_when_last_heard(window, _MIG_MODE) > 0)
 
 
 def _left_with_its_job(window: Window) -> Bools:
@@ -157,7 +157,7 @@ def _clock(window: Window) -> Iterator[Condition]:
 
 
 # The last three are signs of life, for when no GPU that reports has slices or a job.
-_UNLISTED = (_SLICES, _JOB_GPUS, "temperature_c", "power_w", "utilization_pct")
+_UNLISTED = (_SLICES, _MIG_MODE, _JOB_GPUS, "temperature_c", "power_w", "utilization_pct")
 
 RULES = (
     SampleRule("gpu.vanished", VanishedSettings, {"gpu": ()}, _vanished),
