@@ -328,7 +328,7 @@ def test_the_table_is_whole():
     patterns = pattern_table().patterns
     names = [pattern.name for pattern in patterns]
     for pattern in patterns:
-        assert set(pattern.after) <= {*names, "xid.79"}
+        assert {*pattern.after, *pattern.since_boot} <= {*names, "xid.79"}
         if pattern.kind:
             assert names.count(pattern.name) == 1
             assert {"meaning", "advice"} <= pattern.model_fields_set
@@ -340,3 +340,78 @@ def test_a_sites_pattern_sees_what_the_kernel_says_of_a_process():
     for text, count in ((f"3,1,5,-;{line}", 1), (f"{START} n1 {line}", 0)):
         reading = Reading(kernel_log, text, kernel_patterns=site.kernel_patterns)
         assert len(reading.events) == count
+
+
+@pytest.mark.parametrize(
+    "wording",
+    [
+        "mce: [Hardware Error]: CPU 3: Machine Check Exception: {} Bank 5: {}",
+        "mce: [Hardware Error]: CPU 3: Machine Check: {} Bank 5: {}",
+        "[Hardware Error]: CPU 3: Machine Check Exception: {} Bank 5: {}",
+        "CPU 3: Machine Check Exception: {:>16} Bank 5: {}",
+        "EDAC skx MC0: CPU 3: Machine Check Exception: 0x{} Bank 5: 0x{}",
+    ],
+)
+def test_a_machine_check_is_as_grave_as_its_bits(wording):
+    for mcg, status, severities in (
+        ("0", "9c00004001010092", []),
+        ("5", "cc00008000010090", []),
+        ("0", "b200000000800400", ["warning"]),
+        ("f", "bd80000000100134", ["critical"]),
+        ("4", "9200000000000175", ["critical"]),
+    ):
+        lines = IDENTITY, wording.format(mcg, status)
+        assert [severity for *_, severity in raised(*lines)] == severities
+
+
+def test_a_crash_is_critical_only_if_the_kernel_stops():
+    oops = "divide error: 0000 [#1] SMP"
+    assert raised(oops) == [(HARDWARE, "n1", "warning")]
+    assert raised(oops, "Kernel panic - not syncing: Fatal") == [(HARDWARE, "n1", "critical")]
+    (hung,) = replay("INFO: task a:1 blocked for more than 120 seconds.").incidents
+    assert hung.severity == "info"
+    assert read(IDENTITY, "traps: a[7] general protection fault ip:1 sp:2 error:0").events == []
+
+
+def test_a_gpu_that_leaves_its_slot():
+    removed = "NVRM: Attempting to remove device 0000:19:00.0 with non-zero usage count!"
+    assert raised(f"{PORT} pciehp: Slot(2): Link Down", removed) == [("gpu.lost", GPU, "critical")]
+    assert raised(removed) == [(SETUP, "n1", "warning")]
+
+
+def test_a_driver_that_gets_no_gpu_is_right_only_beside_vfio():
+    none = (600, "NVRM: No NVIDIA devices probed.")
+    vfio = "vfio-pci 0000:19:00.0: enabling device (0000 -> 0002)"
+    assert raised("VFIO - User Level meta-driver", none) == [(SETUP, "n1", "critical")]
+    assert raised(vfio, none) == []
+    assert raised(vfio, (9, "Linux version 6.8"), none) == [(SETUP, "n1", "critical")]
+
+
+@pytest.mark.parametrize(
+    ("line", "severity"),
+    [
+        ("NVRM: in this system is not supported by the 304.43 NVIDIA Linux", "critical"),
+        ("NVRM: nvidia.ko because it does not include the required GPU", "warning"),
+    ],
+)
+def test_a_piece_of_the_drivers_complaint_explains_a_failed_probe(line, severity):
+    assert raised(SUBJECT, line, *PROBE_FAILED) == [(SETUP, "n1", severity)]
+
+
+def test_an_infiniband_port_flaps_and_a_roce_port_only_once():
+    port = [(s, f"{MLX} mlx5_2: Port: 1 Link DOWN") for s in (0, 900, 1800, 2700)]
+    assert raised(*port) == [("link.flapping", "n1/mlx5_2:1", "warning")]
+    both = sorted(port + drops(1, 901, 1801, 2701))
+    assert raised(*both) == [("link.flapping", "n1/eth2", "warning")]
+
+
+def test_the_ports_of_pods_do_not_flap():
+    def drops_at(*functions):
+        lines = (f"mlx5_core 0000:2a:00.{each} eth2: Link down" for each in functions)
+        return [(900 * i, line) for i, line in enumerate(lines, 1)]
+
+    virtual = "mlx5_core 0000:2a:00.2 eth2: renamed from ens2f0v0"
+    assert raised(*drops_at(2, 3, 4, 5)) == []
+    assert raised(*drops(0, 900, 1800, port="net1")) == []
+    assert raised(virtual, *drops_at(2, 2, 2)) == []
+    assert raised(virtual, *drops_at(0, 0, 0)) == [("link.flapping", "n1/eth2", "warning")]

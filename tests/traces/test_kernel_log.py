@@ -396,3 +396,38 @@ def test_older_lines_after_a_boot_do_not_move_it(older):
     boot = "2024-03-05T18:00:00Z n1 kernel: Linux version 6.8.0"
     reading = read(boot, *(f"2024-{time}Z n1 kernel: {XID}" for time in older))
     assert times(reading)[0] == "2024-03-05T18:00:00"
+
+
+DATED_XID = f"[Tue Mar  5 10:00:00 2024] {XID}"
+
+
+def nodes(reading):
+    return [event.device.partition("/")[0] for event in reading.events]
+
+
+@pytest.mark.parametrize(
+    "heading",
+    [
+        f"{'-' * 15}\n{{}}\n{'-' * 15}",
+        f"{'-' * 16}\n{{}}\n{'-' * 16}",
+        "==> {}/dmesg <==",
+        "\n==> /srv/logs/{}/var/log/kern.log.1 <==",
+        "==> dmesg-{}.txt <==",
+    ],
+)
+def test_a_heading_gives_the_host(heading):
+    reading = read(heading.format("n1"), DATED_XID, heading.format("n2.lan"), DATED_XID)
+    assert (nodes(reading), reading.warnings) == (["n1", "n2.lan"], [])
+
+
+@pytest.mark.parametrize(
+    "heading", [f"{'-' * 15}\nn[2-3] (2)\n{'-' * 15}", "==> old.log <==", "==> r1/n2/dmesg <=="]
+)
+def test_a_heading_with_no_single_host_is_warned_of(heading):
+    reading = read("==> n1/dmesg <==", DATED_XID, heading, DATED_XID)
+    assert nodes(reading) == ["n1", "node"]
+    assert ["names no single host" in warning for warning in reading.warnings] == [True]
+
+
+def test_a_lines_own_host_goes_before_its_headings():
+    assert nodes(read("==> relay1/syslog <==", f"2024-03-05T10:00:00Z n1 kernel: {XID}")) == ["n1"]

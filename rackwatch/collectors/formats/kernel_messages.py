@@ -17,6 +17,7 @@ _SAME_FAULT_MS = 60_000
 _MAX_TEXT = 1000
 _MAX_PART = 40
 _ANYWHERE = "*"
+_DRIVERS = ("NVRM", "SXid", "nvidia")
 _UNEXPLAINED_MS = 3_600_000
 _MAX_UNEXPLAINED = 10  # Sorts of line from one node in that time.
 
@@ -54,16 +55,13 @@ def message_start(line: LogLine, table: PatternTable) -> int | None:
     """Where its message starts after any unknown prefix, or None if it cannot be of interest."""
     if line.message.startswith("Linux version "):
         return 0
-    start = table.start(line.message)
     # A monitor's own log or sudo's may quote an Xid. That is no new fault.
     if line.program and "fabricmanager" not in line.program:
-        is_drivers = start == 0 and line.message.startswith(("NVRM", "SXid", "nvidia"))
+        is_drivers = line.message.startswith(_DRIVERS) and table.start(line.message) == 0
         # In dmesg, which names no host, the kernel itself writes `name[7]: segfault at`.
         is_sites = not line.host and table.is_sites_own(line.message)
         return 0 if is_drivers or is_sites else None
-    if start == 0 or not table.is_sites_own(line.message):
-        return start
-    return start if start and table.is_sites_own(line.message[start:]) else 0
+    return table.start(line.message)
 
 
 def kernel_message(line: LogLine, table: PatternTable) -> str | None:
@@ -81,10 +79,23 @@ class _Node:
     sxid_details: dict[tuple[str, str], dict[str, str]] = field(default_factory=dict)
     # When each code or routine pattern was last seen, by PCI address. `_ANYWHERE` has the latest.
     seen_ms: dict[tuple[str, str], int] = field(default_factory=dict)
+    # Likewise for the whole boot, by PCI function: a virtual one may share its parent's device.
+    seen_in_boot: set[tuple[str, str]] = field(default_factory=set)
     unexplained_ms: dict[str, int] = field(default_factory=dict)  # By a line without its numbers.
 
-    def note(self, pci: str, code: str, time_ms: int) -> None:
-        self.seen_ms[pci, code] = self.seen_ms[_ANYWHERE, code] = time_ms
+    def note(self, address: str, code: str, time_ms: int) -> None:
+        self.seen_ms[_device(address), code] = self.seen_ms[_ANYWHERE, code] = time_ms
+        self.seen_in_boot |= {(address, code), (_ANYWHERE, code)}
+
+    def allows(self, pattern: KernelPattern, address: str, time_ms: int) -> bool:
+        """Whether the lines that the pattern must follow have come."""
+        anywhere = pattern.anywhere or not address
+        device, function = (_ANYWHERE, _ANYWHERE) if anywhere else (_device(address), address)
+        earlier_ms = (self.seen_ms.get((device, code)) for code in pattern.after)
+        if pattern.after and not any(_is_recent(ms, time_ms) for ms in earlier_ms):
+            return False
+        in_boot = ((function, code) in self.seen_in_boot for code in pattern.since_boot)
+        return not pattern.since_boot or any(in_boot)
 
     def is_news(self, message: str, time_ms: int) -> bool:
         """Whether an unexplained line is the first of its sort for an hour, and not in a flood."""
@@ -129,9 +140,11 @@ class KernelMessages:
         elif driver := _DRIVER.match(message):
             yield Inventory(time_ms, node, driver=driver[1])
         elif found := self._first_pattern(state, message, time_ms):
-            pattern, pci, details = found
-            state.note(pci, pattern.name, time_ms)
-            part = _NOT_A_NAME.sub("_", details.pop("part", pci)[:_MAX_PART])
+            pattern, address, details = found
+            state.note(address, pattern.name, time_ms)
+            if address and "part" in details:  # Several pods may each have a port of one name.
+                details["address"] = address
+            part = _part(details) or _device(address)
             if not pattern.routine:
                 device = f"{node}/{part}" if part else node
                 yield Event(time_ms, device, pattern.name, message, details, count)
@@ -146,17 +159,26 @@ class KernelMessages:
             state.subject = _pci(subject)
         for pattern, match in self._table.matches(message):
             details = {name: text for name, text in match.groupdict().items() if text}
-            pci = pci_address(details.pop("pci", "")) or ""
-            pci = pci or (state.subject if pattern.continues else "")
-            where = pci if pci and not pattern.anywhere else _ANYWHERE
-            earlier_ms = (state.seen_ms.get((where, code)) for code in pattern.after)
-            if not pattern.after or any(_is_recent(ms, time_ms) for ms in earlier_ms):
-                return pattern, pci, details
+            address = details.pop("pci", "").lower() or (state.subject if pattern.continues else "")
+            if state.allows(pattern, address, time_ms):
+                return pattern, address, details
         return None
 
 
+def _part(details: dict[str, str]) -> str:
+    """Takes out the part's name. An adapter's port is named as its counters are: `mlx5_0:1`."""
+    name = details.pop("part", "")
+    if name and "port" in details:
+        name = f"{name}:{details['port']}"
+    return _NOT_A_NAME.sub("_", name[:_MAX_PART])
+
+
+def _device(address: str) -> str:
+    return pci_address(address) or ""
+
+
 def _pci(match: re.Match[str]) -> str:
-    return pci_address(match["pci"] or "") or ""
+    return _device(match["pci"] or "")
 
 
 def _is_recent(then_ms: int | None, now_ms: int) -> bool:

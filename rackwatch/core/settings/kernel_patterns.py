@@ -13,12 +13,19 @@ from rackwatch.core.settings.base import Section, load, unknown
 
 ADDRESS = r"(?:[0-9a-fA-F]{4,8}:)?[0-9a-fA-F]{2}:[0-9a-fA-F]{2}(?:\.[0-7])?"
 
+_MACHINE_CHECK = (
+    r"(?:mce: |EDAC .*?: )?(?:\[Hardware Error\]: )?CPU [0-9]+: Machine Check(?: E\w+)?: +"
+)
 _OWN_NAME = re.compile(r"site\.[a-z0-9_.]+")
 
 
 def compile_expression(text: str) -> re.Pattern[str]:
-    """`{pci}` stands for the address of the device that the line is about."""
-    return re.compile(text.replace("{pci}", f"(?P<pci>{ADDRESS})"))
+    """The expression of a pattern, with its two abbreviations written out.
+
+    `{pci}` is the address of the device that the line is about, and `{mce}` is all that comes
+    before the registers in the record of a machine check.
+    """
+    return re.compile(text.replace("{pci}", f"(?P<pci>{ADDRESS})").replace("{mce}", _MACHINE_CHECK))
 
 
 def _listed(given: Any) -> Any:
@@ -66,7 +73,10 @@ class KernelPattern(Section):
     after: Annotated[tuple[str, ...], BeforeValidator(_listed)] = Field(
         (), description="It matches only within a minute after one of these, on the same device"
     )
-    anywhere: bool = Field(False, description="`after` may be met by any device of the node")
+    since_boot: Annotated[tuple[str, ...], BeforeValidator(_listed)] = Field(
+        (), description="It matches only after one of these in this boot, on the same PCI function"
+    )
+    anywhere: bool = Field(False, description="Any device may meet `after` or `since_boot`")
     continues: bool = Field(False, description="It is about the device of the line before")
     consequence: bool = Field(False, description="It joins a GPU's fatal fault on the same node")
 
@@ -99,10 +109,11 @@ def _check_own(patterns: tuple[KernelPattern, ...]) -> tuple[KernelPattern, ...]
             raise ValueError(f"the name {name!r} must be like `site.lustre_evicted`, in lower case")
         if names.count(name) > 1:
             raise ValueError(f"{name!r} is there twice; give one `match` a list instead")
-        for earlier in pattern.after:
+        for earlier in (*pattern.after, *pattern.since_boot):
             known = {*names, *(each.name for each in built_in_patterns().patterns)}
             if earlier not in known and not re.fullmatch(r"s?xid\.[0-9]+", earlier):
-                raise ValueError(f"`after` of {name!r}: {unknown('pattern', earlier, known)}")
+                field = "after" if earlier in pattern.after else "since_boot"
+                raise ValueError(f"`{field}` of {name!r}: {unknown('pattern', earlier, known)}")
     return patterns
 
 

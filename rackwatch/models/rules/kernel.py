@@ -27,7 +27,13 @@ def _diagnose(event: Event, site: Site, is_gpu: bool) -> Diagnosis | None:
     if pattern.times == 1:
         return found
     repeated = Escalation(
-        found, pattern.times, pattern.within_s, _BURST_S, per_boot=True, quiet_until_then=True
+        found,
+        pattern.times,
+        pattern.within_s,
+        _BURST_S,
+        spot=event.details.get("address", ""),
+        per_boot=True,
+        quiet_until_then=True,
     )
     return replace(found, escalation=repeated)
 

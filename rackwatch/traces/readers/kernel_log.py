@@ -24,6 +24,7 @@ from rackwatch.traces.readers.base import DEFAULT_NODE, Hints, Warn
 from rackwatch.traces.readers.bug_report import BugReport, Copies, Sighting
 from rackwatch.traces.readers.log_clock import LogClock, Moment
 from rackwatch.traces.readers.log_doubts import Doubts
+from rackwatch.traces.readers.log_headings import Headings
 
 _BANNERS = (bug_report.BANNER, smi_report.BANNER)
 _JOURNAL_NOTE = re.compile(r"-- (?:No entries|Logs begin|Journal begins)")
@@ -78,6 +79,7 @@ class _Entry(NamedTuple):
     has_time: bool
     host: str
     has_unread_prefix: bool  # Which may hold a host's name.
+    unread_heading: str  # The one above it, if that names no single host.
     log: str
     text: str
     message: str
@@ -93,6 +95,7 @@ class _Log:
         self._spool, self._hints = spool, hints
         self._table = pattern_table(hints.kernel_patterns)
         self._hosts: set[str] = set()
+        self._headings = Headings()
         self._last_uptime_ms = 0
 
     def scan(self, lines: Iterable[str]) -> None:
@@ -102,11 +105,17 @@ class _Log:
                 self.report = BugReport(self._hints.timezone)
             if self.report:
                 self.report.feed(text)
+            elif self._headings.feed(text):
+                host = ""
+                continue
             if not (line := parser.parse(text)):
                 continue
             log = self.report.log if self.report else ""
-            moment = self.clock.observe(line, log)
             messages = self._messages(line)
+            is_rest = text[:1].isspace() and bool(host)
+            if not line.host and (_has_time(line) or (messages and not is_rest)):
+                line.host = self._headings.host
+            moment = self.clock.observe(line, log)
             # Only the indented rest of a message has the host and the time of the line before.
             if _has_time(line) or line.host or not text[:1].isspace():
                 host, has_time = owner_name(line.host), _has_time(line)
@@ -117,8 +126,8 @@ class _Log:
                 self._last_uptime_ms = line.uptime_ms
             for message in messages:
                 unread = bool(message_start(line, self._table))
-                entry = moment, has_time, host, unread, log, text.strip(), message, line.count
-                pickle.dump(entry, self._spool)
+                place = moment, has_time, host, unread, "" if host else self._headings.unread, log
+                pickle.dump((*place, text.strip(), message, line.count), self._spool)
 
     def _messages(self, line: LogLine) -> list[str]:
         # A bug report has much that is no log: /proc/version, lspci and nvidia-smi among it.
@@ -132,7 +141,15 @@ class _Log:
             return self._hints.node or owner_name(self.report.host)
         if entry and entry.host and len(self._hosts) > 1:
             return entry.host
-        unknown = len(self._hosts) != 1 or (entry and not entry.host and entry.has_unread_prefix)
+        is_anothers = (
+            entry
+            and not entry.host
+            and (
+                entry.has_unread_prefix
+                or (entry.unread_heading and self._headings.has_named_a_host)
+            )
+        )
+        unknown = len(self._hosts) != 1 or is_anothers
         return self._hints.node or (DEFAULT_NODE if unknown else next(iter(self._hosts)))
 
     def sightings(self, warn: Warn | None = None) -> Iterator[Sighting]:
@@ -157,7 +174,9 @@ class _Log:
                 warn(warning)
 
     def _doubts(self, entry: _Entry, node: str) -> Iterator[str]:
-        if not entry.host and not self._hints.node and (self._hosts or entry.has_unread_prefix):
+        if heading := entry.unread_heading:
+            yield f"the heading {heading!r} names no single host, so {node!r} was assumed"
+        elif not entry.host and not self._hints.node and (self._hosts or entry.has_unread_prefix):
             yield f"no host could be read, so {node!r} was assumed; --node gives another"
         if not entry.has_time and self.clock.has_times:
             yield "no time could be read, so that of a line nearby was used"
