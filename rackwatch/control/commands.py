@@ -13,6 +13,7 @@ from rackwatch.core import hostlist
 from rackwatch.core.commands import Command, Receipt, event_of_clear
 from rackwatch.core.devices import owner_of
 from rackwatch.core.holds import Hold, Silence
+from rackwatch.core.kinds import kind_of
 from rackwatch.core.times import to_iso
 
 # These change what is in service, so one that has lain in the log may no longer be meant.
@@ -152,7 +153,7 @@ class CommandHandler:
         view, topology, now_ms = self._view, self._view.topology, self._state.now_ms
         if target in topology.racks:
             return transitions.open_rack(target, topology, cause, origin, now_ms)
-        unknown = view.sees_nodes and not view.node(target)
+        unknown = self._is_job(target) or (view.sees_nodes and not view.node(target))
         if unknown or "/" in target or target in topology.racks_of_cdu:
             raise _NotFound(f"{target!r} is neither a rack nor a node that the scheduler knows")
         place = topology.place(target, "host")
@@ -189,6 +190,8 @@ class CommandHandler:
         self._check_names(target, [target])
         if named := self._state.holds.get(owner_of(target)):
             self._check_hold(command, named)
+        if self._is_job(target):
+            raise _Refusal(f"{target} is a job; its ticket ends when it computes again or ends")
         count = self._incidents.findings.clear(target, command.at_ms)
         self._state.owe_event(command.id, event_of_clear(command))
         self._incidents.settle()
@@ -209,6 +212,10 @@ class CommandHandler:
                 self._let_go(transitions.excuse(hold, hold.gates), f"cleared by {_by(command)}")
                 told.append(f"releasing {hold.target}")
         return "; ".join(told)
+
+    def _is_job(self, target: str) -> bool:
+        near = (tracked.finding for tracked in self._incidents.findings.at(owner_of(target)))
+        return any(each.target == target and kind_of(each.kind).reach == "job" for each in near)
 
     def _needs_check(self, hold: Hold) -> bool:
         """A rack's nodes are tested only if its fault was one that a test can show."""

@@ -21,6 +21,7 @@ from rackwatch.core.arrays import Ints
 from rackwatch.core.blocks import Block, Schema
 from rackwatch.core.devices import DeviceKind, owner_of
 from rackwatch.core.errors import InputError, LimitError
+from rackwatch.core.job_summaries import JobSummary
 from rackwatch.core.records import Event, Inventory, Item, Name, Tick, from_json, to_json
 from rackwatch.core.times import LATEST_MS
 
@@ -43,7 +44,9 @@ _HEADER = struct.Struct("<4sBBII")  # Magic, version, type, layout bytes, payloa
 _ZSTD_HEADER_BYTES = 18
 _SAMPLES = 0
 _RECORD_TYPES: dict[int, type[Event | Inventory | Tick]] = {1: Event, 2: Inventory, 3: Tick}
-_TYPE_NUMBERS = {shape: number for number, shape in _RECORD_TYPES.items()}
+_JOB_SUMMARY = 4
+_TYPE_NUMBERS: dict[type, int] = {shape: number for number, shape in _RECORD_TYPES.items()}
+_TYPE_NUMBERS[JobSummary] = _JOB_SUMMARY
 _KEY_COLUMNS = 2  # A row of the matrix starts with its time and its device's place in the layout.
 _TARGET_MATRIX_BYTES = 2**20
 _LAYOUT_CACHE_BYTES = 64 * 2**20
@@ -152,14 +155,16 @@ def _frame(number: int, layout: bytes, payload: bytes) -> bytes:
     return _HEADER.pack(MAGIC, VERSION, number, len(layout), len(payload)) + layout + payload
 
 
-def encode_record(record: Event | Inventory | Tick) -> bytes:
+def encode_record(record: Event | Inventory | Tick | JobSummary) -> bytes:
     return _frame(_TYPE_NUMBERS[type(record)], b"", to_json(record))
 
 
-def encode(item: Item) -> Iterator[tuple[str, bytes]]:
-    """The item's frames, each with the node, rack or CDU that it is about."""
+def encode(item: Item | JobSummary) -> Iterator[tuple[str, bytes]]:
+    """The item's frames, each with the node, rack, CDU or job that it is about."""
     if isinstance(item, Block):
         yield from _encode_block(item)
+    elif isinstance(item, JobSummary):
+        yield item.job, encode_record(item)
     else:
         yield _owner_of_record(item), encode_record(item)
 
@@ -213,6 +218,11 @@ def _read_header(data: bytes, start: int = 0) -> tuple[int, int, int]:
 
 def is_tick(frame: bytes) -> bool:
     return frame[5:6] == b"\x03"
+
+
+def is_telemetry(frame: bytes) -> bool:
+    """Ticks and job summaries are only for the detectors, and are never stored."""
+    return frame[5:6] not in (b"\x03", b"\x04")
 
 
 def split(stream: IO[bytes]) -> Iterator[bytes]:
@@ -269,7 +279,7 @@ class Layout:
     row_bytes: int
 
 
-Subject = Layout | Event | Inventory | Tick
+Subject = Layout | Event | Inventory | Tick | JobSummary
 
 
 @dataclass(slots=True)
@@ -278,6 +288,7 @@ class Decoded:
 
     blocks: list[Block] = field(default_factory=list)
     records: list[Event | Inventory | Tick] = field(default_factory=list)
+    summaries: list[JobSummary] = field(default_factory=list)
     refused: dict[int, InputError] = field(default_factory=dict)  # By the frame's position.
     owners: list[str] = field(default_factory=list)  # For each frame; empty if unreadable.
     subjects: list[Subject | None] = field(default_factory=list)  # Likewise; None if unreadable.
@@ -343,6 +354,8 @@ class Decoder:
                     record: Event | Inventory | Tick = _parse(_RECORD_TYPES[number], payload)
                     decoded.records.append(record)
                     owner, subject = _owner_of_record(record), record
+                elif number == _JOB_SUMMARY:  # It has no owner, since a job is no node.
+                    decoded.summaries.append(subject := _parse(JobSummary, payload))
                 else:
                     raise InputError(f"frame type {number} is unknown")
             except InputError as error:

@@ -21,7 +21,7 @@ class Kind:
     family: str
     precedence: int = 0
     # A fault of the plant belongs to its whole node, rack or CDU, and not to the one sensor.
-    reach: Literal["device", "plant"] = "device"
+    reach: Literal["device", "plant", "job"] = "device"
     drains: bool = True  # When it is critical.
     boot_grace: bool = True  # Whether a boot can explain it, as it does links that train.
     # What a release waits for. Plant sensors show a recovery by themselves, an idle GPU or link
@@ -55,6 +55,7 @@ _GROUPS: dict[str, dict[str, Any]] = {
     },
     "power": {"reach": "plant", "boot_grace": False, "plots": ("power_kw", "load_pct")},
     "node": {},
+    "job": {"reach": "job", "drains": False, "gate": "healthy", "in_report": False},
     "telemetry": {"in_report": False},
     "rackwatch": {"in_report": False},
 }
@@ -125,6 +126,11 @@ _ROWS = (
         evidence="rack",
         plots=("sm_clock_mhz", "power_w", "power_limit_w", "temperature_c"),
         plot_peers="rack",
+    ),
+    _row(
+        "job.hung",
+        "Job hung",
+        plots=("power_w", "utilization_pct", "sm_active_ratio", "tensor_active_ratio"),
     ),
     _link("link.down", "Link down", precedence=0),
     _link("link.flapping", "Link flapping", precedence=1),

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from pydantic import Field
 
@@ -14,6 +14,9 @@ from rackwatch.core.settings.site import Site
 from rackwatch.models.engine.window import Window
 from rackwatch.models.trends.history import FleetHistory
 from rackwatch.models.xid_catalogue import Diagnosis
+
+if TYPE_CHECKING:
+    from rackwatch.models.jobs.beat import Beat, Verdict
 
 
 def seconds(default: float, description: str) -> Any:
@@ -67,6 +70,13 @@ class SampleRule:
     settings: type[HoldSettings]
     watches: Mapping[str, tuple[str, ...]]  # Metrics, by kind of device.
     judge: Callable[[Window], Iterable[Condition]]
+
+
+@dataclass(frozen=True, slots=True)
+class JobRule(SampleRule):
+    """A rule that also sees each beat of a whole job. Its name is the kind of what it finds."""
+
+    judge_job: Callable[["Beat"], Iterable["Verdict"]]
 
 
 class EventSettings(RuleSettings):

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 from rackwatch.core.catalogue import CATALOGUE
 from rackwatch.core.coverage import Coverage
 from rackwatch.core.findings import Place
+from rackwatch.core.kinds import kind_of
 from rackwatch.core.report import Report
 from rackwatch.core.times import to_iso
 from rackwatch.core.topology import Topology
@@ -46,6 +47,7 @@ _NO_KERNEL_LOG = Gap(
     "No kernel log, so only Xids that NVML or an exporter told of",
     "let the agent read /dev/kmsg, or replay the output of journalctl -k",
 )
+_NO_JOBS = Gap("No job of several GPUs is known", "see docs/job-sources.md")
 _OFF = Gap("Turned off", "see `rules` in the site file")
 
 
@@ -94,11 +96,9 @@ def _detector(rule: Rule, seen: Coverage, *, is_off: bool) -> dict[str, Any]:
         if not kinds:
             gap = _NO_DEVICES.get(next(iter(rule.watches)), _NO_SAMPLES)
         else:  # A rule lists first the metric that it can least do without.
-            gap = (
-                _NO_METRICS
-                if any(each and each[0] in needs for _, each in watched)
-                else _NO_GROUNDS
-            )
+            lacking = any(each and each[0] in needs for _, each in watched)
+            needs_jobs = kind_of(rule.name).reach == "job"
+            gap = _NO_METRICS if lacking else _NO_JOBS if needs_jobs else _NO_GROUNDS
     else:
         judged, gap = seen.kernel_logs, _NO_KERNEL_LOG
         total = max(judged, seen.devices.get(OWNERS, 0))

@@ -13,6 +13,7 @@ from rackwatch.core.arrays import Ints
 from rackwatch.core.blocks import Block
 from rackwatch.core.clock import service_ms
 from rackwatch.core.errors import InputError, LimitError, UnavailableError
+from rackwatch.core.job_summaries import JobSummary
 from rackwatch.core.records import CLEARED, Event, Item, Tick
 from rackwatch.core.scopes import SenderScope
 from rackwatch.core.topology import Topology
@@ -182,6 +183,8 @@ def _encoded(items: Iterable[Item]) -> Iterator[bytes]:
 def _objection(subject: frames.Subject | None) -> InputError | None:
     if isinstance(subject, Tick):
         return InputError("only the service itself may write a tick")
+    if isinstance(subject, JobSummary):
+        return InputError("only the detectors may write a job's summary")
     if isinstance(subject, Event) and subject.code == CLEARED:
         return InputError(f"only the controller may write {CLEARED}; use `rackwatch drains clear`")
     return None

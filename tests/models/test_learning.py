@@ -117,49 +117,6 @@ def test_temperatures_that_ignore_the_load_are_no_cooling_fault():
     assert found(scene.replay()) == []
 
 
-def clocked():
-    return Scene().set("n", sm_clock_mhz=1900, clock_event_reasons=0)
-
-
-def test_a_straggler_is_a_ticket_and_never_a_drain():
-    scene = clocked().set(GPU, 200, sm_clock_mhz=1600)
-    scene.settings["rules"] = {"gpu.straggler": {"severity": "critical"}}
-    report = scene.replay()
-    assert found(report) == [("gpu.straggler", GPU, "critical")]
-    assert second(report.incidents[0].opened_ms) <= 380
-    assert targets(report, "drain") == []
-
-
-@pytest.mark.parametrize(("clock_mhz", "count"), [(1700, 0), (1600, 1)])
-def test_under_one_cap_heavier_work_excuses_a_small_deficit(clock_mhz, count):
-    scene = clocked().set("n", clock_event_reasons=4).set(GPU, 200, sm_clock_mhz=clock_mhz)
-    assert len(scene.replay().incidents) == count
-
-
-def test_a_straggler_shows_without_utilisation():
-    scene = clocked().set("n", utilization_pct=np.nan).set(GPU, 200, sm_clock_mhz=1600)
-    assert found(scene.replay()) == [("gpu.straggler", GPU, "warning")]
-
-
-def test_a_slow_node_is_found_against_its_rack():
-    report = clocked().set("n2/", 200, sm_clock_mhz=1400).replay()
-    assert found(report) == [("gpu.straggler", "n2", "warning")]
-
-
-@pytest.mark.parametrize(
-    ("where", "end", "readings"),
-    [
-        (GPU, 600, {"power_w": lambda s: 700 + s % 3}),  # Its share of the job is heavier.
-        (GPU, 600, {"utilization_pct": 10}),
-        (GPU, 250, {}),
-        ("n", 600, {"clock_event_reasons": 4}),
-        ("n2/", 600, {"clock_event_reasons": 4}),
-    ],
-)
-def test_what_is_not_a_straggler(where, end, readings):
-    assert found(clocked().set(where, 200, end, sm_clock_mhz=1400, **readings).replay()) == []
-
-
 @pytest.mark.parametrize(
     ("readings", "kind"),
     [

@@ -7,6 +7,7 @@ from rackwatch.core import frames
 from rackwatch.core.blocks import Block, Schema
 from rackwatch.core.errors import InputError, LimitError
 from rackwatch.core.frames import cut
+from rackwatch.core.job_summaries import JobSummary
 from rackwatch.core.records import CLEARED, Event, Tick
 from rackwatch.core.scopes import ScopeError, SenderScope
 from rackwatch.core.settings.site import Site
@@ -53,6 +54,12 @@ def test_samples_out_of_time_and_ticks_are_refused_but_no_event_is(ingest):
         3: "n1: samples are too far in the future; check the sender's clock",
         4: "only the service itself may write a tick",
     }
+
+
+def test_no_sender_may_speak_for_a_job(ingest):
+    checked = ingest.check([frames.encode_record(JobSummary(now_ms(), "slurm:1"))])
+    assert reasons(checked) == {0: "only the detectors may write a job's summary"}
+    assert checked.messages == []
 
 
 def logged(log):

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from rackwatch.core.catalogue import CATALOGUE, Metric
+from rackwatch.core.devices import owner_of
 from rackwatch.core.findings import Finding, Place
 from rackwatch.core.incidents import Incident
 from rackwatch.core.kinds import kind_of
@@ -75,6 +76,8 @@ def _judged(finding: Finding) -> str | None:
 
 
 def _metrics(finding: Finding) -> Iterator[str]:
+    if "sm_active_ratio" in finding.evidence:
+        yield "sm_active_ratio"
     if metric := finding.evidence.get("channel") or _judged(finding):
         yield str(metric)
     yield from kind_of(finding.kind).plots
@@ -82,6 +85,9 @@ def _metrics(finding: Finding) -> Iterator[str]:
 
 def _panel(metric: str, finding: Finding, incident: Incident, topology: Topology) -> Panel:
     place = finding.place
+    if kind_of(finding.kind).reach == "job":  # It is shown by the rank that stands out.
+        gpu = str(finding.evidence.get("gpu", ""))
+        return Panel(metric, gpu, {owner_of(gpu)})
     if not place.node:
         siblings = topology.racks_of_cdu.get(place.cdu, ()) if place.rack else ()
         return Panel(metric, finding.target, {place.rack or place.cdu, *(r.name for r in siblings)})

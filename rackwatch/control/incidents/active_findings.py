@@ -6,6 +6,7 @@ from dataclasses import replace
 from operator import attrgetter
 
 from rackwatch.control.cluster_view import ClusterView
+from rackwatch.control.incidents.causes import stops_jobs
 from rackwatch.control.state import State
 from rackwatch.control.timers import Timers
 from rackwatch.core.decisions import Tracked
@@ -231,6 +232,8 @@ class ActiveFindings:
             yield "place", name
         if kind_of(finding.kind).family == "link" and (place.switch or place.rack):
             yield "fabric", place.switch or self._view.topology.domain(place.rack)
+        if kind_of(finding.kind).reach == "job" or stops_jobs(finding):
+            yield from (("job", job) for job in finding.jobs)
         if finding.signal.startswith("silent "):
             yield _SILENT
         if tracked.incident:

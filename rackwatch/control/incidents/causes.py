@@ -69,7 +69,7 @@ def own_cause(finding: Finding) -> Cause:
     """Where a finding is filed if nothing else explains it."""
     kind, place = kind_of(finding.kind), finding.place
     family = kind.family
-    if kind.reach == "device":
+    if kind.reach != "plant":
         return Cause(Scope.DEVICE, family, finding.target)
     if place.node:
         return Cause(Scope.NODE, family, place.node)
@@ -95,7 +95,7 @@ def explain(findings: Iterable[Finding], topology: Topology, reporting: int) -> 
     outage = partial(_outage, reporting=reporting)
     by_device = (_same_gpu, _bad_sensor, _aftermath, _by_driver)
     by_place = (_by_plant, _by_leak, _by_cdu, _by_fabric, outage)
-    for step in (*by_device, *by_place, _nodes, _by_gpu, _racks):
+    for step in (*by_device, *by_place, _nodes, _by_gpu, _racks, _by_rank):
         for symptom, cause in list(step(groups, topology)):
             groups[cause] += groups.pop(symptom, [])
     return dict(groups)
@@ -175,6 +175,22 @@ def _by_gpu(groups: Groups, topology: Topology) -> Folds:
         on_bus = _critical([lead]) or lead.signal.startswith(("pcie.", "gpu.pcie_"))
         if bus and on_bus and _together(groups[bus], groups[gpu]):
             yield buses.pop(bus.target), gpu
+
+
+def stops_jobs(finding: Finding) -> bool:
+    """Whether it is the failure of a part that the jobs on it cannot do without."""
+    broken = kind_of(finding.kind).family in ("hardware", "link", "node.hardware_error")
+    return broken and finding.severity == "critical"
+
+
+def _by_rank(groups: Groups, topology: Topology) -> Folds:
+    """The first part to have failed under a job explains its hang."""
+    if hung := [cause for cause in groups if cause.family == "job.hung"]:
+        failures = [(f, cause) for cause in groups for f in groups[cause] if stops_jobs(f)]
+        failures.sort(key=lambda pair: (pair[0].consequence, pair[0].at_ms))
+        for job in hung:
+            if root := next((cause for f, cause in failures if job.target in f.jobs), None):
+                yield job, root
 
 
 def _by_driver(groups: Groups, topology: Topology) -> Folds:

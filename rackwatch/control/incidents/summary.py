@@ -15,6 +15,7 @@ from rackwatch.core.findings import (
 )
 from rackwatch.core.hostlist import natural_order
 from rackwatch.core.incidents import Incident
+from rackwatch.core.kinds import kind_of
 
 MAX_EVIDENCE = 20
 
@@ -29,7 +30,8 @@ def describe(
             known[finding.key] = finding
     ranked = sorted(known.values(), key=lambda f: _standing(f, cause), reverse=True)
     lead = ranked[0]
-    members = {finding.target for finding in findings} | set(before.members if before else ())
+    members = {finding.target for finding in findings if kind_of(finding.kind).reach != "job"}
+    members.update(before.members if before else ())
     members.discard(cause.target)
     incident = before or Incident(
         id=stable_id(cause.key, lead.id, now_ms),

@@ -18,6 +18,7 @@ from rackwatch.models.engine.intake import Rows
 from rackwatch.models.engine.repeats import Repeats
 from rackwatch.models.engine.state import State
 from rackwatch.models.engine.table import Table
+from rackwatch.models.jobs.memory import JobMemory
 
 VERSION = 1
 
@@ -42,6 +43,7 @@ class _Index:
     repeats: Repeats = field(default_factory=Repeats)
     unexplained: dict[str, Event] = field(default_factory=dict)
     metric_ticks: dict[str, dict[str, int]] = field(default_factory=dict)
+    jobs: JobMemory = field(default_factory=JobMemory)
 
 
 def dump(state: State, next_offset: int) -> bytes:
@@ -63,6 +65,7 @@ def dump(state: State, next_offset: int) -> bytes:
         state.repeats,
         state.unexplained,
         state.metric_ticks,
+        state.jobs,
     )
     arrays: list[Any] = [a for table in state.tables.values() for a in table.memory.values()]
     arrays += [a for rows in state.waiting for a in (rows.slot, rows.time_ms, rows.values)]
@@ -113,5 +116,6 @@ def _read(body: io.BytesIO) -> tuple[State, int]:
         index.repeats,
         index.unexplained,
         index.metric_ticks,
+        index.jobs,
     )
     return state, index.next_offset

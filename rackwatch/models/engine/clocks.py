@@ -30,6 +30,7 @@ _GAIN_MS, _SLIP_MS = 5000, 3000
 # Columns of the table of owners, by the service's clock. Being `JUDGED`, a clear keeps them.
 ARRIVED_TICK = f"{JUDGED} arrived_tick"  # When anything of it last came. Devices have one too.
 UNSETTLED_MS = f"{JUDGED} unsettled_ms"  # When a stream last gained or slipped. Racks have one too.
+BEHIND_MS = f"{JUDGED} behind_ms"  # When a GPU last sent a backlog or history.
 IN_STEP_MS = f"{JUDGED} in_step_ms"
 SKEW_MS = f"{JUDGED} skew_ms"  # How far ahead a wrong clock is, and when that was last seen.
 SKEWED_MS = f"{JUDGED} skewed_ms"
@@ -91,6 +92,8 @@ def _follow(
     table.column(ARRIVED_TICK)[slots] = owners.column(ARRIVED_TICK)[owner] = group[0].tick
     owners.column(UNSETTLED_MS)[owner[unsettled]] = now_ms
     tables[RACKS].column(UNSETTLED_MS)[table.group[slots[unsettled]]] = now_ms
+    if table.kind == "gpu":
+        owners.column(BEHIND_MS)[owner[streams.known_ms != now_ms]] = now_ms
     owners.column(SKEW_MS)[owner[was_skewed & in_step]] = np.nan
     owners.column(SKEW_MS)[owner[skewed]] = streams.skew_ms[skewed]
     owners.column(SKEWED_MS)[owner[skewed]] = now_ms

@@ -118,7 +118,7 @@ def _finding(
     evidence: dict[str, float | str] = {}
     if episode:
         numbers = {
-            name: _tidy(np.broadcast_to(grid, window.shape)[cell])
+            name: tidy(np.broadcast_to(grid, window.shape)[cell])
             for name, grid in condition.evidence.items()
         }
         known = {name: number for name, number in numbers.items() if np.isfinite(number)}
@@ -149,7 +149,7 @@ def _finding(
     )
 
 
-def _tidy(number: float) -> float:
+def tidy(number: float) -> float:
     """A whole number prints as one, and the rest keep a hundredth, or three figures if small."""
     rounded = round(float(number), 2) if abs(number) >= 1 else float(f"{number:.3g}")
     return int(rounded) if rounded.is_integer() else rounded

@@ -6,7 +6,8 @@ from typing import cast
 
 import numpy as np
 
-from rackwatch.core.findings import DetectorOutput, Finding, Place, Renewal
+from rackwatch.core.findings import Dating, DetectorOutput, Finding, Place, Renewal
+from rackwatch.core.job_summaries import BEAT_S, JobSummary
 from rackwatch.core.names import Names
 from rackwatch.core.records import Event, Inventory
 from rackwatch.core.settings.site import Site
@@ -15,12 +16,15 @@ from rackwatch.models.engine import clocks
 from rackwatch.models.engine.expiry import expire
 from rackwatch.models.engine.intake import JUDGED, Rows, take_old_leaks
 from rackwatch.models.engine.runtime import Runtime
+from rackwatch.models.engine.state import State
 from rackwatch.models.engine.table import OWNERS
+from rackwatch.models.jobs.judge import LASTS_S
 from rackwatch.models.rules.presence import SilentSettings
 
 SETTLE_MS = 1500  # How long a second stays open, so that the nodes of a rack line up.
 MAX_WAIT_TICKS = 3  # Samples from a clock that is a little fast wait no longer than this.
 EXPIRE_EVERY_TICKS = 300
+JOBS_EVERY_TICKS = 5  # Also how long a beat stays open, so that the partitions of a job line up.
 
 _MET = f"{JUDGED} met"
 _PARKED = "parked"  # An owner that has been found silent, and needs no judging until it speaks.
@@ -36,6 +40,11 @@ class LiveRuntime(Runtime):
     _live = True
     _checked_names: Names | None = None
 
+    def __init__(self, site: Site, state: State | None = None) -> None:
+        super().__init__(site, state)
+        # For the caller to take, and bring to the `add_summary` of each job's one judge.
+        self.summaries: list[JobSummary] = []
+
     def reconfigure(self, site: Site) -> None:
         super().reconfigure(site)
         self.state.table(OWNERS).column(_PARKED)[:] = np.nan
@@ -50,6 +59,9 @@ class LiveRuntime(Runtime):
             self.state.undated.hold(outputs, arrived_ms)
             return []
         return list(self.state.undated.admit(outputs, arrived_ms, are_events=True))
+
+    def add_summary(self, summary: JobSummary) -> None:
+        self._jobs.take(summary, self.state.ticks)
 
     def tick(self, now_ms: int) -> list[DetectorOutput]:
         state, tick = self.state, self.state.ticks
@@ -68,6 +80,7 @@ class LiveRuntime(Runtime):
             *self._admit(self._finish(outputs, now_ms), now_ms, clears),
             *state.undated.release(state.tables, now_ms, tick),
         ]
+        dated += self._follow_jobs(now_ms)
         met = [*respelt, *self._meet(now_ms)]
         return [*met, *self._stored(history + dated, now_ms), *self._expire(now_ms)]
 
@@ -76,6 +89,7 @@ class LiveRuntime(Runtime):
         self._scopes.locate(self.state)
         clears = list(self.state.clears)
         outputs = self._finish(self._judge_until(until_ms // 1000), until_ms)
+        self._unsummarised.clear()
         return self._stored(self._admit(outputs, now_ms, clears), now_ms)
 
     def forget_owner(self, name: str) -> None:
@@ -95,6 +109,19 @@ class LiveRuntime(Runtime):
         stretches = self._between_clears(self.state.take(until_s, max_ticks), until_s)
         swaps_ms = LATEST_MS if max_ticks else until_s * 1000  # A tick has them all, by any clock.
         return [each for rows, _ in stretches for each in self._judge(rows, swaps_ms)]
+
+    def _follow_jobs(self, now_ms: int) -> Iterator[Finding]:
+        """Beats are by the service's clock, which is the only one that a job's nodes share."""
+        state, now_s = self.state, self.state.tick_s
+        batch, self._unsummarised = self._unsummarised, []
+        self._summariser.add(batch, LATEST_MS)
+        if (beat_s := now_s - now_s % BEAT_S) > state.jobs.beat_s:
+            self.summaries += self._summarise(beat_s, LATEST_MS)
+        if state.ticks % JOBS_EVERY_TICKS == 0:
+            for finding in self._jobs.judge(now_s - JOBS_EVERY_TICKS, state.ticks):
+                # What has lapsed already is from a backlog, and is repeated if it still holds.
+                if not finding.firing or now_ms - finding.at_ms < LASTS_S * 1000:
+                    yield replace(finding, dating=Dating(finding.at_ms))
 
     def _judge_arrivals(self, arrived: list[Rows]) -> list[Finding]:
         tick_s, owners = self.state.tick_s, self.state.table(OWNERS)

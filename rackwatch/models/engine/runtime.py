@@ -16,9 +16,11 @@ from rackwatch.core.blocks import Block, Schema
 from rackwatch.core.coverage import UNEXPLAINED
 from rackwatch.core.devices import PLANT_KINDS
 from rackwatch.core.findings import DetectorOutput, Finding, Renewal
+from rackwatch.core.job_summaries import BEAT_S, JobSummary
 from rackwatch.core.names import Names
 from rackwatch.core.records import CLEARED, Event, Inventory
 from rackwatch.core.settings.site import Site
+from rackwatch.core.times import LATEST_MS
 from rackwatch.models.engine import events, sight
 from rackwatch.models.engine.census import Census, note_parts
 from rackwatch.models.engine.hysteresis import follow
@@ -27,6 +29,9 @@ from rackwatch.models.engine.scopes import Scopes
 from rackwatch.models.engine.state import State
 from rackwatch.models.engine.table import OWNERS, RACKS, Table
 from rackwatch.models.engine.window import Window
+from rackwatch.models.jobs.judge import Judge
+from rackwatch.models.jobs.ranks import has_partners
+from rackwatch.models.jobs.summariser import Summariser, by_beat
 from rackwatch.models.registry import all_rules
 from rackwatch.models.rule import HoldSettings, SampleRule
 from rackwatch.models.rule_failures import RuleFailures
@@ -51,6 +56,8 @@ class Runtime:
         )
         self.narrow = Narrower(rule.watches for rule in self._rules)
         self._failures = RuleFailures()
+        self._summariser = Summariser(self.state)
+        self._unsummarised: list[Rows] = []  # GPUs' rows that the other rules have judged.
         self._follow(site)
 
     def reconfigure(self, site: Site) -> None:
@@ -62,6 +69,7 @@ class Runtime:
     def _follow(self, site: Site) -> None:
         identities = self.state.identities
         self._scopes, self._census = Scopes(site), Census(self.state.tables, identities)
+        self._jobs = Judge(self.state.jobs, self._scopes, self._failures)
         for owner in self.state.table(OWNERS).names:
             identities.spellings.setdefault(owner, "")
         # Whoever adds anything must first have these meet its spellings, and rename it.
@@ -110,7 +118,33 @@ class Runtime:
             if stretch:
                 presence = [self._presence(rows, rows.time_ms) for rows in stretch]
                 outputs += self._judge_owners(_steps_s(stretch), presence)
+        outputs += self._judge_jobs(complete_s)
         return self._finish(outputs, complete_ms)
+
+    def _judge_jobs(self, complete_s: int) -> Iterator[Finding]:
+        """Here every job is whole, so its summaries go straight to the judge."""
+        batch, self._unsummarised = self._unsummarised, []
+        if not self.state.identities.jobs:
+            return
+        memory, beats = self.state.jobs, by_beat(batch)
+        while (in_turn := memory.told or self._summariser.is_open) or beats:
+            # While no job runs, the beats with no samples are passed over.
+            memory.beat_s = memory.beat_s if in_turn else beats[0][0] - BEAT_S
+            beat_s, jobs_ms = memory.beat_s + BEAT_S, memory.beat_s * 1000
+            while beats and beats[0][0] <= beat_s:
+                self._summariser.add([beats.popleft()[1]], jobs_ms)
+            if beat_s > complete_s:
+                return
+            for summary in self._summarise(beat_s, jobs_ms):
+                self._jobs.take(summary, beat_s)
+            yield from self._jobs.judge(beat_s, beat_s)
+
+    def _summarise(self, beat_s: int, jobs_ms: int) -> list[JobSummary]:
+        summaries, heard = self._summariser.close(beat_s, jobs_ms)
+        for rule in self._jobs.rules if len(heard) else ():
+            gpus = self.state.table("gpu")
+            sight.note_seen(gpus, heard, rule.name, self.state.ticks, self._scopes)
+        return summaries
 
     def _finish(self, outputs: list[DetectorOutput], judged_ms: int) -> list[DetectorOutput]:
         outputs = list(map(self._with_context, outputs))
@@ -118,7 +152,7 @@ class Runtime:
         return sorted(outputs, key=lambda v: (v.at_ms, v.key if isinstance(v, Finding) else ""))
 
     def _with_context(self, output: DetectorOutput) -> DetectorOutput:
-        if isinstance(output, Renewal) or not output.firing:
+        if isinstance(output, Renewal) or not output.firing or output.jobs:
             return output
         rack = self._scopes.topology.racks.get(output.place.rack)
         nodes = (output.place.node,) if output.place.node or not rack else rack.nodes
@@ -163,6 +197,7 @@ class Runtime:
             table = self.state.table(kind)
             kept[table], late = timely(table, [rows for rows in batch if rows.schema.kind == kind])
             self.late_rows += late
+            self._unsummarised += kept[table] if kind == "gpu" else ()
             for rows in kept[table]:
                 speaking[table.group[rows.slot]] = True
         if speaking.any():
@@ -213,7 +248,11 @@ class Runtime:
         def settings_of(slot: int) -> HoldSettings:
             return cast(HoldSettings, self._scopes.settings[window.table.scope[slot]][rule.name])
 
-        window.setting, window.live = setting, self._live
+        def is_in_job(slot: int, at_s: int) -> bool:
+            at_ms = LATEST_MS if self._live else at_s * 1000  # Its clock may not be its job's.
+            return has_partners(self.state.identities, window.table.names[slot], at_ms)
+
+        window.setting, window.live, window.has_partners = setting, self._live, is_in_job
         with np.errstate(all="ignore"):  # NaN is how a rule says "unknown".
             conditions = list(rule.judge(window))
         sight.note_judged(window, rule.name, conditions, self.state.ticks, self._scopes)

@@ -7,6 +7,7 @@ from typing import cast
 
 import numpy as np
 
+from rackwatch.core.arrays import Ints
 from rackwatch.core.catalogue import CATALOGUE
 from rackwatch.core.coverage import MAX_UNEXPLAINED, Coverage
 from rackwatch.core.devices import DeviceKind
@@ -14,6 +15,7 @@ from rackwatch.core.records import Event
 from rackwatch.models.engine.clocks import ARRIVED_TICK
 from rackwatch.models.engine.scopes import Scopes
 from rackwatch.models.engine.state import State
+from rackwatch.models.engine.table import Table
 from rackwatch.models.engine.window import Window
 from rackwatch.models.rule import Condition
 
@@ -29,13 +31,16 @@ def note_judged(
     window: Window, rule: str, conditions: Sequence[Condition], tick: int, scopes: Scopes
 ) -> None:
     seen = window.table.column(_SEEN + rule)
-    if (tick - seen[window.slots] < LATELY_TICKS / 3).all():  # Most calls would change nothing.
-        return
+    if not conditions or (tick - seen[window.slots] < LATELY_TICKS / 3).all():
+        return  # Most calls would change nothing.
     known = np.zeros(window.shape, bool)
     for condition in conditions:
         known |= condition.known
-    slots = window.slots[known.any(axis=0)]
-    seen[slots[scopes.is_on(rule)[window.table.scope[slots]]]] = tick
+    note_seen(window.table, window.slots[known.any(axis=0)], rule, tick, scopes)
+
+
+def note_seen(table: Table, slots: Ints, rule: str, tick: int, scopes: Scopes) -> None:
+    table.column(_SEEN + rule)[slots[scopes.is_on(rule)[table.scope[slots]]]] = tick
 
 
 def note_metrics(state: State, window: Window) -> None:

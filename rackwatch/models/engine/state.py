@@ -15,6 +15,7 @@ from rackwatch.models.engine.intake import JUDGED, JUDGED_STEP_S, Rows
 from rackwatch.models.engine.repeats import Repeats
 from rackwatch.models.engine.table import OWNERS, RACKS, Table
 from rackwatch.models.engine.window import HEARD_S
+from rackwatch.models.jobs.memory import JobMemory
 
 MAX_AHEAD_MS = 60_000  # A tick from further ahead is from a wrong clock.
 
@@ -39,6 +40,7 @@ class State:
     repeats: Repeats = field(default_factory=Repeats)
     unexplained: dict[str, Event] = field(default_factory=dict)  # Kernel lines, by their shape.
     metric_ticks: dict[str, dict[str, int]] = field(default_factory=dict)  # When each last came.
+    jobs: JobMemory = field(default_factory=JobMemory)
 
     def table(self, kind: str) -> Table:
         if kind not in self.tables:
@@ -148,6 +150,8 @@ class State:
         self.table(OWNERS).column(HEARD_S)[:] = self.tick_s = now_ms // 1000
         self.clears.clear()
         self.cleared_ms.clear()
+        self.jobs.judged.clear()  # Their findings lapse.
+        self.jobs.beat_s = 0
         self.reassert()  # The controller doubts what it knows of an owner that is met again.
 
     def reassert(self) -> None:

@@ -74,6 +74,8 @@ class Window:
         self.live = False
         # The runtime points this at the settings of the rule that it is about to call.
         self.setting: Callable[[str], Floats]
+        # Whether the GPU in a slot is compared within its job at a time, in seconds.
+        self.has_partners: Callable[[int, int], bool]
         self.census: Census  # For the rules that watch owners.
 
     def has_any(self, metrics: tuple[str, ...]) -> bool:

@@ -1,4 +1,8 @@
-"""A GPU whose clock stays under those of its busy peers, with no heavier work to excuse it."""
+"""A GPU that holds up its job. `slow_rank` judges those whose job is known.
+
+Here the others are compared with their node and rack. Those may run other jobs under other
+settings, so only a low clock counts, and only if nothing else could have caused it.
+"""
 
 from collections.abc import Iterator
 
@@ -8,32 +12,29 @@ from pydantic import Field
 from rackwatch.core.arrays import Bools, Floats
 from rackwatch.models.baselines.rack_load import FRESH_S, peer_median
 from rackwatch.models.engine.window import Window
-from rackwatch.models.rule import Condition, HoldSettings, SampleRule, hold
+from rackwatch.models.jobs.beat import BUSY_PCT, BUSY_W, LOCKED, POWER_CAP
+from rackwatch.models.rule import Condition, HoldSettings, JobRule, hold
+from rackwatch.models.rules import slow_rank
+from rackwatch.models.rules.slow_rank import LESS_POWER, MORE_POWER, MORE_WORK
 
 _BEAT_S = 10
-_BUSY_PCT = 80
-_BUSY_W = 250  # Where utilisation is not reported.
-_HARDER = 1.05  # More power or tensor activity than its peers by this much is heavier work.
-_CAPPED_LEEWAY = 1.6
-_POWER_CAP = 0x04
-_CHOSEN_BITS = 0x02 | _POWER_CAP  # Application clocks or a power cap: someone asked for this.
-
 _AVERAGED = ("sm_clock_mhz", "power_w", "tensor_active_ratio")
 
 
 class Settings(HoldSettings):
-    """The limits on how far a GPU's or a node's clock may fall below its peers'."""
+    """The limits on how far a GPU or a node may part from its peers."""
 
     for_s: float = hold(90)
-    deficit_ratio: float = Field(0.08, gt=0, lt=1, description="Against the node's other GPUs")
+    deficit_ratio: float = Field(0.08, gt=0, lt=1, description="Of clock, against its job or node")
     node_deficit_ratio: float = Field(0.15, gt=0, lt=1, description="A node against its rack")
+    lead_ratio: float = Field(0.12, gt=0, description="Of activity or power, against its job")
 
 
 def _judge(window: Window) -> Iterator[Condition]:
     # Only busy readings are averaged, so a checkpoint or a wait on other ranks changes nothing.
     clock = window.mean("sm_clock_mhz")
     use = window.mean("utilization_pct")
-    busy = np.where(np.isnan(use), window.mean("power_w") >= _BUSY_W, use >= _BUSY_PCT)
+    busy = np.where(np.isnan(use), window.mean("power_w") >= BUSY_W, use >= BUSY_PCT)
     busy &= clock > 0
     series = [np.where(busy, window.mean(metric), np.nan) for metric in _AVERAGED]
     means = [
@@ -46,15 +47,23 @@ def _judge(window: Window) -> Iterator[Condition]:
     if not len(rows):
         return
     own = np.where(lately[rows], np.stack([mean[rows] for mean in means]), np.nan)
-    capped = window.share("clock_event_reasons", _POWER_CAP)[rows] > 0
+    chosen = window.share("clock_event_reasons", LOCKED | POWER_CAP)[rows]  # NaN if not told.
+    limit_w = window.mean("power_limit_w")[rows]
 
-    def deficit(signal: str, peers: Floats, setting: str, comparable: Bools) -> Condition:
-        harder = (own[1:] > _HARDER * peers[1:]).any(axis=0)
-        behind = np.where(harder | ~comparable, 0, 1 - own[0] / peers[0])
-        # At one cap all draw the same, and heavier work shows only as a lower clock.
-        behind = np.where(capped & (own[1] * _HARDER > peers[1]), behind / _CAPPED_LEEWAY, behind)
-        value = np.where(beat, window.spread(rows, behind), np.nan)
+    def deficit(signal: str, peers: Floats, setting: str, excused: Bools) -> Condition:
         limit = window.setting(setting)
+        behind = 1 - own[0] / peers[0]
+        if (behind > limit / 2).any():
+            behind[excused | (chosen > 0) | _has_heavier_work(own, peers)] = 0
+            if signal == "gpu":
+                behind[limit_w < LESS_POWER * peer_median(window, limit_w)] = 0
+                # With no reasons to read, a lock or a cap shows only in its being shared.
+                alone = window.nodes.total(behind > limit) <= 1
+                behind[np.isnan(chosen) & ~(alone & ~(own[1] > LESS_POWER * peers[1]))] = 0
+            for row, column in np.argwhere(beat[rows] & (behind > limit / 2)).tolist():
+                if window.has_partners(window.slots[column], window.steps_s[rows[row]]):
+                    behind[row, column] = 0
+        value = np.where(beat, window.spread(rows, behind), np.nan)
         return Condition(
             signal=signal,
             kind="gpu.straggler",
@@ -74,14 +83,27 @@ def _judge(window: Window) -> Iterator[Condition]:
             },
         )
 
-    yield deficit("gpu", peer_median(window, own), "deficit_ratio", np.ones(own[0].shape, bool))
+    yield deficit("gpu", peer_median(window, own), "deficit_ratio", np.zeros(chosen.shape, bool))
     # Nodes run different jobs under different caps, so a whole node needs an unexplained deficit.
-    unexplained = window.share("clock_event_reasons", _CHOSEN_BITS)[rows] == 0
-    others = window.rack_groups.total(lately[rows]) >= 3 * window.nodes.total(lately[rows])
-    yield deficit(
-        "node", window.rack_groups.median(own), "node_deficit_ratio", unexplained & others
+    few = window.rack_groups.total(lately[rows]) < 3 * window.nodes.total(lately[rows])
+    peers = window.rack_groups.median(own)
+    yield deficit("node", peers, "node_deficit_ratio", np.isnan(chosen) | few)
+
+
+def _has_heavier_work(own: Floats, peers: Floats) -> Bools:
+    """Tensor activity is a share of the cycles, so the same work at a lower clock shows as more."""
+    (mhz, watts, tensor), (peers_mhz, peers_w, peers_tensor) = own, peers
+    more_work = (tensor * mhz > MORE_WORK * peers_tensor * peers_mhz) & ~(
+        watts < LESS_POWER * peers_w
     )
+    return np.asarray(more_work | (watts > MORE_POWER * peers_w))
 
 
-_METRICS = (*_AVERAGED, "utilization_pct", "clock_event_reasons", "power_limit_w")
-RULES = (SampleRule("gpu.straggler", Settings, {"gpu": _METRICS}, _judge),)
+_METRICS = (
+    *_AVERAGED,
+    "sm_active_ratio",
+    "utilization_pct",
+    "clock_event_reasons",
+    "power_limit_w",
+)
+RULES = (JobRule("gpu.straggler", Settings, {"gpu": _METRICS}, _judge, slow_rank.judge),)

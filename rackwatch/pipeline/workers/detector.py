@@ -12,6 +12,7 @@ import numpy as np
 from rackwatch.core import frames
 from rackwatch.core.clock import service_ms
 from rackwatch.core.decisions import Pulse, encode_control
+from rackwatch.core.errors import UnavailableError
 from rackwatch.core.findings import DetectorOutput, Renewal
 from rackwatch.core.names import renamed
 from rackwatch.core.records import Tick
@@ -109,6 +110,7 @@ class DetectorWorker:
             self._judge(self._partition(number), work.polled[number])
             del work.polled[number]
         self._publish()
+        self._share_summaries()
         self._pulse()
         if self._clock() >= self._checkpoint_due:
             self._checkpoint()
@@ -153,6 +155,9 @@ class DetectorWorker:
                         outputs += self._tick(partition, record.time_ms)
                     else:
                         outputs += runtime.add_record(renamed(record, renames), self._clock_ms())
+                for summary in decoded.summaries:
+                    if self._is_credible(summary.time_ms):
+                        runtime.add_summary(summary)
                 for block in decoded.blocks:
                     runtime.add_samples(renamed(runtime.narrow(block), renames))
                     partition.untimed_rows += len(block)
@@ -226,6 +231,22 @@ class DetectorWorker:
         if outputs := self._work.outputs:
             self._log.append("control", [("", encode_control(output)) for output in outputs])
             outputs.clear()
+
+    def _share_summaries(self) -> None:
+        """Sends each to the partition that judges its job.
+
+        A full log empties only as this worker commits, so it must not wait for room there.
+        """
+        messages: list[tuple[str, bytes]] = []
+        for number, partition in self._partitions.items():
+            for summary in partition.runtime.summaries:
+                messages += frames.encode(replace(summary, partition=number))
+            partition.runtime.summaries.clear()
+        try:
+            if messages:
+                self._log.append("telemetry", messages)
+        except UnavailableError as error:
+            logger.warning("jobs are not judged for this beat: %s", error)
 
     def _pulse(self) -> None:
         """Tells the controller that ticks are coming through, after the findings before them."""

@@ -129,7 +129,7 @@ class TelemetryWriter:
                 continue
             if not self._buffer:
                 self._buffered_ms = self._clock() - self._busy_ms
-            values = [record.value for record in records if not frames.is_tick(record.value)]
+            values = [record.value for record in records if frames.is_telemetry(record.value)]
             self._buffer += values
             self._buffer_bytes += sum(map(len, values))
             _lower(self._buffered_from, {partition: records[0].offset})

@@ -6,6 +6,7 @@ from rackwatch.core import frames
 from rackwatch.core.decisions import Decision, encode_control
 from rackwatch.core.errors import UnavailableError
 from rackwatch.core.findings import Renewal
+from rackwatch.core.job_summaries import JobSummary
 from rackwatch.core.records import Event, Tick
 from rackwatch.core.settings.base import parse
 from rackwatch.core.settings.site import Site
@@ -139,7 +140,7 @@ def fail_once(monkeypatch, owner, name, call=1, done=False):
 
 def test_samples_are_readable_in_seconds_and_committed_after_their_rollup(log, store, clock, start):
     writer = start()
-    log.send(Tick(T0), reading(T0), Tick(T0))
+    log.send(Tick(T0), reading(T0), JobSummary(T0, "slurm:1"))
     clock.run(writer, 3)
     assert (stored(store), writer.lag()) == ([], 1)
     clock.run(writer, 1)

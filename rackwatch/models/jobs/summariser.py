@@ -1,0 +1,150 @@
+"""Boils each beat's samples down to one row for each GPU of a job."""
+
+from collections import defaultdict, deque
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from rackwatch.core.arrays import Bools, Floats, Ints
+from rackwatch.core.devices import owner_of
+from rackwatch.core.job_summaries import BEAT_S, READINGS, JobSummary
+from rackwatch.models.engine import clocks
+from rackwatch.models.engine.intake import JUDGED, Rows
+from rackwatch.models.engine.state import State
+from rackwatch.models.engine.table import OWNERS
+from rackwatch.models.jobs.beat import BUSY_PCT, BUSY_W, FORGET_S, LOCKED, POWER_CAP
+from rackwatch.models.jobs.ranks import Roster
+
+_STANDS_S = 120  # A reading stands for the present this long, for the sake of slow scrapes.
+
+# What is summed is a summary's columns, with the square of the power where its swing will be.
+_SUMMED = READINGS[: READINGS.index("age_s")]
+_POWER, _SWING = _SUMMED.index("power_w"), _SUMMED.index("swing_w")
+_OF_BUSY = np.array([name.startswith("busy_") for name in _SUMMED])
+
+# Columns of the table of GPUs.
+_SUMS = f"{JUDGED} job sums"  # The open beat's totals and counts.
+_MEANS = f"{JUDGED} job means"  # The latest means, and their ages.
+
+
+class Summariser:
+    """The maker of summaries for the jobs on one stream's GPUs.
+
+    A beat belongs to the jobs that held the GPUs at its `jobs_ms`.
+    """
+
+    def __init__(self, state: State) -> None:
+        self._state, self._gpus = state, state.table("gpu")
+        self._roster = Roster(state.identities, self._gpus)
+        self._has_jobs: bool | None = None  # In the open beat.
+        self._jobs_ms = 0
+
+    @property
+    def is_open(self) -> bool:
+        """Whether some samples wait for the end of their beat."""
+        return bool(self._has_jobs)
+
+    def add(self, batch: Sequence[Rows], jobs_ms: int) -> None:
+        if self._has_jobs is None or jobs_ms != self._jobs_ms:
+            self._has_jobs, self._jobs_ms = bool(self._roster.at(jobs_ms)), jobs_ms
+        if not self._has_jobs:
+            return
+        sums = self._gpus.column(_SUMS, 2, len(_SUMMED))
+        sums[np.isnan(sums[:, 0, 0])] = 0
+        for rows in batch:
+            for column, values in _terms(rows):
+                read = ~np.isnan(values)
+                slot = rows.slot[read]
+                sums[:, 0, column] += np.bincount(slot, values[read], len(sums))
+                sums[:, 1, column] += np.bincount(slot, minlength=len(sums))
+
+    def close(self, beat_s: int, jobs_ms: int) -> tuple[list[JobSummary], Ints]:
+        """The beat's summaries, and the slots of the GPUs that said anything in it."""
+        memory, ranks, self._has_jobs = self._state.jobs, self._roster.at(jobs_ms), None
+        summaries, heard = [], np.zeros(0, np.int64)
+        if ranks:
+            slots = np.concatenate(list(ranks.values()))
+            readings = self._readings(slots, beat_s)
+            heard = slots[readings[slots, -1] == 0]
+            summaries = [
+                self._summary(job, own, readings[own], beat_s)
+                for job, own in ranks.items()
+                if (readings[own, -1] < FORGET_S).any()
+            ]
+        else:
+            self._gpus.memory.pop(_SUMS, None)
+            self._gpus.memory.pop(_MEANS, None)
+        told = [summary.job for summary in summaries]
+        summaries += [JobSummary(beat_s * 1000, job) for job in sorted({*memory.told} - {*told})]
+        memory.beat_s, memory.told = beat_s, told
+        return summaries, heard
+
+    def _readings(self, slots: Ints, beat_s: int) -> Floats:
+        """`READINGS` for every GPU. Only those in `slots` have any."""
+        sums = self._gpus.column(_SUMS, 2, len(_SUMMED))
+        means, age_s = self._gpus.column(_MEANS, 2, len(_SUMMED)).transpose(1, 0, 2)
+        read = sums[:, 1] > 0
+        with np.errstate(invalid="ignore"):
+            new = sums[:, 0] / sums[:, 1]
+        sums[:] = 0
+        new[:, _SWING] = np.sqrt(np.maximum(new[:, _SWING] - new[:, _POWER] ** 2, 0))
+        read[:, _OF_BUSY] |= read[:, [_POWER]]  # A GPU that was idle has no busy readings.
+        read[self._catching_up(beat_s)] = False
+        means[read] = new[read].round(3)
+        age_s[:] = np.where(read, 0, age_s + BEAT_S)
+        jobless = np.ones(len(means), bool)
+        jobless[slots] = False
+        age_s[jobless] = np.nan
+        means[~(age_s <= _STANDS_S)] = np.nan
+        return np.column_stack([means, age_s[:, _POWER]])
+
+    def _catching_up(self, beat_s: int) -> Bools:
+        """GPUs whose samples came from a backlog, and so tell nothing of the present."""
+        owners = self._state.table(OWNERS)
+        behind_ms = owners.column(clocks.BEHIND_MS)[self._gpus.owner]
+        return np.asarray(behind_ms > (beat_s - BEAT_S) * 1000)
+
+    def _summary(self, job: str, slots: Ints, readings: Floats, beat_s: int) -> JobSummary:
+        gpus = tuple(map(self._gpus.names.__getitem__, slots.tolist()))
+        said = self._state.identities.racks
+        racks = {node: said[node] for node in map(owner_of, gpus if said else ()) if node in said}
+        return JobSummary(beat_s * 1000, job, gpus, readings.ravel(), racks)
+
+
+def by_beat(batch: Sequence[Rows]) -> deque[tuple[int, Rows]]:
+    """The rows in runs, each with the end of its beat, in order of time."""
+    by_schema = defaultdict(list)
+    for rows in batch:
+        by_schema[rows.schema].append((rows.slot, rows.time_ms, rows.values))
+    runs = []
+    for schema, group in by_schema.items():
+        slot, time_ms, values = map(np.concatenate, zip(*group, strict=True))
+        beat_s = -(-time_ms // (BEAT_S * 1000)) * BEAT_S
+        order = np.argsort(beat_s, kind="stable")
+        for own in np.split(order, np.flatnonzero(np.diff(beat_s[order])) + 1):
+            runs.append(
+                (int(beat_s[own[0]]), Rows(schema, slot[own], time_ms[own], values[own], 0))
+            )
+    return deque(sorted(runs, key=lambda run: run[0]))
+
+
+def _terms(rows: Rows) -> Iterator[tuple[int, Floats]]:
+    """What some samples add to each column of `_SUMMED`. NaN adds nothing."""
+    columns, nothing = rows.schema.columns, np.full(len(rows.slot), np.nan)
+
+    def read(metric: str) -> Floats:
+        return rows.values[:, columns[metric]] if metric in columns else nothing
+
+    power, use, reasons = read("power_w"), read("utilization_pct"), read("clock_event_reasons")
+    busy = np.where(np.isnan(use), ~(power < BUSY_W), use >= BUSY_PCT)
+    terms = {name: read(name) for name in _SUMMED if name in columns}
+    if "power_w" in columns:
+        terms |= {"busy_w": np.where(busy, power, np.nan), "swing_w": power**2}
+    if "sm_clock_mhz" in columns:
+        clock = read("sm_clock_mhz")
+        terms["busy_mhz"] = np.where(busy & (clock > 0), clock, np.nan)
+    if "clock_event_reasons" in columns:
+        told, bits = busy & ~np.isnan(reasons), np.nan_to_num(reasons).astype(np.int64)
+        terms["busy_locked"] = np.where(told, bits & LOCKED > 0, np.nan)
+        terms["busy_capped"] = np.where(told, bits & POWER_CAP > 0, np.nan)
+    return ((_SUMMED.index(name), values) for name, values in terms.items())

@@ -1,0 +1,110 @@
+"""A job that has computed, and whose ranks now all wait for each other."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from rackwatch.core import hostlist
+from rackwatch.core.devices import owner_of
+from rackwatch.core.findings import with_advice
+from rackwatch.core.job_summaries import BEAT_S
+from rackwatch.models.jobs.beat import Beat, Verdict, middle
+from rackwatch.models.jobs.spinning import Doing, doing
+from rackwatch.models.rule import HoldSettings, JobRule, hold
+
+_FROZEN = 0.025  # The most that waiting ranks' power varies. Light work varies more.
+_ODD_POWER = 0.15
+_MOST_NAMED = 4
+
+
+class Settings(HoldSettings):
+    """How long a job's ranks may all wait. Raise it where they wait out longer checkpoints."""
+
+    for_s: float = hold(270)
+
+
+def _judge(beat: Beat) -> Iterator[Verdict]:
+    ranks = beat.shared(doing)
+    if not beat.fresh.any():
+        return
+    frozen = _is_frozen(beat, ranks)
+    worked = beat.column("has worked")
+    worked[ranks.works] = 1
+    spinning = int(ranks.spins.sum())
+    if ranks.works.any() or (spinning and not frozen):
+        if ranks.works.sum() > spinning:
+            beat.remember("computed_s", beat.job.judged_s)
+        yield Verdict(bad=False, recovered=True)
+    elif not spinning or 2 * spinning < np.nansum(worked):
+        yield Verdict(bad=False)
+    elif beat.whole:  # Or else the rank that works may be in the part that is missing.
+        yield _hung(beat, ranks)
+
+
+def _is_frozen(beat: Beat, ranks: Doing) -> bool:
+    """Whether those that spin show no trace of work: by their activity, or else by their power."""
+    power, before = np.where(ranks.spins, beat["power_w"], np.nan), beat.column("spin_w")
+    step_w = np.nan_to_num(power - before)
+    # The first step is left out: the die cools, and leaks less.
+    settled = beat.column("spun before")
+    before[beat.fresh] = np.where(settled > 0, power, np.nan)[beat.fresh]
+    settled[beat.fresh] = ranks.spins[beat.fresh]
+    profiled = ~np.isnan(beat["sm_active_ratio"] + beat["tensor_active_ratio"])
+    swing = np.where(profiled, 0, np.sqrt(beat["swing_w"] ** 2 + step_w**2 / 2)) / power
+    return bool(middle(swing) <= _FROZEN)
+
+
+def _hung(beat: Beat, ranks: Doing) -> Verdict:
+    spin_w = middle(beat["power_w"][ranks.spins])
+    seen = (
+        f"{beat.name} has hung: {ranks.spins.sum()} of its {len(beat.gpus)} GPUs spin at "
+        f"{spin_w:.0f} W, down from {ranks.working_w:.0f} W, and none computes"
+    )
+    evidence: dict[str, float | str] = {"power_w": spin_w, "working_w": ranks.working_w}
+    odd, how = _standing_out(beat, ranks, spin_w)
+    if odd:
+        named = _name(odd, beat)
+        seen, advice = f"{seen}, while {named} {how}", "look there first, and restart the job."
+        evidence["stands_out"] = named
+    else:
+        seen, advice = f"{seen} or stands out", "check the fabric, and restart the job."
+    evidence["gpu"] = (odd or beat.gpus)[0]
+    return Verdict(bad=True, summary=with_advice(seen, advice), evidence=evidence)
+
+
+def _standing_out(beat: Beat, ranks: Doing, spin_w: float) -> tuple[list[str], str]:
+    """The GPUs that do not wait as the others do, by the plainest sign that any shows."""
+    since_s = beat.recall("computed_s") - 2 * BEAT_S
+    if left := [gpu for gpu, at_s in beat.job.left_s.items() if at_s >= since_s]:
+        return sorted(left), "left the job"
+    power, worked = beat["power_w"], beat.column("has worked") > 0
+    # Cards idle at different powers, so this sign counts only if it picks out one.
+    odd = np.abs(power / spin_w - 1) > _ODD_POWER
+    for sign, how in (
+        (worked & np.isnan(power), "fell silent"),
+        (worked & ranks.stopped, "went idle"),
+        (worked & odd & (odd.sum() == 1), "differs in power"),
+    ):
+        if sign.any():
+            return [beat.gpus[rank] for rank in np.flatnonzero(sign)], how
+    return [], ""
+
+
+def _name(gpus: list[str], beat: Beat) -> str:
+    """One GPU, a few, or their nodes."""
+    nodes = set(map(owner_of, gpus))
+    whole = len(gpus) > 1 and {gpu for gpu in beat.gpus if owner_of(gpu) in nodes} <= set(gpus)
+    names = sorted(nodes if whole or len(gpus) > _MOST_NAMED else gpus, key=hostlist.natural_order)
+    more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
+    return ", ".join(names[:_MOST_NAMED]) + more
+
+
+_METRICS = (
+    "power_w",
+    "utilization_pct",
+    "sm_active_ratio",
+    "tensor_active_ratio",
+    "sm_clock_mhz",
+    "power_limit_w",
+)
+RULES = (JobRule("job.hung", Settings, {"gpu": _METRICS}, lambda _: (), _judge),)

@@ -1,0 +1,230 @@
+"""The rank that the rest of its job waits for. It shows by its clock, its activity or its power.
+
+The ranks of a synchronous job finish each step together. So one that is slow does no more work than
+the others, but is busy with it for longer, while they spin and draw less than they did.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from rackwatch.core.arrays import Bools, Floats
+from rackwatch.core.findings import with_advice
+from rackwatch.models.jobs.beat import BUSY_PCT, Beat, Verdict, middle
+from rackwatch.models.jobs.spinning import doing
+
+MORE_POWER, MORE_WORK = 1.05, 1.1  # Above its peers by this much, a GPU has heavier work.
+LESS_POWER = 0.97
+
+_NEAR_CAP = 0.9
+_CAPPED_LEEWAY = 1.6  # At one cap, healthy cards' clocks differ.
+_RANKS_FOR_EACH = 32  # More that are alike than one in this many are the job's own pattern.
+_LEAST_RANKS = 3  # To outvote one.
+_LEAST_ACTIVE = 0.25  # Peers under this do not compute at all.
+_LEAST_PACE = 0.55  # Of the job's usual power. Likewise.
+_SLOWED_PACE, _NEARLY_ALL = 0.93, 0.85
+_NOISES = 4  # How many times a share's usual step from beat to beat is beyond chance.
+_RECENT, _USUAL = 0.5, 0.1  # The weight of a beat in each average.
+_LEAST_BEATS = 4
+
+
+class _Sign(NamedTuple):
+    """One way in which a slow rank shows."""
+
+    size: Floats  # Over 1 is bad, and under a half is well.
+    seen: str  # `{own}` and `{peers}` are filled in.
+    advice: str
+    metric: str
+    own: Floats
+    peers: float
+
+
+class _Share(NamedTuple):
+    """A reading of each rank, as a share of the job's median."""
+
+    peers: float
+    now: Floats
+    recent: Floats
+    usual: Floats
+    chance: float  # How far `recent` may stray by chance.
+
+    def lasting(self, excess: Callable[[Floats], Floats]) -> Floats:
+        """The excess of the recent share, unless that is only the echo of one odd beat."""
+        return np.minimum(excess(self.recent), 2 * excess(self.now))
+
+
+def judge(beat: Beat) -> Iterator[Verdict]:
+    if not beat.fresh.any():
+        return
+    ranks = beat.shared(doing)
+    busy = ~np.isnan(beat["busy_w"]) | ~np.isnan(beat["busy_mhz"])
+    # A checkpoint, a hang, or one rank that works alone says nothing of anyone's pace.
+    if (busy & ~ranks.spins).sum() < max(2, ranks.spins.sum()):
+        yield from (
+            Verdict(rank=rank, bad=False) for rank in np.flatnonzero(beat.troubled).tolist()
+        )
+        return
+    heavier = _has_heavier_work(beat)
+    steady = ~np.isnan(beat["busy_w"]) & ~(beat["utilization_pct"] < BUSY_PCT)
+    steady &= steady.sum() >= max(_LEAST_RANKS, len(steady) / 2)
+    signs = [_by_clock(beat, heavier), *(_by_shares(beat, heavier, steady) if steady.any() else ())]
+    sizes = np.nan_to_num([sign.size for sign in signs])
+    size = sizes.max(axis=0)
+    # Only a beat that could have shown a rank's sign can show that it has gone.
+    by_clock = beat.column("slow by clock")
+    by_clock[size > 1] = sizes[0, size > 1] > 1
+    visible = beat.fresh & np.where(by_clock > 0, busy, steady)
+    for rank in np.flatnonzero(visible & ((size > 1) | beat.troubled)).tolist():
+        if size[rank] > 1:
+            yield _slow(beat, rank, signs[int(np.argmax(sizes[:, rank] > 1))])
+        else:
+            yield Verdict(rank=rank, bad=False, recovered=bool(size[rank] < 0.5))
+
+
+def _slow(beat: Beat, rank: int, sign: _Sign) -> Verdict:
+    seen = sign.seen.format(own=sign.own[rank], peers=sign.peers)
+    return Verdict(
+        rank=rank,
+        bad=True,
+        summary=with_advice(f"{beat.gpus[rank]} holds up {beat.name}: {seen}", sign.advice),
+        evidence={
+            "power_w": beat["busy_w"][rank],
+            "power_limit_w": beat["power_limit_w"][rank],
+            sign.metric: sign.own[rank],
+            f"peers_{sign.metric.rpartition('_')[2]}": sign.peers,
+            "ranks": len(beat.gpus),
+        },
+    )
+
+
+def _above_peers(beat: Beat, values: Floats) -> Floats:
+    """As a multiple of the job's median, or its node's if that is more: stages differ."""
+    return values / np.fmax(middle(values, 2), beat.nodes.median(values, _LEAST_RANKS))
+
+
+def _has_heavier_work(beat: Beat) -> Bools:
+    """By the tensor cores' work in a second, or failing that by power."""
+    clock = beat["busy_mhz"]
+    work = beat["tensor_active_ratio"] * (1 if np.isnan(clock).all() else clock)
+    if middle(work) > 0:
+        return _above_peers(beat, work) > MORE_WORK
+    return _above_peers(beat, beat["busy_w"]) > MORE_POWER
+
+
+def _is_singled_out(beat: Beat, odd: Bools) -> Bools:
+    if not odd.any() or odd.sum() > max(1, len(odd) // _RANKS_FOR_EACH):
+        return np.zeros(len(odd), bool)
+    return odd & (beat.nodes.total(odd) == 1)
+
+
+def _by_clock(beat: Beat, heavier: Bools) -> _Sign:
+    """Heavier work lowers a clock only through the power cap. A setting must single out a rank."""
+    clock, power, limit = beat["busy_mhz"], beat["busy_w"], beat["power_limit_w"]
+    peers_mhz = middle(clock, 2)
+    size = (1 - clock / peers_mhz) / beat.setting("deficit_ratio")
+    if (size > 0.5).any():
+        capped = beat["busy_capped"]
+        at_cap = (power >= _NEAR_CAP * limit) | ~(power < LESS_POWER * middle(power))
+        at_cap &= (capped != 0) & ~(limit < LESS_POWER * middle(limit))
+        # At the job's own cap, only the tensor cores can show that its work is no heavier.
+        same_work = (beat["tensor_active_ratio"] > 0) & ~heavier
+        size = np.where(at_cap, np.where(same_work, size / _CAPPED_LEEWAY, 0), size)
+        unexplained = capped + beat["busy_locked"] == 0
+        size = np.where(unexplained | _is_singled_out(beat, size > 1), size, np.minimum(size, 1))
+    return _Sign(
+        size,
+        "it runs at {own:.0f} MHz while the job's other GPUs run at {peers:.0f} MHz",
+        "check its power limit and locked clocks, and reset it between jobs.",
+        "sm_clock_mhz",
+        clock,
+        peers_mhz,
+    )
+
+
+def _by_shares(beat: Beat, heavier: Bools, steady: Bools) -> Iterator[_Sign]:
+    """Only the `steady` ranks, which were busy through the beat, are compared."""
+    own_w = np.where(steady, beat["busy_w"], np.nan)
+    # A moment's idling lowers the activity, and is no sign of waiting.
+    active = beat["sm_active_ratio"] / np.fmin(1, beat["utilization_pct"] / 100)
+    active = np.where(steady, active, np.nan)
+    power, activity = _share(beat, "power", own_w), _share(beat, "activity", active)
+    limit = beat.setting("lead_ratio")
+    pace = _pace(beat, power)
+    held_up = np.zeros(len(steady), bool)
+    if activity.peers > _LEAST_ACTIVE:
+        bar = np.maximum(limit, activity.chance)
+        lead = np.where(heavier, 0, activity.lasting(lambda s: _above_peers(beat, s) - 1)) / bar
+        lead = np.where(_is_singled_out(beat, lead > 1), lead, np.minimum(lead, 1))
+        gain = _if_job_slowed(beat, activity.lasting(lambda s: s / activity.usual - 1) / bar, pace)
+        held_up |= gain > 0.5
+        yield _Sign(
+            np.fmax(lead, gain),
+            "its SMs are active {own:.0%} of the time while the job's other GPUs wait at "
+            "{peers:.0%}",
+            "check its memory, its links and what else runs on it, and test it between jobs.",
+            "sm_active_ratio",
+            active,
+            activity.peers,
+        )
+    shift = power.lasting(lambda s: np.abs(s / power.usual - 1)) / np.maximum(limit, power.chance)
+    shift = _if_job_slowed(beat, shift, pace)
+    held_up |= shift > 0.5
+    yield _Sign(
+        shift,
+        "it draws {own:.0f} W, and parted from the job's other GPUs when they slowed to "
+        "{peers:.0f} W",
+        "check its clocks, its power limit and its links, and test it between jobs.",
+        "power_w",
+        own_w,
+        power.peers,
+    )
+    if not held_up.any():  # Or else the fault would become what is usual.
+        _learn(beat, power, activity)
+
+
+def _share(beat: Beat, name: str, values: Floats) -> _Share:
+    peers = middle(values, _LEAST_RANKS)
+    share = np.where(beat.fresh & (peers > 0), values / peers, np.nan)
+    last, recent = beat.column(f"last {name}"), beat.column(f"recent {name}")
+    steps = np.abs(share - last)
+    if len(steps := steps[~np.isnan(steps)]):
+        count = beat.remember(f"{name} beats", np.nan_to_num(beat.recall(f"{name} beats")) + 1)
+        # The largest step is left out, since it may be the fault's.
+        step, noise = (steps.sum() - steps.max()) / max(1, len(steps) - 1), f"{name} noise"
+        beat.remember(noise, _blend(beat.recall(noise), step, max(_USUAL, 1 / count)).item())
+    last[:], recent[:] = _blend(last, share, 1), _blend(recent, share, _RECENT)
+    known = beat.recall(f"{name} beats") >= _LEAST_BEATS
+    chance = _NOISES * beat.recall(f"{name} noise") if known else np.nan
+    present = np.where(np.isnan(values), np.nan, recent)
+    return _Share(peers, share, present, beat.column(f"usual {name}"), chance)
+
+
+def _pace(beat: Beat, power: _Share) -> Floats:
+    """Each rank's recent power, as a share of what is usual for it."""
+    recent_w = _blend(beat.recall("recent_w"), power.peers, _RECENT).item()
+    return power.recent / power.usual * beat.remember("recent_w", recent_w) / beat.recall("usual_w")
+
+
+def _if_job_slowed(beat: Beat, size: Floats, pace: Floats) -> Floats:
+    """A change counts if it is within one node, and the others all compute more slowly for it."""
+    slowed_pace = (1 + _SLOWED_PACE) / 2 if beat.troubled.any() else _SLOWED_PACE
+    changed = size > 1
+    confined = len(set(beat.node[changed].tolist())) <= 1 and 2 * changed.sum() < len(size)
+    others = pace[~changed & ~np.isnan(pace)]
+    slowed = ((others > _LEAST_PACE) & (others < slowed_pace)).sum() > _NEARLY_ALL * len(others)
+    return size if confined and slowed else np.zeros(len(size))
+
+
+def _learn(beat: Beat, *shares: _Share) -> None:
+    count = beat.remember("learned", np.nan_to_num(beat.recall("learned")) + 1)
+    weight = max(_USUAL, 1 / count)
+    for share in shares:
+        share.usual[:] = _blend(share.usual, share.recent, weight)
+    beat.remember("usual_w", _blend(beat.recall("usual_w"), beat.recall("recent_w"), weight).item())
+
+
+def _blend(old: Floats | float, new: Floats | float, weight: float) -> Floats:
+    """Whichever of the two is known, or else a step from the old to the new."""
+    step = old + weight * (new - old)
+    return np.where(np.isnan(step), np.fmax(old, new), step)
