@@ -90,7 +90,8 @@ def _show(
             return
     simulation = Simulation(replace(scenario, start_ms=now_ms() - 1000 * _HISTORY_S))
     gpus = counted(len(simulation.cluster.gpus), "GPU")
-    say(f"All data here is simulated: {_RACKS} GB200 NVL72 racks, {gpus}.", bold=True)
+    jobs = counted(len(set(map(simulation.job_gpus, simulation.cluster.gpus))), "job")
+    say(f"All data here is simulated: {_RACKS} GB200 NVL72 racks, {gpus}, {jobs}.", bold=True)
     say(f"The console is at {urls.get()}/ and Ctrl-C stops the demo.")
     say("Rackwatch is not told of these faults. Expect an incident for each within a minute:")
     for fault in scenario.faults:

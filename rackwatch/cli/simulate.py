@@ -35,6 +35,17 @@ def command(
     profile: Annotated[
         str, Option(metavar="NAME", help="gb200-nvl72, gb300-nvl72 or hgx-8.")
     ] = "gb200-nvl72",
+    cooling: Annotated[
+        str | None,
+        Option(metavar="NAME", help="air or liquid. Only hgx-8 can have air, and has by default."),
+    ] = None,
+    cdu_mode: Annotated[
+        str,
+        Option(metavar="NAME", help="What the CDUs hold: speed, flow, pressure or delta-t."),
+    ] = "speed",
+    all_metrics: Annotated[
+        bool, Option("--all-metrics", help="Every GPU metric, tensor activity among them.")
+    ] = False,
     racks: Annotated[int, Option(metavar="COUNT", help="How many racks.")] = 1,
     duration: Annotated[float, Option(metavar="SECONDS", help="The run's length.")] = 600,
     interval: Annotated[float, Option(metavar="SECONDS", help="Time between samples.")] = 1,
@@ -69,7 +80,19 @@ def command(
         raise InputError("give either --output FILE or --to URL")
     start_ms = _start_ms(start) if start else now_ms() if to else DEFAULT_START_MS
     faults = tuple(map(Fault.parse, fault or ()))
-    simulation = Simulation(Scenario(profile, racks, duration, interval, seed, start_ms, faults))
+    scenario = Scenario(
+        profile,
+        racks,
+        duration,
+        interval,
+        seed,
+        start_ms,
+        faults,
+        all_metrics=all_metrics,
+        cooling=cooling,
+        cdu_mode=cdu_mode,
+    )
+    simulation = Simulation(scenario)
     _check_destinations([path for path in (output, site_out, labels_out) if path])
     if site_out:
         _write_text(site_out, simulation.site_yaml)

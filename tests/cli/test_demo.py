@@ -33,6 +33,7 @@ def test_the_demo_shows_its_three_faults_and_cleans_up_on_sigterm(tmp_path):
         output += demo.stdout.read()
     assert {(incident["kind"], incident["target"]) for incident in served} == EXPECTED
     assert "simulated" in output
+    assert all(each["jobs"] for each in served if each["kind"].startswith("gpu."))
     assert set(re.findall(r"evidence +(\S+)", output)) >= {target for _, target in EXPECTED}
     assert set(re.findall(r"drain +(\S+): planned", output)) == {"n025", "r03"}
     assert demo.returncode == 0

@@ -45,6 +45,8 @@ def test_a_live_run_keeps_pace_with_the_clock_and_its_fault_is_found(tmp_path):
     ("options", "message"),
     [
         ("--fault help", "stuck-sensor"),
+        ("--cooling air", "cooled by liquid"),
+        ("--cdu-mode presure", "did you mean 'pressure'"),
         ("--start yesterday", "ISO 8601"),
         ("--labels-out nowhere/truth.json", "no directory nowhere"),
         ("--to http://127.0.0.1:1", "either --output FILE or --to URL"),

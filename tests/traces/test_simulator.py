@@ -5,7 +5,6 @@ import subprocess
 import sys
 from collections import Counter
 from dataclasses import replace
-from functools import cache
 
 import numpy as np
 import pytest
@@ -13,47 +12,12 @@ import yaml
 from pyarrow import csv
 
 from rackwatch.core import frames
-from rackwatch.core.blocks import Block
 from rackwatch.core.catalogue import CATALOGUE
 from rackwatch.core.errors import InputError
-from rackwatch.core.records import Event, Inventory
+from rackwatch.core.records import Inventory
 from rackwatch.core.settings.site import Site
 from rackwatch.traces.simulator import FAULT_TYPES, Fault, Scenario, Simulation, workloads
-
-GPU = "n002/gpu1"
-
-
-class Run:
-    def __init__(self, scenario, block_s=60):
-        self.simulation = Simulation(scenario)
-        self.items = list(self.simulation.run(block_s))
-        self.blocks = [item for item in self.items if isinstance(item, Block)]
-        self.events = [item for item in self.items if isinstance(item, Event)]
-        self.inventories = [item for item in self.items if isinstance(item, Inventory)]
-
-    def grid(self, device, metric):
-        """Instants by the devices that share a block with `device`, and their names."""
-        scenario = self.simulation.scenario
-        blocks = [b for b in self.blocks if device in b.devices and metric in b.schema.columns]
-        count = int(np.ceil(scenario.duration_s / scenario.interval_s))
-        grid = np.full((count, len(blocks[0].devices)), np.nan)
-        for block in blocks:
-            row = (block.time_ms - scenario.start_ms) // round(1000 * scenario.interval_s)
-            grid[row, block.device_index] = block.values[:, block.schema.columns[metric]]
-        return grid, blocks[0].devices
-
-    def all(self, device, metric):
-        return self.grid(device, metric)[0]
-
-    def one(self, device, metric):
-        grid, devices = self.grid(device, metric)
-        return grid[:, devices.index(device)]
-
-
-@cache
-def run(*faults, **settings):
-    settings = {"duration_s": 240, "churn": 0} | settings
-    return Run(Scenario(faults=tuple(map(Fault.parse, faults)), **settings))
+from tests.traces.simulated import GPU, Run, run
 
 
 def test_blocks_of_any_length_hold_the_same_samples():
@@ -93,12 +57,12 @@ def test_a_healthy_rack_stays_inside_its_profile(profile, limit_c, rack_kw):
     assert healthy.all("r01/shelf1", "power_kw").max() < rack_kw / 4
     assert healthy.all("r01", "pressure_drop_kpa").max() < 150
     reasons = healthy.all(GPU, "clock_event_reasons")
-    assert set(reasons[~np.isnan(reasons)]) == {0, 1, 4}
+    assert set(reasons[~np.isnan(reasons)]) == {0, 1, 2, 4}
     assert {label.fault for label in healthy.simulation.labels} >= {"reboot", "gap", "app-xid"}
 
 
 def test_slots_differ_as_in_a_real_server():
-    servers = run(profile="hgx-8")
+    servers = run(profile="hgx-8", cooling="liquid")
     power_w, temperature_c = (servers.all(GPU, name) for name in ("power_w", "temperature_c"))
     rise_at_limit_c = 700 * (temperature_c.mean(axis=0) - 25) / power_w.mean(axis=0)
     assert 12 < np.ptp(rise_at_limit_c.reshape(-1, 8).mean(axis=0)) < 16
@@ -226,7 +190,9 @@ def test_a_stuck_sensor_thaws_when_its_fault_ends():
 def test_no_fault_at_its_largest_gives_an_impossible_reading():
     for name, fault_type in FAULT_TYPES.items():
         size = f"={fault_type.size.high}" if fault_type.size else ""
-        worst = run(f"{name}@5{size}", duration_s=150, interval_s=10, all_metrics=True)
+        profile = "hgx-8" if fault_type.cooling == "air" else "gb200-nvl72"
+        settings = {"duration_s": 150, "interval_s": 10, "all_metrics": True}
+        worst = run(f"{name}@5{size}", profile=profile, **settings)
         assert sum(block.within_bounds()[1] for block in worst.blocks) == 0, name
         assert not any(np.isnan(block.values).any() for block in worst.blocks), name
 
@@ -238,10 +204,11 @@ def test_churn_never_idles_a_faulty_gpu():
 
 
 def test_the_site_file_names_every_node():
-    simulation = Simulation(Scenario("hgx-8", racks=260))
+    simulation = Simulation(Scenario("hgx-8", racks=260, cooling="liquid"))
     site = Site.model_validate(yaml.safe_load(simulation.site_yaml))
     assert tuple(node for rack in site.racks for node in rack.nodes) == simulation.cluster.nodes
     assert (site.racks[4].name, site.racks[4].cdu) == ("r05", "cdu2")
+    assert not Simulation(Scenario("hgx-8")).site.cdu_names
 
 
 @pytest.mark.parametrize(
@@ -255,6 +222,11 @@ def test_the_site_file_names_every_node():
         ("leak:n001", {}, "choose from r01"),
         ("leak", {"coolant_sensors": False}, "no sensor"),
         ("psu-failure", {"profile": "hgx-8"}, "no sensor"),
+        ("fan-failure", {}, "needs air cooling"),
+        ("low-flow", {"profile": "hgx-8", "cooling": "air"}, "needs liquid cooling"),
+        ("gap", {"cooling": "air"}, "cooled by liquid, not 'air'"),
+        ("gap", {"cdu_mode": "delta"}, "did you mean 'delta-t'"),
+        ("gap", {"profile": "hgx-8", "cooling": "air", "cdu_mode": "flow"}, "has no CDU"),
         ("low-flow=1", {}, "from 0.01 to 0.85"),
         ("leak", {"profile": "immersion"}, "choose from gb200-nvl72"),
         ("leak", {"interval_s": float("nan")}, "interval"),
@@ -273,7 +245,8 @@ def test_the_simulator_does_not_load_the_detectors():
 
 
 def test_the_fleet_sends_a_frame_for_each_node_with_every_metric():
-    _, second = itertools.islice(workloads.fleet().seconds(), 2)
+    first, second = itertools.islice(workloads.fleet().seconds(), 2)
+    assert [len(item.jobs) for item in first.items if isinstance(item, Inventory)] == [8] * 2048
     assert Counter(Counter(owner for owner, _ in second.frames).values()) == {1: 2048}
     (block,) = frames.Decoder().decode(frame for _, frame in second.frames).blocks
     assert set(block.schema.metrics) == set(CATALOGUE["gpu"])

@@ -29,6 +29,10 @@ _HABITS = (
     _Habit("gap", "site", 1, (5, 60)),
     _Habit("power-cap", "site", 4, (600, 3600), (0.55, 0.9)),
     _Habit("app-xid", "gpu", 0.03, (1, 1)),
+    _Habit("rolling-reboot", "rack", 0.1, (1200, 1200)),
+    _Habit("tray-pull", "node", 0.02, (600, 1800)),
+    _Habit("pump-changeover", "cdu", 2, (20, 20)),
+    _Habit("set-point", "cdu", 2, (1800, 7200), (0.5, 1.2)),
 )
 
 
@@ -45,7 +49,7 @@ def _recur(
     habit: _Habit, targets: tuple[str, ...], churn: float, rng: np.random.Generator
 ) -> Iterator[Episode]:
     time_s = 0.0
-    while churn:
+    while churn and targets:
         time_s += rng.exponential(_DAY_S / (habit.per_day * len(targets) * churn))
         start_s, duration_s = round(time_s), round(rng.uniform(*habit.duration_s))
         target, size = targets[rng.integers(len(targets))], round(rng.uniform(*habit.size), 2)

@@ -8,6 +8,7 @@ import numpy as np
 from rackwatch.core.devices import gpu_name
 
 Scope = Literal["gpu", "node", "rack", "shelf", "cdu", "site"]
+Cooling = Literal["air", "liquid"]
 
 RACKS_PER_CDU = 4
 PUMPS_PER_CDU = 2
@@ -21,7 +22,7 @@ class Platform:
     pci: tuple[str, ...]
     slot_rise_c: tuple[float, ...]  # Each slot's rise over its coolant at the power limit.
     nodes_per_rack: int
-    nodes_per_pod: int  # No job spans two pods.
+    nodes_per_pod: int  # Only the largest jobs span two pods.
     power_limit_w: float
     idle_w: float
     clock_mhz: float
@@ -34,6 +35,10 @@ class Platform:
     shelves: int
     shelf_kw: float
     coolant_sensors: bool
+    # If it can be cooled by air: the slot whose exhaust each slot breathes, or else its own, and
+    # how much of its rise that accounts for.
+    upwind: tuple[int, ...] = ()
+    preheat_c: tuple[float, ...] = ()
 
 
 _GB200 = Platform(
@@ -79,6 +84,8 @@ PLATFORMS = {
         shelves=0,
         shelf_kw=0,
         coolant_sensors=False,
+        upwind=(1, 1, 2, 2, 5, 5, 7, 7),
+        preheat_c=(10, 0, 0, 10, 10, 0, 10, 0),
     ),
 }
 
@@ -98,14 +105,16 @@ class Part:
 class Cluster:
     """The simulated machines: what every part is called, and what contains it."""
 
-    def __init__(self, profile: str, rack_count: int) -> None:
+    def __init__(self, profile: str, rack_count: int, cooling: Cooling = "liquid") -> None:
         self.profile = profile
+        self.cooling = cooling
         self.platform = platform = PLATFORMS[profile]
         self.gpus_per_node = len(platform.pci)
         self.gpus_per_rack = self.gpus_per_node * platform.nodes_per_rack
         self.racks = _numbered("r", rack_count, 2)
         self.nodes = _numbered("n", rack_count * platform.nodes_per_rack, 3)
-        self.cdus = _numbered("cdu", -(-rack_count // RACKS_PER_CDU), 1)
+        cdu_count = -(-rack_count // RACKS_PER_CDU) if cooling == "liquid" else 0
+        self.cdus = _numbered("cdu", cdu_count, 1)
         self.gpus = tuple(gpu_name(n, i) for n in self.nodes for i in range(self.gpus_per_node))
         self.shelves = _parts(self.racks, "shelf", platform.shelves)
         self.pumps = _parts(self.cdus, "pump", PUMPS_PER_CDU)
@@ -158,7 +167,7 @@ class Cluster:
                 "name": rack,
                 "profile": self.profile,
                 "nodes": f"n[{self.nodes[i * size][1:]}-{self.nodes[(i + 1) * size - 1][1:]}]",
-                "cdu": self.cdus[self.cdu_of_rack[i]],
+                **({"cdu": self.cdus[self.cdu_of_rack[i]]} if self.cdus else {}),
             }
             for i, rack in enumerate(self.racks)
         ]

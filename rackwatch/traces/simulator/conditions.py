@@ -18,9 +18,11 @@ class Conditions:
         gpus, nodes = len(cluster.gpus), len(cluster.nodes)
         racks, cdus = len(cluster.racks), len(cluster.cdus)
 
-        self.thermal_resistance = np.ones(gpus)  # Each of these three is a share of normal.
+        self.thermal_resistance = np.ones(gpus)  # Each of these four is a share of normal.
         self.power_limit = np.ones(gpus)
         self.clock_ceiling = np.ones(gpus)
+        self.rank_pace = np.ones(gpus)  # The speed that it holds its job to, whatever its clock.
+        self.rank_stuck = np.zeros(gpus, bool)
         self.hardware_slowdown = np.zeros(gpus, bool)
         self.power_brake = np.zeros(gpus, bool)
         self.off_bus = np.zeros(gpus, bool)
@@ -35,6 +37,8 @@ class Conditions:
 
         self.powered_off = np.zeros(nodes, bool)
         self.unheard = np.zeros(nodes, bool)  # Running, but its telemetry is lost.
+        self.airflow = np.ones(nodes)  # At a given fan speed, as a share of normal.
+        self.tray_conductance = np.ones(nodes)
 
         self.conductance = np.ones(racks)  # Flow at a given pressure, as a share of normal.
         self.rack_warming_c = np.zeros(racks)
@@ -42,6 +46,8 @@ class Conditions:
         self.supplies_failed = np.zeros(len(cluster.shelves))
 
         self.cdu_warming_c = np.zeros(cdus)
+        self.set_point_raised_c = np.zeros(cdus)
+        self.pump_changeover = np.zeros(cdus, bool)  # For the one step in which it is ordered.
         self.pump_failed = np.zeros(cdus, bool)
-        self.pumping = np.ones(cdus)  # Flow through clear racks, as a share of normal.
+        self.pumping = np.ones(cdus)  # What the standby pump can do, as a share of normal flow.
         self.fluid_lost = np.zeros(cdus)

@@ -4,13 +4,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from rackwatch.traces.simulator.cluster import Part, Scope
-from rackwatch.traces.simulator.conditions import NVLINKS, PCIE_LANES, Conditions
+from rackwatch.traces.simulator import effects
+from rackwatch.traces.simulator.cluster import Cooling, Part, Scope
+from rackwatch.traces.simulator.conditions import NVLINKS, Conditions
+from rackwatch.traces.simulator.effects import QUICK_BOOT_S, REBOOT_S
 
 # Changes the conditions at a part, given the fault's size and its age in seconds.
 Effect = Callable[[Conditions, Part, float, float], None]
-
-_QUICK_BOOT_S = 45
 
 
 class Size(NamedTuple):
@@ -42,161 +42,94 @@ class FaultType:
     log: tuple[LogLine, ...] = ()
     duration_s: float | None = None  # By default; None is to the end of the run.
     job: Literal["runs", "crashes", "waits"] = "runs"  # `waits` crashes and stays off to the end.
-
-
-def _ramp(age_s: float, over_s: float) -> float:
-    return min(1.0, age_s / over_s)
-
-
-def _cold_plate(now: Conditions, at: Part, size: float, age_s: float) -> None:
-    now.thermal_resistance[at.gpus] *= 1 + size * _ramp(age_s, 10)
-
-
-def _straggler(now: Conditions, at: Part, size: float, age_s: float) -> None:
-    now.clock_ceiling[at.gpus] *= 1 - size
-
-
-def _hardware_slowdown(now: Conditions, at: Part, size: float, age_s: float) -> None:
-    now.hardware_slowdown[at.gpus] = True
-
-
-def _power_brake(now: Conditions, at: Part, size: float, age_s: float) -> None:
-    now.power_brake[at.gpus] = True
-
-
-def _off_bus(now: Conditions, at: Part, size: float, age_s: float) -> None:
-    now.off_bus[at.gpus] = True
-
-
-def _failed_start(now: Conditions, at: Part, size: float, age_s: float) -> None:
-    now.powered_off[at.nodes] |= age_s < _QUICK_BOOT_S
-    now.off_bus[at.gpus] = True
-
-
-def _uncorrected(now: Conditions, at: Part, size: float, age_s: float) -> None:
-    now.new_uncorrected_errors[at.gpus] += round(size) if age_s == 0 else 0
-
-
-def _remap_failed(now: Conditions, at: Part, size: float, age_s: float) -> None:
-    now.remap_failed[at.gpus] = True
-
-
-def _corrected(now: Conditions, at: Part, size: float, age_s: float) -> None:
-    now.corrected_errors_per_s[at.gpus] += size * 2 ** min(age_s / 60, 8)
-
-
-def _nvlink_errors(now: Conditions, at: Part, size: float, age_s: float) -> None:
-    now.nvlink_errors_per_s[at.gpus] += size
-
-
-def _nvlink_down(now: Conditions, at: Part, size: float, age_s: float) -> None:
-    now.nvlinks_up[at.gpus] = NVLINKS - round(size)
-
-
-def _pcie_replays(now: Conditions, at: Part, size: float, age_s: float) -> None:
-    now.pcie_replays_per_s[at.gpus] += size
-
-
-def _pcie_narrow(now: Conditions, at: Part, size: float, age_s: float) -> None:
-    now.pcie_lanes[at.gpus] = PCIE_LANES >> round(size)
-
-
-def _blockage(now: Conditions, at: Part, size: float, age_s: float) -> None:
-    now.conductance[at.racks] *= 1 - size * _ramp(age_s, 3)
-
-
-def _pump_failure(now: Conditions, at: Part, size: float, age_s: float) -> None:
-    now.pump_failed[at.cdus] = True
-    now.pumping[at.cdus] *= 1 - size * _ramp(age_s, 5)
-
-
-def _fluid_loss(now: Conditions, at: Part, size: float, age_s: float) -> None:
-    now.fluid_lost[at.cdus] = size * _ramp(age_s, 120)
-
-
-def _warm_supply(now: Conditions, at: Part, size: float, age_s: float) -> None:
-    if at.scope == "cdu":
-        now.cdu_warming_c[at.cdus] += size
-    else:
-        now.rack_warming_c[at.racks] += size
-
-
-def _leak(now: Conditions, at: Part, size: float, age_s: float) -> None:
-    now.leak[at.racks] = True
-
-
-def _supply_failure(now: Conditions, at: Part, size: float, age_s: float) -> None:
-    now.supplies_failed[at.shelves] = round(size)
-
-
-def _unheard(now: Conditions, at: Part, size: float, age_s: float) -> None:
-    now.unheard[at.nodes] = True
-
-
-def _stuck_sensor(now: Conditions, at: Part, size: float, age_s: float) -> None:
-    now.power_sensor_stuck[at.gpus] = True
-
-
-def _reboot(now: Conditions, at: Part, size: float, age_s: float) -> None:
-    now.powered_off[at.nodes] = True
-
-
-def _power_cap(now: Conditions, at: Part, size: float, age_s: float) -> None:
-    now.power_limit[at.gpus] = now.power_limit[at.gpus].clip(max=size)
+    cooling: Cooling | None = None  # What the cluster must be cooled by, if that matters.
 
 
 FAULT_TYPES: dict[str, FaultType] = {
     "cold-plate": FaultType(
-        "A cold plate loses contact",
+        "A cold plate or heat sink loses contact",
         "gpu.cooling_degraded",
         ("gpu",),
-        _cold_plate,
+        effects.cold_plate,
         Size(0.25, 0.01, 4, "share of thermal resistance added"),
     ),
     "thermal-throttle": FaultType(
         "A cold plate fails badly enough to throttle",
         "gpu.thermal_throttle",
         ("gpu",),
-        _cold_plate,  # Its size is turned into a thermal resistance when it starts.
+        effects.cold_plate,  # Its size is turned into a thermal resistance when it starts.
         Size(15, 3, 40, "°C past the slowdown point that full clocks would reach"),
     ),
     "straggler": FaultType(
         "A GPU runs slow and gives no reason",
         "gpu.straggler",
         ("gpu",),
-        _straggler,
+        effects.straggler,
         Size(0.2, 0.01, 0.7, "share of the clock lost"),
     ),
+    "slow-rank": FaultType(
+        "A rank at full clock keeps its job waiting",
+        "gpu.straggler",
+        ("gpu",),
+        effects.slow_rank,
+        Size(0.3, 0.01, 0.9, "share of the job's speed lost"),
+    ),
+    "hang": FaultType(
+        "A rank stops, and the rest of its job spins", "job.hung", ("gpu",), effects.hang
+    ),
+    "fan-failure": FaultType(
+        "A server's fan stops",
+        "gpu.cooling_degraded",
+        ("node",),
+        effects.fan_failure,
+        Size(0.45, 0.01, 0.8, "share of airflow lost at the same fan speed"),
+        cooling="air",
+    ),
+    "starved-tray": FaultType(
+        "A tray's coupling or hose is partly blocked",
+        "gpu.cooling_degraded",
+        ("node",),
+        effects.starved_tray,
+        Size(0.5, 0.01, 0.85, "share of flow lost at the same pressure"),
+        cooling="liquid",
+    ),
     "hw-slowdown": FaultType(
-        "The board halves its clock", "gpu.hw_slowdown", ("gpu",), _hardware_slowdown
+        "The board halves its clock", "gpu.hw_slowdown", ("gpu",), effects.hardware_slowdown
     ),
     "power-brake": FaultType(
-        "The external power brake is on", "gpu.power_brake", ("gpu", "node", "rack"), _power_brake
+        "The external power brake is on",
+        "gpu.power_brake",
+        ("gpu", "node", "rack"),
+        effects.power_brake,
     ),
     "gpu-lost": FaultType(
         "A GPU falls off the bus with Xid 79",
         "gpu.lost",
         ("gpu",),
-        _off_bus,
+        effects.off_bus,
         log=(LogLine(0, "xid.79", "GPU has fallen off the bus."),),
         job="crashes",
     ),
     "gpu-vanished": FaultType(
-        "A GPU falls off the bus and logs nothing", "gpu.lost", ("gpu",), _off_bus, job="crashes"
-    ),
-    "failed-start": FaultType(
-        f"A node reboots in {_QUICK_BOOT_S} s and one GPU does not start",
+        "A GPU falls off the bus and logs nothing",
         "gpu.lost",
         ("gpu",),
-        _failed_start,
-        log=(LogLine(_QUICK_BOOT_S + 1, "gpu.init_failed", "RmInitAdapter failed!"),),
+        effects.off_bus,
+        job="crashes",
+    ),
+    "failed-start": FaultType(
+        f"A node reboots in {QUICK_BOOT_S} s and one GPU does not start",
+        "gpu.lost",
+        ("gpu",),
+        effects.failed_start,
+        log=(LogLine(QUICK_BOOT_S + 1, "gpu.init_failed", "RmInitAdapter failed!"),),
         job="crashes",
     ),
     "ecc-uncorrected": FaultType(
         "A double-bit memory error, with Xids 48, 63 and 94",
         "gpu.memory_failing",
         ("gpu",),
-        _uncorrected,
+        effects.uncorrected,
         Size(1, 1, 1000, "errors"),
         log=(
             LogLine(0, "xid.48", "An uncorrectable double bit error was detected in memory"),
@@ -209,79 +142,91 @@ FAULT_TYPES: dict[str, FaultType] = {
         "A row cannot be remapped, with Xid 64",
         "gpu.memory_failing",
         ("gpu",),
-        _remap_failed,
+        effects.remap_failed,
         log=(LogLine(0, "xid.64", "A row could not be remapped"),),
     ),
     "ecc-corrected": FaultType(
         "Corrected errors double each minute, eight times",
         "gpu.memory_failing",
         ("gpu",),
-        _corrected,
+        effects.corrected,
         Size(0.5, 0.001, 100, "errors a second at first"),
     ),
     "nvlink-errors": FaultType(
         "An NVLink corrupts packets",
         "link.errors",
         ("gpu",),
-        _nvlink_errors,
+        effects.nvlink_errors,
         Size(5, 0.001, 10_000, "errors a second"),
     ),
     "nvlink-down": FaultType(
-        "NVLinks go down", "link.down", ("gpu",), _nvlink_down, Size(1, 1, NVLINKS, "links")
+        "NVLinks go down", "link.down", ("gpu",), effects.nvlink_down, Size(1, 1, NVLINKS, "links")
     ),
     "pcie-replays": FaultType(
         "A PCIe link resends packets",
         "link.errors",
         ("gpu",),
-        _pcie_replays,
+        effects.pcie_replays,
         Size(5, 0.001, 10_000, "replays a second"),
     ),
     "pcie-narrow": FaultType(
         "A PCIe link retrains with fewer lanes",
         "link.degraded",
         ("gpu",),
-        _pcie_narrow,
+        effects.pcie_narrow,
         Size(1, 1, 4, "times that the width halves"),
     ),
     "low-flow": FaultType(
         "A rack's loop is partly blocked",
         "coolant.low_flow",
         ("rack",),
-        _blockage,
+        effects.blockage,
         Size(0.65, 0.01, 0.85, "share of flow lost at the same pressure"),
+        cooling="liquid",
     ),
     "pump-failure": FaultType(
-        "One of a CDU's two pumps stops",
+        "A CDU's duty pump stops",
         "coolant.pump",
         ("cdu",),
-        _pump_failure,
-        Size(0.55, 0, 0.85, "share of flow that the other cannot make up"),
+        effects.pump_failure,
+        Size(0.55, 0, 0.85, "share of flow that the standby cannot make up"),
+        cooling="liquid",
     ),
     "fluid-loss": FaultType(
         "A CDU loses fluid over two minutes and draws air",
         "coolant.pressure",
         ("cdu",),
-        _fluid_loss,
+        effects.fluid_loss,
         Size(0.8, 0.01, 1, "share of the reservoir lost"),
+        cooling="liquid",
+    ),
+    "slow-loss": FaultType(
+        "A CDU's coolant seeps away where no leak detector is",
+        "coolant.low_flow",
+        ("cdu",),
+        effects.slow_loss,
+        Size(0.2, 0.001, 2, "share of the reservoir lost in an hour"),
+        cooling="liquid",
     ),
     "warm-supply": FaultType(
         "The supply runs warm",
         "coolant.temperature",
         ("rack", "cdu"),
-        _warm_supply,
+        effects.warm_supply,
         Size(12, 0.1, 40, "°C"),
+        cooling="liquid",
     ),
-    "leak": FaultType("A rack's leak detector gets wet", "coolant.leak", ("rack",), _leak),
+    "leak": FaultType("A rack's leak detector gets wet", "coolant.leak", ("rack",), effects.leak),
     "psu-failure": FaultType(
         "Power supplies in a shelf fail",
         "power.redundancy_lost",
         ("shelf",),
-        _supply_failure,
+        effects.supply_failure,
         Size(1, 1, 5, "supplies, of six"),
     ),
-    "silent-node": FaultType("A node stops reporting", "node.silent", ("node",), _unheard),
+    "silent-node": FaultType("A node stops reporting", "node.silent", ("node",), effects.unheard),
     "stuck-sensor": FaultType(
-        "A GPU's power reading freezes", "telemetry.fault", ("gpu",), _stuck_sensor
+        "A GPU's power reading freezes", "telemetry.fault", ("gpu",), effects.stuck_sensor
     ),
     "app-xid": FaultType(
         "A job's own bug logs Xids 13 and 43",
@@ -295,16 +240,52 @@ FAULT_TYPES: dict[str, FaultType] = {
         job="crashes",
     ),
     "reboot": FaultType(
-        "A planned reboot", None, ("node", "rack"), _reboot, duration_s=180, job="waits"
+        "A planned reboot", None, ("node", "rack"), effects.reboot, duration_s=REBOOT_S, job="waits"
+    ),
+    "rolling-reboot": FaultType(
+        "A rack is drained and its nodes reboot a minute apart",
+        None,
+        ("rack",),
+        effects.rolling_reboot,
+        duration_s=1200,
+        job="waits",
+    ),
+    "tray-pull": FaultType(
+        "A node is pulled out for service",
+        None,
+        ("node",),
+        effects.tray_pull,
+        duration_s=900,
+        job="waits",
+    ),
+    "pump-changeover": FaultType(
+        "A CDU's standby pump takes over, as planned",
+        None,
+        ("cdu",),
+        effects.pump_changeover,
+        duration_s=20,
+        cooling="liquid",
+    ),
+    "set-point": FaultType(
+        "The operator raises the supply's set point, and it overshoots",
+        None,
+        ("cdu",),
+        effects.set_point,
+        Size(1, 0.1, 20, "°C"),
+        cooling="liquid",
     ),
     "power-cap": FaultType(
         "The operator lowers the power limit",
         None,
         ("site", "rack", "node"),
-        _power_cap,
+        effects.power_cap,
         Size(0.7, 0.4, 1, "share of the usual limit"),
     ),
     "gap": FaultType(
-        "Telemetry is lost for a moment", None, ("node", "rack", "site"), _unheard, duration_s=8
+        "Telemetry is lost for a moment",
+        None,
+        ("node", "rack", "site"),
+        effects.unheard,
+        duration_s=8,
     ),
 }

@@ -17,6 +17,7 @@ _CLOCK_STEP_MHZ = 15
 _PCIE_GENERATION = 5
 _LINK_TRAINING_S = 40
 _NVLINK_BYTES_PER_S = 9e10  # At full activity.
+_SPINNING_SMS = 0.12  # The share of SMs that a waiting collective occupies.
 
 
 @dataclass
@@ -39,10 +40,10 @@ class GpuSensors:
 
     def health(self, now: Conditions) -> Readings:
         gpus, counters, platform = self.gpus, self.counters, self.cluster.platform
-        activity, idle = gpus.activity, gpus.activity == 0
+        work, idle = self.jobs.work, gpus.activity == 0
         core, memory, power, use = self._noise(4)
         # Kernels come and go within a step, so a busy GPU's readings scatter and an idle one's not.
-        scatter = np.minimum(2 * activity, 1)
+        scatter = np.minimum(2 * work.computing + 0.25 * work.copying, 1)
         temperature_c = np.round(gpus.temperature_c + (0.1 + 1.1 * scatter) * core)
         power_w = (gpus.power_w * (1 + (0.0006 + 0.015 * scatter) * power)).round(1)
         self._last_power_w = np.where(now.power_sensor_stuck, self._last_power_w, power_w)
@@ -50,15 +51,16 @@ class GpuSensors:
         clock_mhz = platform.clock_mhz - _CLOCK_STEP_MHZ * steps_down
         trained = np.floor(NVLINKS * counters.uptime_s / _LINK_TRAINING_S)
         lanes = np.where(idle & self._narrows_when_idle, PCIE_LANES // 2, PCIE_LANES)
+        # A rank that only spins reads exactly 100, and one that computes drops a point at times.
+        utilization_pct = np.round(100 * work.busy + 5 * use * work.copying)
+        utilization_pct -= (use > 0.8) & (work.computing > 0)
         return {
             "temperature_c": temperature_c,
             "memory_temperature_c": np.round(0.85 * gpus.temperature_c + 7 + 0.4 * memory),
             "power_w": self._last_power_w,
             "power_limit_w": gpus.limit_w.round(),
             "sm_clock_mhz": np.where(idle, _IDLE_CLOCK_MHZ, clock_mhz),
-            "utilization_pct": np.round(330 * activity + 1.5 * use * ~idle).clip(
-                0, 100 - (use > 0.8)
-            ),
+            "utilization_pct": utilization_pct,
             "clock_event_reasons": gpus.reasons.astype(float),
             "ecc_corrected_total": counters.errors[0],
             "ecc_uncorrected_total": counters.uncorrected,
@@ -76,12 +78,14 @@ class GpuSensors:
 
     def everything(self, now: Conditions) -> Readings:
         health = self.health(now)
-        counters, platform, activity = self.counters, self.cluster.platform, self.gpus.activity
+        counters, platform, work = self.counters, self.cluster.platform, self.jobs.work
+        computing, held = work.computing, self.gpus.activity > 0
         sm, tensor, dram, nvlink, pcie, skew = 1 + 0.15 * self._noise(6)
-        used_mib = np.round(self.jobs.memory_share * self.jobs.running * platform.memory_mib) + 3
-        dram_active = 0.45 * activity * dram
-        nvlink_rate = _NVLINK_BYTES_PER_S * activity * nvlink
-        pcie_rate = (6e5 + 3e9 * activity) * pcie
+        used_mib = np.round(self.jobs.memory_share * held * platform.memory_mib) + 3
+        dram_active = (0.45 * computing + 0.02 * work.copying) * dram
+        nvlink_rate = _NVLINK_BYTES_PER_S * computing * nvlink
+        pcie_rate = (6e5 + 3e9 * computing + 2e9 * work.copying) * pcie
+        spinning_sms = _SPINNING_SMS * work.spinning
         nvlink_bytes = 1024 * np.round(counters.busy_s * _NVLINK_BYTES_PER_S / 1024)
         link_errors = counters.errors[1]
         return health | {
@@ -98,10 +102,10 @@ class GpuSensors:
             "memory_utilization_pct": np.round(130 * dram_active).clip(0, 100),
             "encoder_utilization_pct": 0,
             "decoder_utilization_pct": 0,
-            "engine_active_ratio": (np.minimum(3 * activity, 0.97) * sm**0.05).round(6),
-            "sm_active_ratio": np.tanh(1.2 * activity * sm).round(6),
-            "sm_occupancy_ratio": (0.3 * activity * sm).round(6),
-            "tensor_active_ratio": (0.6 * activity * tensor).round(6),
+            "engine_active_ratio": (0.97 * work.busy * sm**0.05).round(6),
+            "sm_active_ratio": (np.tanh(1.2 * computing * sm) + spinning_sms).round(6),
+            "sm_occupancy_ratio": (0.3 * (computing * sm + spinning_sms)).round(6),
+            "tensor_active_ratio": (0.6 * computing * tensor).round(6),
             "dram_active_ratio": dram_active.round(6),
             "memory_used_mib": used_mib,
             "memory_free_mib": platform.memory_mib - used_mib,
@@ -125,7 +129,7 @@ class GpuSensors:
             "fabric_health_summary": 1,
             "job_gpus": 0,
             "fabric_health_mask": 0x1AA,  # Four faults marked false, and no misconfiguration.
-            "pcie_link_generation": np.where(activity == 0, 1.0, _PCIE_GENERATION),
+            "pcie_link_generation": np.where(held, _PCIE_GENERATION, 1.0),
             "pcie_link_generation_max": _PCIE_GENERATION,
             "pcie_tx_bytes_per_s": (0.2 * pcie_rate * skew).round(),
             "pcie_rx_bytes_per_s": pcie_rate.round(),

@@ -5,15 +5,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from rackwatch.core.arrays import Floats
-from rackwatch.traces.simulator.cluster import PUMPS_PER_CDU, Cluster
+from rackwatch.traces.simulator.cluster import Cluster
 from rackwatch.traces.simulator.conditions import Conditions
 from rackwatch.traces.simulator.gpu_sensors import Readings
 from rackwatch.traces.simulator.plant import Plant
+from rackwatch.traces.simulator.pumps import TOP_SPEED
 
 _SUPPLIES_PER_SHELF = 6
 _STATIC_KPA = 150  # What the full reservoir holds the return side at.
 _FULL_LEVEL_PCT = 90
-_PUMP_SPEED_PCT = 68
+_LEVEL_PCT_PER_C, _FILLED_AT_C = 0.25, 29  # The whole loop expands into the reservoir.
 
 
 @dataclass
@@ -54,15 +55,17 @@ class PlantSensors:
         plant = self.plant
         flow_lpm = plant.cdu_total(plant.flow_lpm)
         mixed_c = plant.cdu_total(plant.flow_lpm * plant.return_c) / flow_lpm
-        level_pct = self._read(5 + (_FULL_LEVEL_PCT - 5) * (1 - now.fluid_lost), 0.1)
+        swell_pct = _LEVEL_PCT_PER_C * ((plant.cdu_supply_c + mixed_c) / 2 - _FILLED_AT_C)
+        held_pct = (_FULL_LEVEL_PCT - 5 + swell_pct) * (1 - now.fluid_lost)
+        level_pct = self._read(5 + held_pct, 0.1).clip(0, 100)
         loop = self._loop(flow_lpm, plant.cdu_supply_c, mixed_c, plant.drop_kpa, now.fluid_lost)
         return loop | {"fluid_level_pct": level_pct, "leak": 0}
 
     def pumps(self, now: Conditions) -> Readings:
-        strained = np.repeat(now.pump_failed, PUMPS_PER_CDU)
-        failed = strained & (np.arange(len(strained)) % PUMPS_PER_CDU == 0)
-        speed_pct = self._read(np.where(strained, 100.0, _PUMP_SPEED_PCT), 0.2)
-        return {"speed_pct": speed_pct * ~failed, "failed": failed.astype(float)}
+        pumps = self.plant.pumps
+        true_pct = 100 * pumps.speed.ravel() / TOP_SPEED
+        speed_pct = self._read(true_pct, 0.003 * true_pct)
+        return {"speed_pct": speed_pct, "failed": pumps.failed.ravel().astype(float)}
 
     def rack_power(self, now: Conditions) -> Readings:
         return {"power_kw": self._read(self.plant.rack_kw, 0.002 * self.plant.rack_kw, 2)}

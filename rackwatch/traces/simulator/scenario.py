@@ -8,8 +8,9 @@ from typing import Any
 from rackwatch.core.errors import InputError
 from rackwatch.core.settings.base import unknown
 from rackwatch.core.times import LATEST_MS, to_iso
-from rackwatch.traces.simulator.cluster import PLATFORMS, Cluster
+from rackwatch.traces.simulator.cluster import PLATFORMS, Cluster, Cooling
 from rackwatch.traces.simulator.faults import FAULT_TYPES
+from rackwatch.traces.simulator.pumps import CDU_MODES
 
 DEFAULT_START_MS = 1_767_225_600_000  # 2026-01-01T00:00:00Z
 MAX_RACKS = 4096
@@ -68,6 +69,7 @@ class Label:
     start_ms: int
     end_ms: int | None  # None if it never ends.
     size: float | None
+    culprit: str | None = None  # The GPU at fault, where the target is a job.
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -77,6 +79,7 @@ class Label:
             "start": to_iso(self.start_ms),
             "end": None if self.end_ms is None else to_iso(self.end_ms),
             "size": self.size,
+            "culprit": self.culprit,
         }
 
 
@@ -94,11 +97,22 @@ class Scenario:
     churn: float = 1  # Scales how often jobs change and harmless disturbances come; 0 is never.
     coolant_sensors: bool = True  # On the platforms that have them.
     all_metrics: bool = False  # Every catalogued GPU metric, not only those about health.
+    cooling: str | None = None  # By default air, if the platform and the rest of the plan allow.
+    cdu_mode: str = "speed"  # What the CDUs hold constant.
+    job_names: bool = True  # Whether the inventories say which job is on which GPU.
 
     def __post_init__(self) -> None:
         if self.profile not in PLATFORMS:
             choices = ", ".join(PLATFORMS)
             raise InputError(f"profile {self.profile!r} is not simulated; choose from {choices}")
+        coolings = ("air", "liquid") if PLATFORMS[self.profile].upwind else ("liquid",)
+        if self.cooling not in (None, *coolings):
+            choices = " or ".join(coolings)
+            raise InputError(f"{self.profile} is cooled by {choices}, not {self.cooling!r}")
+        if self.cdu_mode not in CDU_MODES:
+            raise InputError(unknown("CDU mode", self.cdu_mode, CDU_MODES))
+        if self.cooling == "air" and self.cdu_mode != "speed":
+            raise InputError(f"CDU mode {self.cdu_mode}: an air-cooled cluster has no CDU")
         for noun, value, low, high in (
             ("number of racks", self.racks, 1, MAX_RACKS),
             ("interval in seconds", self.interval_s, 0.01, 3600),
@@ -110,6 +124,14 @@ class Scenario:
                 raise InputError(f"the {noun} must be from {low:,} to {high:,}, not {value}")
         if not 0 <= self.start_ms <= LATEST_MS - 1000 * self.duration_s:
             raise InputError("the run must lie between the years 1970 and 2255")
+
+    @property
+    def cooled_by(self) -> Cooling:
+        if self.cooling:
+            return "air" if self.cooling == "air" else "liquid"
+        needs = {FAULT_TYPES[fault.name].cooling for fault in self.faults}
+        wet = "liquid" in needs or self.cdu_mode != "speed" or not PLATFORMS[self.profile].upwind
+        return "liquid" if wet else "air"
 
     @property
     def has_coolant_sensors(self) -> bool:
@@ -143,6 +165,11 @@ class Episode:
 def settle(fault: Fault, scenario: Scenario, cluster: Cluster) -> Episode:
     """Fills in a fault's defaults, and refuses one that this cluster could not show."""
     fault_type = FAULT_TYPES[fault.name]
+    if fault_type.cooling not in (None, cluster.cooling):
+        raise InputError(
+            f"fault {fault.name} needs {fault_type.cooling} cooling, "
+            f"and this {scenario.profile} cluster has {cluster.cooling}"
+        )
     choices = [names for scope in fault_type.scopes if (names := cluster.names[scope])]
     if not choices or (fault.name == "leak" and not scenario.has_coolant_sensors):
         raise InputError(

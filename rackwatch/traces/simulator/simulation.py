@@ -10,23 +10,26 @@ from functools import cached_property
 import numpy as np
 import yaml
 
+from rackwatch.core.arrays import Bools
+from rackwatch.core.errors import InputError
 from rackwatch.core.records import Event, Gpu, Inventory, Item
 from rackwatch.core.settings.base import parse
 from rackwatch.core.settings.site import Site
+from rackwatch.traces.simulator.air import Air
 from rackwatch.traces.simulator.background import disturbances
 from rackwatch.traces.simulator.cluster import Cluster, Part
 from rackwatch.traces.simulator.conditions import Conditions
 from rackwatch.traces.simulator.faults import FAULT_TYPES
 from rackwatch.traces.simulator.gpu_sensors import GpuSensors
 from rackwatch.traces.simulator.gpus import SW_THERMAL, Counters, Gpus
-from rackwatch.traces.simulator.jobs import Jobs
+from rackwatch.traces.simulator.jobs import NO_JOB, Jobs, job_name
 from rackwatch.traces.simulator.plant import Plant
 from rackwatch.traces.simulator.plant_sensors import PlantSensors
 from rackwatch.traces.simulator.recorder import Recorder
 from rackwatch.traces.simulator.scenario import Episode, Label, Scenario, settle
 
 _DRIVER = "580.95.05"
-_SETTLING_STEPS, _SETTLING_STEP_S = 12, 20
+_SETTLING_STEPS_S = np.geomspace(600, 10, 24)  # Ever shorter, so that the fans stop swinging.
 _QUIET_BEFORE_FAULT_S = 900  # Time for a disturbance to pass and the job to come back.
 
 
@@ -43,7 +46,7 @@ class Simulation:
 
     def __init__(self, scenario: Scenario) -> None:
         self.scenario = scenario
-        self.cluster = cluster = Cluster(scenario.profile, scenario.racks)
+        self.cluster = cluster = Cluster(scenario.profile, scenario.racks, scenario.cooled_by)
         self._interval_ms = round(1000 * scenario.interval_s)
         # Slow sampling does not coarsen the physics: it sees the same cluster less often.
         self._steps_per_sample = math.ceil(self._interval_ms / 1000)
@@ -58,9 +61,11 @@ class Simulation:
             for episode in self._faults
             if FAULT_TYPES[episode.name].kind
         ]
+        background_rng = next(rngs)
+        self._jobs = Jobs(cluster, scenario.churn, self._holds, next(rngs))
         self._upcoming = heapq.merge(
             sorted(self._faults, key=lambda episode: episode.start_s),
-            filter(self._masks_no_fault, disturbances(cluster, scenario.churn, next(rngs))),
+            filter(self._masks_no_fault, disturbances(cluster, scenario.churn, background_rng)),
             key=lambda episode: episode.start_s,
         )
         self._next = next(self._upcoming, None)
@@ -69,19 +74,23 @@ class Simulation:
         self._healthy = self._now = Conditions(cluster)
         self._boots = np.zeros(len(cluster.nodes), np.int64)
 
-        self._jobs = Jobs(cluster, scenario.churn, self._holds, next(rngs))
         self._gpus = Gpus(cluster, next(rngs))
-        self._plant = Plant(cluster, next(rngs))
+        self._cooling = (
+            Plant(cluster, scenario.cdu_mode, next(rngs))
+            if cluster.cooling == "liquid"
+            else Air(cluster, next(rngs))
+        )
         self._counters = Counters(cluster, next(rngs))
-        for _ in range(_SETTLING_STEPS):
-            self._move(0, _SETTLING_STEP_S)
+        for step_s in _SETTLING_STEPS_S:
+            self._move(0, step_s)
 
         sensors = GpuSensors(cluster, self._gpus, self._counters, self._jobs, next(rngs))
         # Agents do not read their nodes at the same instant.
         delay_ms = next(rngs).integers(0, min(self._interval_ms, 1000) // 5, len(cluster.nodes))
         read = sensors.everything if scenario.all_metrics else sensors.health
         self._gpu_recorder = Recorder("gpu", cluster.gpus, read, delay_ms[cluster.node_of_gpu])
-        self._plant_recorders = self._wire(PlantSensors(cluster, self._plant, next(rngs)))
+        self._plant_recorders = self._wire(next(rngs))
+        self._told_jobs = self._jobs.numbers(0)
         self._inventories = [self._inventory(node, 0) for node in range(len(cluster.nodes))]
 
     @cached_property
@@ -102,6 +111,13 @@ class Simulation:
         """The time of the next sample, counted from the start."""
         return self._samples * self._interval_ms / 1000
 
+    def job_gpus(self, gpu: str) -> tuple[str, ...]:
+        """The GPUs that run each job together with this one, itself included."""
+        part = self.cluster.part(gpu)
+        if part is None or part.scope != "gpu":
+            raise InputError(f"{gpu!r} is not one of the simulated GPUs")
+        return self.cluster.gpus[self._jobs.span(part.gpus)]
+
     def run(self, block_s: float = 10) -> Iterator[Item]:
         """The rest of the scenario. The samples do not depend on `block_s`."""
         while self.elapsed_s < self.scenario.duration_s:
@@ -116,6 +132,8 @@ class Simulation:
             time_ms, now = self._to_ms(self.elapsed_s), self._now
             heard = ~((now.powered_off | now.unheard)[cluster.node_of_gpu] | now.off_bus)
             self._gpu_recorder.sample(time_ms, now, heard)
+            if self.scenario.job_names:
+                self._tell_jobs(heard)
             for recorder in self._plant_recorders:
                 recorder.sample(time_ms, now)
             self._samples += 1
@@ -126,6 +144,15 @@ class Simulation:
         self._inventories = []
         blocks = [b for r in (self._gpu_recorder, *self._plant_recorders) for b in r.flush()]
         return [*sorted(records, key=lambda record: record.time_ms), *blocks]
+
+    def _tell_jobs(self, heard: Bools) -> None:
+        """Each node whose jobs have changed says so, as soon as it can be heard."""
+        numbers = self._jobs.numbers(self.elapsed_s)
+        changed = heard & (numbers != self._told_jobs)
+        if changed.any():
+            self._told_jobs[changed] = numbers[changed]
+            nodes = np.unique(self.cluster.node_of_gpu[changed]).tolist()
+            self._inventories += [self._inventory(node, self.elapsed_s) for node in nodes]
 
     def _step(self, time_s: float) -> None:
         while self._next and self._next.start_s <= time_s:
@@ -142,28 +169,32 @@ class Simulation:
         booted = was_off & ~now.powered_off
         self._counters.step(self._step_s, now, self._gpus, booted[self.cluster.node_of_gpu])
         self._boots += booted
+        self._told_jobs[booted[self.cluster.node_of_gpu]] = NO_JOB
         names = (self.cluster.nodes[node] for node in booted.nonzero()[0])
         self._events += (Event(self._to_ms(time_s) - 1, name, "node.boot") for name in names)
         self._inventories += [self._inventory(int(node), time_s) for node in booted.nonzero()[0]]
         for active in self._active:
-            episode, gpus = active.episode, active.part.gpus
-            if episode.name == "cold-plate" and self._gpus.reasons[gpus.start] & SW_THERMAL:
-                self._labels[episode] = replace(self._labels[episode], kind="gpu.thermal_throttle")
+            label = self._labels[active.episode]
+            if label.kind == "gpu.cooling_degraded" and self._throttles(active.part):
+                self._labels[active.episode] = replace(label, kind="gpu.thermal_throttle")
+
+    def _throttles(self, part: Part) -> bool:
+        return bool((self._gpus.reasons[part.gpus] & SW_THERMAL).any())
 
     def _move(self, time_s: float, step_s: float) -> None:
-        now, gpus, plant, rack = self._now, self._gpus, self._plant, self.cluster.rack_of_gpu
-        activity = self._jobs.activity(time_s, gpus.speed)
+        now, gpus, cooling = self._now, self._gpus, self._cooling
+        self._jobs.step(time_s, now, gpus.speed)
         powered = ~now.powered_off[self.cluster.node_of_gpu]
-        gpus.step(step_s, now, activity, powered, plant.cold_plate_c[rack], plant.flow[rack])
-        plant.step(time_s, step_s, now, gpus.power_w)
+        gpus.step(step_s, now, self._jobs.work, powered, cooling.gpu_coolant_c, cooling.gpu_flow)
+        cooling.step(time_s, step_s, now, gpus)
 
     def _begin(self, episode: Episode, time_s: float) -> None:
         fault_type, part, size = FAULT_TYPES[episode.name], self._part(episode), episode.size
         gpu = part.gpus.start
         if episode.name == "thermal-throttle":
-            coolant_c = self._plant.cold_plate_c[part.racks.start]
+            coolant_c = self._cooling.gpu_coolant_c[gpu]
             size = self._gpus.resistance_to_pass_slowdown(
-                gpu, self._jobs.level[gpu], coolant_c, size
+                gpu, self._jobs.level(gpu), coolant_c, size
             )
         if fault_type.job != "runs":
             self._jobs.crash(part.gpus, episode.end_s if fault_type.job == "waits" else time_s)
@@ -173,17 +204,21 @@ class Simulation:
             if episode.start_s + after_s < episode.end_s
         )
         self._active.append(_Active(episode, part, time_s, size))
-        self._labels.setdefault(episode, episode.label(self.scenario.start_ms))
+        label = episode.label(self.scenario.start_ms)
+        if label.kind == "job.hung":
+            label = replace(label, target=job_name(self._jobs.number(gpu)), culprit=episode.target)
+        self._labels[episode] = label
 
     def _masks_no_fault(self, disturbance: Episode) -> bool:
         """A reboot or a crash on a faulty part would hide the fault and make its label untrue."""
         if FAULT_TYPES[disturbance.name].job == "runs":
             return True
-        struck = self._part(disturbance).gpus
-        pod = self.cluster.platform.nodes_per_pod * self.cluster.gpus_per_node
+        struck = self._jobs.span(self._part(disturbance).gpus)
         return not any(
-            start_s - _QUIET_BEFORE_FAULT_S <= disturbance.start_s < end_s
-            and gpus.start // pod <= struck.start // pod <= (gpus.stop - 1) // pod
+            start_s - _QUIET_BEFORE_FAULT_S <= disturbance.end_s
+            and disturbance.start_s < end_s
+            and gpus.start < struck.stop
+            and struck.start < gpus.stop
             for gpus, start_s, end_s in self._holds
         )
 
@@ -192,8 +227,10 @@ class Simulation:
         assert part is not None  # `settle` has checked the target.
         return part
 
-    def _wire(self, sensors: PlantSensors) -> list[Recorder]:
-        cluster = self.cluster
+    def _wire(self, rng: np.random.Generator) -> list[Recorder]:
+        if not isinstance(self._cooling, Plant):
+            return []
+        cluster, sensors = self.cluster, PlantSensors(self.cluster, self._cooling, rng)
         recorders = []
         if self.scenario.has_coolant_sensors:
             recorders += [
@@ -224,7 +261,13 @@ class Simulation:
         )
         boot_id = self._uuid(name, self._boots[node])
         rack = cluster.racks[cluster.rack_of_gpu[first]]
-        return Inventory(self._to_ms(time_s), name, gpus, boot_id, _DRIVER, rack)
+        jobs: dict[int, tuple[str, ...]] = {
+            slot: (job_name(number),)
+            for slot, number in enumerate(self._told_jobs[first : first + cluster.gpus_per_node])
+            if number != NO_JOB and not self._now.off_bus[first + slot]
+        }
+        told = jobs if self.scenario.job_names else None
+        return Inventory(self._to_ms(time_s), name, gpus, boot_id, _DRIVER, rack, told)
 
     def _uuid(self, node: str, part: object) -> str:
         return str(uuid.uuid5(uuid.NAMESPACE_OID, f"{self.scenario.seed} {node} {part}"))

@@ -24,7 +24,7 @@ class Second:
     """One second of a benchmark load's telemetry."""
 
     time_ms: int
-    items: list[Item]  # The first second also has each node's inventory.
+    items: list[Item]  # The first second also has each node's inventory, with its jobs.
 
     @property
     def blocks(self) -> list[Block]:
@@ -110,7 +110,7 @@ class Workload:
 
 
 def fleet(racks: int = 512) -> Workload:
-    """16,384 GPUs in nodes of 8 and racks of 32, with every catalogued metric."""
+    """16,384 GPUs in air-cooled nodes of 8 and racks of 32, with jobs and every metric."""
     return Workload("fleet", Scenario("hgx-8", racks, churn=0, all_metrics=True))
 
 
