@@ -1,5 +1,6 @@
 """Scores incidents against what really happened."""
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
@@ -19,13 +20,19 @@ class Outcome:
 
     @property
     def hit(self) -> Incident | None:
-        """The incident, if there is exactly one and it has the right kind and target."""
+        """The incident, if there is exactly one and it has the right kind and target.
+
+        One on a job must also name the GPU at fault, or its node.
+        """
         if len(self.incidents) != 1:
             return None
         [incident] = self.incidents
         # A shelf's trouble is reported on its rack, with the shelf as a member.
         shelf = incident.kind.startswith("power.") and self.label.target in incident.members
         named = incident.target == self.label.target or shelf
+        if culprit := self.label.culprit:
+            words = re.findall(r"[\w/]+", incident.summary)
+            named = named and (culprit in words or owner_of(culprit) in words)
         return incident if named and incident.kind == self.label.kind else None
 
 
@@ -49,7 +56,10 @@ def attribute(
             for each in incidents
             if each.opened_ms >= label.start_ms
             and (each.severity == "info") == informative
-            and reaches(topology, label.target, each.target)
+            and (
+                each.target == label.target
+                or reaches(topology, label.culprit or label.target, each.target)
+            )
         ]
         outcomes.append(Outcome(label, own))
     explained = {each.id for outcome in outcomes for each in outcome.incidents}

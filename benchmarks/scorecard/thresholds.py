@@ -23,7 +23,11 @@ def _rose(per_min):
     return lambda value, minute_ago: value - minute_ago > per_min
 
 
-# Kind of device, metric, test of (the value, the value a minute ago), seconds to hold, drains.
+def _spins(values, _):
+    return (values[..., 0] >= 99) & (values[..., 1] < 0.3 * values[..., 2])
+
+
+# Kind of device, metrics, test of (the value, the value a minute ago), seconds to hold, drains.
 ALERTS = [
     ("gpu", "temperature_c", lambda value, _: value > 75, FOR_S, False),
     ("gpu", "clock_event_reasons", _bits(0xA0), FOR_S, False),
@@ -36,6 +40,8 @@ ALERTS = [
     ("gpu", "nvlink_links_up", lambda value, _: value < 18, 300, False),
     ("gpu", "pcie_link_width", lambda value, _: value < 16, 300, False),
     ("gpu", "power_w", lambda value, _: np.isnan(value), 300, False),  # absent()
+    ("gpu", "utilization_pct power_w power_limit_w", _spins, 300, False),
+    ("loop", "fluid_level_pct", lambda value, _: value < 80, FOR_S, False),
     ("loop", "leak", lambda value, _: value > 0, 0, True),
     ("loop", "flow_lpm", lambda value, _: value < 64, FOR_S, False),
     ("loop", "supply_temperature_c", lambda value, _: value > 25.5, FOR_S, False),
@@ -65,16 +71,18 @@ class Thresholds:
         if isinstance(item, Event) and (item.code in FATAL_XIDS or item.code == "gpu.init_failed"):
             self.alerts.append(Alert(item.time_ms, rename(item.device), True))
         if isinstance(item, Block) and len(item):
-            for number, (kind, metric, *rest) in enumerate(ALERTS):
-                if kind == item.schema.kind and metric in item.schema.columns:
-                    self._judge((number, item.devices), item, metric, *rest)
+            for number, (kind, metrics, *rest) in enumerate(ALERTS):
+                columns = [item.schema.columns.get(metric) for metric in metrics.split()]
+                if kind == item.schema.kind and None not in columns:
+                    values = item.values[:, columns if len(columns) > 1 else columns[0]]
+                    self._judge((number, item.devices), item, values, *rest)
 
-    def _judge(self, key, block, metric, test, for_s, drains):
+    def _judge(self, key, block, values, test, for_s, drains):
         step = (block.time_ms - self._start_ms) // self._interval_ms
-        grid = np.full((step.max() - step.min() + 1, len(block.devices)), np.nan)
-        grid[step - step.min(), block.device_index] = block.values[:, block.schema.columns[metric]]
+        grid = np.full((step.max() - step.min() + 1, len(block.devices), *values.shape[1:]), np.nan)
+        grid[step - step.min(), block.device_index] = values
         back = max(1, 60_000 // self._interval_ms)
-        both = np.vstack([self._tails.get(key, np.full((back, grid.shape[1]), np.nan)), grid])
+        both = np.vstack([self._tails.get(key, np.full((back, *grid.shape[1:]), np.nan)), grid])
         self._tails[key] = both[-back:]
         held = self._held.setdefault(key, np.zeros(grid.shape[1], int))
         needed = 1 + for_s * 1000 // self._interval_ms
