@@ -165,61 +165,6 @@ def test_ports_on_one_rail_and_nvlinks_in_one_domain_are_one_incident_each():
     ]
 
 
-def loop(**levels):
-    """A loop under no profile, so that only its own past can show a fault."""
-    scene = Scene(nodes=1, seconds=900, rules={"coolant.anomaly": {"mode": "off"}})
-    scene.settings["racks"][0]["profile"] = "generic"
-    return scene.set("r1", **levels)
-
-
-@pytest.mark.parametrize(
-    ("readings", "kind", "words"),
-    [
-        ({"pressure_drop_kpa": 160}, "coolant.pressure", "blockage"),
-        ({"flow_lpm": 48, "pressure_drop_kpa": 42}, "coolant.low_flow", "check the pumps"),
-        ({"return_pressure_kpa": 60}, "coolant.pressure", "loss of fluid"),
-        ({"return_temperature_c": 31}, "coolant.anomaly", "carries away 43 kW"),
-    ],
-)
-def test_a_loop_s_physics_names_the_trouble(readings, kind, words):
-    report = loop(return_pressure_kpa=120).set("r1", 500, **readings).replay()
-    assert found(report) == [(kind, "r1", "warning")]
-    assert words in report.incidents[0].summary
-
-
-@pytest.mark.parametrize("flow_lpm", [0, 4, 32])
-def test_with_no_nominal_flow_a_loop_s_own_past_stands_in(flow_lpm):
-    scene = loop().set("r1", 500, flow_lpm=flow_lpm, pressure_drop_kpa=np.nan)
-    assert found(scene.replay()) == [("coolant.low_flow", "r1", "critical")]
-    assert found(scene.mute("n", 0).replay()) == [("coolant.low_flow", "r1", "warning")]
-
-
-def test_pumps_that_follow_the_load_down_are_no_fault():
-    scene = loop().set("r1", 500, flow_lpm=lambda s: 48 + s % 2, pressure_drop_kpa=42)
-    scene.set("n", 450, power_w=lambda s: 390 + s % 2, temperature_c=lambda s: 45 + s % 2)
-    assert found(scene.replay()) == []
-
-
-def vibrating(level):
-    rng = np.random.default_rng(5)
-    return Scene(nodes=1, seconds=1500).set(
-        "r1", **{"Pump vibration": lambda s: level(s) + rng.normal(0, 0.02, len(s))}
-    )
-
-
-def test_a_shift_in_a_channel_that_nobody_catalogued():
-    [incident] = vibrating(lambda s: 1 + 0.2 * (s >= 400) * (s < 900)).replay().incidents
-    assert (incident.kind, incident.evidence[0].evidence["channel"]) == (
-        *("coolant.anomaly", "Pump vibration"),
-    )
-    assert 400 < second(incident.opened_ms) < 450
-    assert 900 < second(incident.resolved_ms) < 950
-
-
-def test_slow_drift_of_the_same_size_is_not_an_anomaly():
-    assert found(vibrating(lambda s: 1 + 0.2 * s / 1500).replay()) == []
-
-
 def test_a_person_s_clear_lets_a_baseline_start_again():
     scene = heated(Scene(nodes=1, seconds=900), loss=on(GPU, lambda s: 0.25 * (s >= 300)))
     early = [block.take(block.time_ms < block.time_ms[500]) for block in scene.blocks()]

@@ -1,17 +1,34 @@
-"""What is usual for a coolant loop, learned from its own healthy past."""
+"""What a coolant loop's readings mean, and their usual levels, learned from its healthy past."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from rackwatch.core.arrays import Bools, Floats
-from rackwatch.models.baselines.rack_load import load
+from rackwatch.core.arrays import Floats
 from rackwatch.models.engine.window import Window
 
-_BEAT_S = 10
-_ARM_S = 60
-_MEMORY_S = 6 * 3600
+KW_PER_LPM_K = 0.067  # 25% propylene glycol. Water carries 4% more.
+FLOW_EXPONENT = 1.9  # Between smooth pipes' 1.75 and orifices' 2.
+BEAT_S = 10
+ARM_S = 60
+MEMORY_S = 6 * 3600
+LEAK_MEMORY_S = 30 * 86_400  # A leak that takes weeks must not be learned as it goes.
 _NEAR = 0.1
+
+
+def rise_c(window: Window) -> Floats:
+    return window.mean("return_temperature_c") - window.mean("supply_temperature_c")
+
+
+def drop_kpa(window: Window) -> Floats:
+    drop = window.mean("pressure_drop_kpa")
+    across = window.mean("supply_pressure_kpa") - window.mean("return_pressure_kpa")
+    return np.where(np.isnan(drop), across, drop)
+
+
+def beat_s(window: Window) -> Floats:
+    """The time that a beat stands for. A long silence is no evidence, so it counts for little."""
+    return np.clip(np.nan_to_num(window.quiet_s), BEAT_S, 30)
 
 
 def steady(window: Window, name: str, value: Floats) -> Floats:
@@ -20,44 +37,42 @@ def steady(window: Window, name: str, value: Floats) -> Floats:
     return np.where(np.isnan(value), np.nan, mean)
 
 
-def usual_level(window: Window, name: str, value: Floats) -> Floats:
+def usual_level(window: Window, name: str, value: Floats, memory_s: float = MEMORY_S) -> Floats:
     """The value's long mean as it stood before each beat. It learns only near that mean."""
     column = window.table.column(f"usual {name}", 2)
-    mean, learned_s = np.nan_to_num(column[window.slots].T)
     usual = np.full(window.shape, np.nan)
-    beat = window.beats(_BEAT_S) & ~np.isnan(value)
+    beat = window.beats(BEAT_S) & ~np.isnan(value)
+    if not beat.any():
+        return usual
+    mean, learned_s = np.nan_to_num(column[window.slots].T)
+    healthy_s = beat_s(window) * (beat & (value > 0) & ~window.faulty)
     for row in np.flatnonzero(beat.any(axis=1)):
-        armed = learned_s >= _ARM_S
+        armed = learned_s >= ARM_S
         usual[row] = np.where(beat[row] & armed, mean, np.nan)
-        near = ~armed | (np.abs(value[row] - mean) <= _NEAR * mean)
-        learning = beat[row] & near & (value[row] > 0) & ~window.faulty[row]
-        for_s = learning * np.clip(np.nan_to_num(window.quiet_s[row]), _BEAT_S, 30)
+        for_s = healthy_s[row] * (~armed | (np.abs(value[row] - mean) <= _NEAR * mean))
         learned_s = learned_s + for_s
-        weight = for_s / np.clip(learned_s, 1, _MEMORY_S)
-        mean = mean + np.where(learning, value[row] - mean, 0) * weight
+        weight = for_s / np.clip(learned_s, 1, memory_s)
+        mean = mean + np.where(for_s > 0, value[row] - mean, 0) * weight
     column[window.slots] = np.column_stack([mean, learned_s])
     return usual
 
 
 @dataclass(frozen=True, slots=True)
-class Flow:
-    """Grids of the flow that is usual for each coolant loop.
+class Resistance:
+    """Grids of each rack's drop in pressure for its flow. `usual` is NaN except at its beats."""
 
-    They are NaN except at a loop's beats.
-    """
-
-    at_full_load_lpm: Floats
-    lpm: Floats  # Pumps and valves may follow a lighter load down this far.
-    load_known: Bools
+    now: Floats
+    usual: Floats
 
 
-def _expected_flow(window: Window) -> Flow:
-    flow = steady(window, "flow", window.mean("flow_lpm"))
-    usual = usual_level(window, "flow", flow)
-    kw = load(window).kw[:, window.rack_column]
-    heaviest = window.highest("kw", np.where(np.abs(flow / usual - 1) <= _NEAR, kw, np.nan))
-    return Flow(usual, usual * np.fmin(kw / heaviest, 1), ~np.isnan(kw / heaviest))
+def _resistance(window: Window) -> Resistance:
+    flow = np.where(window.mean("flow_lpm") > 0, window.mean("flow_lpm"), np.nan)
+    # A control valve, or racks that come and go under a CDU, change the resistance on purpose.
+    fixed = np.isnan(window.mean("valve_position_pct")) & ~window.on_cdu & ~np.isnan(window.racks)
+    now = np.where(fixed, drop_kpa(window) / flow**FLOW_EXPONENT, np.nan)
+    now = steady(window, "resistance", now)
+    return Resistance(now, usual_level(window, "resistance", now))
 
 
-def expected_flow(window: Window) -> Flow:
-    return window.shared(_expected_flow)
+def resistance(window: Window) -> Resistance:
+    return window.shared(_resistance)

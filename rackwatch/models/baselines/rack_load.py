@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rackwatch.core.arrays import Floats
+from rackwatch.core.arrays import Floats, Ints
 from rackwatch.models.engine.table import RACKS
 from rackwatch.models.engine.window import Window
 
@@ -39,6 +39,7 @@ class Load:
     kw: Floats  # What the GPUs draw, lagged as the coolant feels it. NaN if they are not read.
     reported_kw: Floats  # The same with no lag, in the seconds when any of them reports.
     swing: Floats  # How far that is from the last few minutes' level, as a share.
+    latest_kw: Floats  # What the GPUs draw by their latest readings, with no lag.
 
 
 def _load(racks: Window) -> Load:
@@ -51,9 +52,24 @@ def _load(racks: Window) -> Load:
     before = racks.average("load", total, 120, readings=5, start=False)
     known = kw > 0
     swing = np.abs(now - before) / np.fmax(np.fmax(now, before), 1e-9)
-    return Load(np.where(known, now, np.nan), total, np.where(known, swing, np.nan))
+    now, swing, kw = (np.where(known, each, np.nan) for each in (now, swing, kw))
+    return Load(now, total, swing, kw)
 
 
 def load(window: Window) -> Load:
     """The rule for overload asks in every window, so the averages miss none."""
     return window.related[RACKS].shared(_load)
+
+
+def trays_in_place(loops: Window, rows: Ints) -> Floats:
+    """At these rows, the share of each loop's trays that are surely there: their GPUs report.
+
+    Silence is as likely a fault in collection, so it stands for half of the trays at most, and
+    for none if the whole rack is silent.
+    """
+    gpus = loops.related["gpu"]
+    if not gpus.shape[1] or not (away := gpus.overdue[rows]).any():
+        return np.ones((len(rows), loops.shape[1]))
+    met = gpus.heard[rows] | ~np.isnan(gpus.quiet_s[rows])
+    share = 1 - gpus.by_rack(away * 1.0, np.add) / gpus.by_rack(met * 1.0, np.add)
+    return np.where(share > 0, np.maximum(share, 0.5), 1)[:, loops.rack_column]

@@ -5,16 +5,19 @@ connector or to a CDU's facility side. A CDU is held to its racks' temperatures 
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 from pydantic import Field
 
-from rackwatch.core.arrays import Floats
+from rackwatch.core.arrays import Bools, Floats
 from rackwatch.core.findings import Severity
-from rackwatch.models.baselines.coolant_loop import expected_flow
+from rackwatch.models.baselines.coolant_flow import SLOWEST_PUMPS, expected_flow
+from rackwatch.models.baselines.coolant_loop import drop_kpa, rise_c
+from rackwatch.models.baselines.rack_load import load
 from rackwatch.models.engine.window import Window
 from rackwatch.models.limits import NOISE_S, beyond, raised
-from rackwatch.models.rule import Condition, HoldSettings, SampleRule, hold
+from rackwatch.models.rule import Condition, HoldSettings, SampleRule, hold, seconds
 
 
 def _whole_loops(window: Window, setting: str) -> Floats:
@@ -35,50 +38,85 @@ def _leak(window: Window) -> Iterator[Condition]:
     yield raised("leak", "coolant.leak", "critical", summary, window.peak("leak"))
 
 
-_LOW_FLOW: tuple[Severity, ...] = ("warning", "critical")
+_DIP_S = 15  # A mean over this long rides out a pump changeover.
+_COLD_C = 2  # A loop that warms by less carries no heat to speak of.
+_LEVEL_S = 1800  # A mean over this long rides out a top-up's surge and a spell of heat.
 
 
 class FlowSettings(HoldSettings):
     """The limits on how low a loop's flow and coolant level may fall."""
 
     for_s: float = hold(15)
-    nominal_lpm: float | None = Field(None, gt=0, description="A rack's flow; learned if unset")
-    warning_ratio: float = Field(0.8, ge=0, le=1, description="Share of nominal that is low")
-    critical_ratio: float = Field(0.5, ge=0, le=1, description="Share of nominal that is critical")
+    nominal_lpm: float | None = Field(
+        None, gt=0, description="A rack's flow at full load; learned if unset"
+    )
+    warning_ratio: float = Field(0.8, ge=0, le=1, description="Share of expected flow that is low")
+    critical_ratio: float = Field(
+        0.5, ge=0, le=1, description="Share of expected flow that is critical"
+    )
     level_min_pct: float | None = Field(None, description="Lowest level in a tank or reservoir")
+    level_fall_pct: float = Field(10, gt=0, description="Points that a level may fall by")
 
 
 def _flow(window: Window) -> Iterator[Condition]:
-    kind = "coolant.low_flow"
-    flow = window.mean("flow_lpm")
-    stated = window.setting("nominal_lpm") * window.racks
-    # With no nominal flow in the profile, the loop's own past stands in for it.
-    learned, unstated = expected_flow(window), np.isnan(stated) & ~np.isnan(window.racks)
-    nominal = np.where(unstated, learned.lpm, stated)
-    full = np.where(unstated, learned.at_full_load_lpm, stated)
-    for severity in _LOW_FLOW:
-        ratio = window.setting(f"{severity}_ratio")
-        low = flow < nominal * ratio
-        if severity == "critical":  # A rack that may just be switched off is not drained.
-            low &= ~unstated | learned.load_known
+    flow, expected = window.mean("flow_lpm"), expected_flow(window)
+    warning, critical = window.setting("warning_ratio"), window.setting("critical_ratio")
+    lasting = window.average("lasting flow", flow, _DIP_S) < expected.lpm * warning
+    # A flow that still covers a light load can wait, unless no control would run pumps so slowly.
+    starved = (flow < expected.needed_lpm * warning) | (
+        flow < expected.full_lpm * (SLOWEST_PUMPS + 0.05)
+    )
+    unpowered = np.isnan(load(window).latest_kw[:, window.rack_column])
+    switched_off = unpowered & (rise_c(window) < _COLD_C) & np.isnan(window.setting("nominal_lpm"))
+    levels: tuple[tuple[Severity, Floats, Bools], ...] = (
+        ("warning", warning, lasting),
+        ("critical", critical, starved & ~switched_off),
+    )
+    for severity, ratio, counts in levels:
         yield Condition(
             signal=f"flow_lpm {severity}",
-            kind=kind,
+            kind="coolant.low_flow",
             severity=severity,
-            bad=low,
-            known=~np.isnan(flow) & ~(unstated & np.isnan(nominal)),
-            recovered=~(flow < full * (ratio + 0.05)),
+            bad=(flow < expected.lpm * ratio) & counts,
+            known=~np.isnan(flow + expected.lpm),
+            # A drain lightens the load, and that alone must not pass for a repair.
+            recovered=~(flow < np.fmax(expected.sure_lpm, expected.lpm) * (ratio + 0.05)),
             flicker_s=NOISE_S,
-            summary="Coolant flow at {device} is {value:.0f} L/min, against a nominal "
-            "{nominal:.0f} L/min",
+            summary="Coolant flow at {device} is {value:.0f} L/min, against an expected "
+            "{expected_lpm:.0f} L/min",
             advice="check pumps, valves and filters.",
-            evidence={"value": flow, "limit": nominal * ratio, "nominal": full},
+            evidence={
+                "value": flow,
+                "limit": expected.lpm * ratio,
+                "expected_lpm": expected.lpm,
+                "nominal": expected.full_lpm,
+            },
         )
+    if "fluid_level_pct" in window.metrics:
+        yield from _level(window)
+
+
+def _level(window: Window) -> Iterator[Condition]:
     summary = (
         "The fluid level at {device} is {value}%, under {limit}%; look for a leak, and refill."
     )
     level, limit = window.mean("fluid_level_pct"), window.setting("level_min_pct")
+    kind = "coolant.low_flow"
     yield beyond("fluid_level_pct", kind, "warning", summary, level, below=limit, margin=2)
+    # The mark never falls, so no leak is slow enough to be learned.
+    mark = window.highest("level mark", window.average("level", level, _LEVEL_S, readings=10))
+    fall = window.setting("level_fall_pct")
+    yield beyond(
+        "fluid_loss",
+        "coolant.pressure",
+        "warning",
+        "The fluid level at {device} has fallen to {value:.0f}% from {usual_pct:.0f}%; "
+        "look for a loss of fluid, and refill.",
+        level,
+        below=mark - fall,
+        margin=fall / 3,
+        also={"usual_pct": mark},
+    )
 
 
 class TemperatureSettings(HoldSettings):
@@ -88,6 +126,8 @@ class TemperatureSettings(HoldSettings):
     supply_max_c: float | None = Field(45, description="Warmest supply")
     return_max_c: float | None = Field(65, description="Warmest return")
     tolerance_c: float = Field(0.5, ge=0, description="Allowance for a sensor's error")
+    overshoot_c: float = Field(2, ge=0, description="How far past a limit an overshoot may go")
+    overshoot_s: float = seconds(300, "How long an overshoot may last")
 
 
 def _temperature(window: Window) -> Iterator[Condition]:
@@ -98,7 +138,7 @@ def _temperature(window: Window) -> Iterator[Condition]:
     ):
         value, limit = window.mean(f"{side}_temperature_c"), _whole_loops(window, setting)
         above, below = (None, limit) if setting == "supply_min_c" else (limit, None)
-        yield beyond(
+        past_limit = beyond(
             setting,
             "coolant.temperature",
             "warning",
@@ -108,6 +148,18 @@ def _temperature(window: Window) -> Iterator[Condition]:
             below=below,
             tolerance=window.setting("tolerance_c"),
         )
+        # A CDU's valve lags a change of load, so a small excess must last to count.
+        far = np.abs(value - limit) > window.setting("overshoot_c")
+        lasting = _past_limit_s(window, past_limit) >= window.setting("overshoot_s")
+        yield replace(past_limit, bad=past_limit.bad & (far | lasting))
+
+
+def _past_limit_s(window: Window, condition: Condition) -> Floats:
+    """The time since a reading was last inside its limit, or else since the first reading."""
+    name = f"{condition.signal} inside_s"
+    inside_s = np.where(condition.known & ~condition.bad, window.time_s, np.nan)
+    first_s = -window.highest(f"{name} first", np.where(condition.known, -window.time_s, np.nan))
+    return window.time_s - np.fmax(window.latest(name, inside_s), first_s)
 
 
 class PressureSettings(HoldSettings):
@@ -117,8 +169,6 @@ class PressureSettings(HoldSettings):
 
 
 def _pressure(window: Window) -> Iterator[Condition]:
-    drop = window.mean("pressure_drop_kpa")
-    across = window.mean("supply_pressure_kpa") - window.mean("return_pressure_kpa")
     limit = np.where(window.on_cdu, np.nan, _whole_loops(window, "drop_max_kpa"))
     yield beyond(
         "pressure_drop_kpa",
@@ -126,7 +176,7 @@ def _pressure(window: Window) -> Iterator[Condition]:
         "warning",
         "The pressure drop across {device} is {value:.0f} kPa, over the limit of {limit} kPa; "
         "look for a blockage.",
-        np.where(np.isnan(drop), across, drop),
+        drop_kpa(window),
         above=limit,
         margin=limit * 0.03,
     )

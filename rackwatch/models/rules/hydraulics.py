@@ -5,16 +5,27 @@ from collections.abc import Iterator
 import numpy as np
 from pydantic import Field
 
-from rackwatch.core.arrays import Bools
-from rackwatch.models.baselines.coolant_loop import expected_flow, steady, usual_level
-from rackwatch.models.baselines.rack_load import load
+from rackwatch.core.arrays import Bools, Floats
+from rackwatch.models.baselines.coolant_flow import expected_flow
+from rackwatch.models.baselines.coolant_loop import (
+    BEAT_S,
+    FLOW_EXPONENT,
+    KW_PER_LPM_K,
+    LEAK_MEMORY_S,
+    drop_kpa,
+    resistance,
+    rise_c,
+    steady,
+    usual_level,
+)
+from rackwatch.models.baselines.rack_load import load, trays_in_place
 from rackwatch.models.engine.window import Window
 from rackwatch.models.limits import beyond
 from rackwatch.models.rule import Condition, HoldSettings, SampleRule, hold
 
-_KW_PER_LPM_K = 0.067  # 25% propylene glycol. Only ratios are used, so other fluids do as well.
-_FLOW_EXPONENT = 1.9  # Between smooth pipes' 1.75 and orifices' 2.
 _LEAST_DROP_KPA = 5  # Under this, a gauge's own error swamps the reading.
+_STATIC_SHARE = 2 / 3  # Of `change_ratio`: static pressure is the steadiest that a loop has.
+_RETURN_SHARE = 0.25  # Of a change in the drop, the most that shows on the return side.
 
 
 class Settings(HoldSettings):
@@ -25,65 +36,90 @@ class Settings(HoldSettings):
 
 def _pressure(window: Window) -> Iterator[Condition]:
     """A blockage raises the resistance to flow; a weak pump leaves it as it was."""
-    across = window.mean("supply_pressure_kpa") - window.mean("return_pressure_kpa")
-    drop = np.where(
-        np.isnan(window.mean("pressure_drop_kpa")), across, window.mean("pressure_drop_kpa")
+    flow, resisting, change = (
+        window.mean("flow_lpm"),
+        resistance(window),
+        window.setting("change_ratio"),
     )
-    flow = np.where(window.mean("flow_lpm") > 0, window.mean("flow_lpm"), np.nan)
-    # A control valve, or racks that come and go under a CDU, change the resistance on purpose.
-    fixed = np.isnan(window.mean("valve_position_pct")) & ~window.on_cdu & ~np.isnan(window.racks)
-    resistance = steady(window, "resistance", np.where(fixed, drop / flow**_FLOW_EXPONENT, np.nan))
-    usual = usual_level(window, "resistance", resistance)
-    expected = usual * flow**_FLOW_EXPONENT
-    change = window.setting("change_ratio")
+    expected = resisting.usual * flow**FLOW_EXPONENT
+    measured = np.where(expected >= _LEAST_DROP_KPA, resisting.now * flow**FLOW_EXPONENT, np.nan)
     also = {"expected_kpa": expected, "flow_lpm": flow}
-    measured = np.where(expected >= _LEAST_DROP_KPA, resistance * flow**_FLOW_EXPONENT, np.nan)
     seen = "The pressure drop across {device} is {value:.0f} kPa, where {flow_lpm:.0f} L/min "
     seen += "usually takes {expected_kpa:.0f} kPa; "
     kind, margin = "coolant.pressure", expected * change / 2
-    summary = seen + "look for a blockage or a closing valve."
-    limit = expected * (1 + change)
     yield beyond(
-        "blockage", kind, "warning", summary, measured, above=limit, margin=margin, also=also
+        "blockage",
+        kind,
+        "warning",
+        seen + "look for a blockage or a closing valve.",
+        np.where(_turned_down(window), np.nan, measured),
+        # A pulled tray closes one of the parallel paths.
+        above=expected * (1 + change) / _trays(window, expected) ** FLOW_EXPONENT,
+        margin=margin,
+        also=also,
     )
     summary = seen + "look for a bypass or air in the loop."
     limit = expected * (1 - change)
     yield beyond(
         "bypass", kind, "warning", summary, measured, below=limit, margin=margin, also=also
     )
+    yield _weak_pump(window, np.abs(resisting.now / resisting.usual - 1) < change / 2)
+    yield _fluid_loss(window)
 
-    yield _weak_pump(window, np.abs(resistance / usual - 1) < change / 2)
 
-    static = steady(window, "static", window.mean("return_pressure_kpa"))
-    usual = usual_level(window, "static", static)
-    yield beyond(
-        "fluid_loss",
-        kind,
-        "warning",
-        "Return pressure at {device} has fallen to {value:.0f} kPa from {usual_kpa:.0f} kPa; "
-        "look for a loss of fluid.",
-        np.where(np.isnan(usual), np.nan, static),
-        below=usual * (1 - change),
-        margin=usual * change / 2,
-        also={"usual_kpa": usual},
+def _trays(window: Window, judged: Floats) -> Floats:
+    """The share of trays in place, in the rows that have something to judge."""
+    rows = np.flatnonzero(~np.isnan(judged).all(axis=1))
+    return window.spread(rows, trays_in_place(window, rows))
+
+
+def _turned_down(window: Window) -> Bools:
+    """Where the flow has followed a light load down, as a valve that is not read may make it."""
+    flow, expected = window.mean("flow_lpm"), expected_flow(window)
+    return (
+        (flow < 0.9 * expected.full_lpm)
+        & (flow > 0.85 * expected.lpm)
+        & (expected.lpm < 0.9 * expected.full_lpm)
     )
 
 
 def _weak_pump(window: Window, same_resistance: Bools) -> Condition:
     """Flow and pressure have fallen together."""
     flow, expected = window.mean("flow_lpm"), expected_flow(window)
-    limit = expected.lpm * (1 - window.setting("change_ratio"))
+    change = window.setting("change_ratio")
     return Condition(
         signal="weak_pump",
         kind="coolant.low_flow",
         severity="warning",
-        bad=(flow < limit) & same_resistance,
-        known=~np.isnan(limit),
-        recovered=flow > expected.at_full_load_lpm * (1 - window.setting("change_ratio") / 2),
+        bad=(flow < expected.lpm * (1 - change)) & same_resistance,
+        known=~np.isnan(flow + expected.lpm) & window.beats(BEAT_S),
+        recovered=flow > np.fmax(expected.sure_lpm, expected.lpm) * (1 - change / 2),
         summary="Coolant flow at {device} has fallen to {flow_lpm:.0f} L/min from "
         "{usual_lpm:.0f} L/min, and its pressure with it",
         advice="check the pumps.",
-        evidence={"flow_lpm": flow, "usual_lpm": expected.at_full_load_lpm},
+        evidence={"flow_lpm": flow, "usual_lpm": expected.sure_lpm},
+    )
+
+
+def _fluid_loss(window: Window) -> Condition:
+    """The return side stands at the expansion tank's pressure, which falls as fluid is lost."""
+    read, drop = window.mean("return_pressure_kpa"), drop_kpa(window)
+    read = np.where(np.isnan(read), window.mean("supply_pressure_kpa") - drop, read)
+    static, drop = steady(window, "static", read), steady(window, "drop", drop)
+    usual = usual_level(window, "static", static, LEAK_MEMORY_S)
+    by_pumps = _RETURN_SHARE * np.nan_to_num(np.abs(drop - usual_level(window, "drop", drop)))
+    fall = np.maximum(usual * _STATIC_SHARE * window.setting("change_ratio"), _LEAST_DROP_KPA)
+    return beyond(
+        "fluid_loss",
+        "coolant.pressure",
+        "warning",
+        "Return pressure at {device} has fallen to {value:.0f} kPa from {usual_kpa:.0f} kPa; "
+        "look for a loss of fluid.",
+        np.where(np.isnan(usual), np.nan, static),
+        below=usual - fall,
+        tolerance=by_pumps,
+        margin=fall / 2,
+        also={"usual_kpa": usual},
     )
 
 
@@ -96,8 +132,7 @@ class BalanceSettings(HoldSettings):
 
 def _balance(window: Window) -> Iterator[Condition]:
     """Each kW that the GPUs draw must leave in the coolant, with a share for the other parts."""
-    rise = window.mean("return_temperature_c") - window.mean("supply_temperature_c")
-    heat = steady(window, "heat", _KW_PER_LPM_K * window.mean("flow_lpm") * rise)
+    heat = steady(window, "heat", KW_PER_LPM_K * window.mean("flow_lpm") * rise_c(window))
     drawn = load(window)
     kw, swing = drawn.kw[:, window.rack_column], drawn.swing[:, window.rack_column]
     # The share for the other parts depends on the load, so each level has its own baseline.
@@ -107,7 +142,8 @@ def _balance(window: Window) -> Iterator[Condition]:
         ratio = np.where(level == each, np.maximum(heat / kw, 1e-9), np.nan)
         usual = np.fmax(usual, usual_level(window, f"balance {each}", ratio))
     expected = usual * kw
-    expected[expected < 3 * _KW_PER_LPM_K * window.mean("flow_lpm")] = np.nan  # Lost in noise.
+    expected[expected < 3 * KW_PER_LPM_K * window.mean("flow_lpm")] = np.nan  # Lost in noise.
+    expected[_trays(window, expected) < 0.9] = np.nan  # A silent tray may still give heat.
     limit = window.setting("imbalance_ratio")
     yield beyond(
         "heat_balance",
