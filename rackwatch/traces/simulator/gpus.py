@@ -52,7 +52,8 @@ class Gpus:
         card, silicon, idle = rng.standard_normal((3, count)).clip(-2.5, 2.5)
         self._cooler = cooler = _COOLERS[cluster.cooling]
         self._die_share = rng.uniform(*cooler.die_share, count)
-        self._lag_s = np.exp(rng.uniform(*np.log(cooler.lag_s), count))
+        shortest_s, longest_s = cooler.lag_s
+        self._lag_s = shortest_s * (longest_s / shortest_s) ** rng.random(count)
         preheat_c = platform.preheat_c if cluster.cooling == "air" else 0
         own_rise_c = np.subtract(platform.slot_rise_c, preheat_c)
         rise_c = np.tile(own_rise_c, len(cluster.nodes)) * (1 + cooler.spread * card)
