@@ -19,7 +19,7 @@ rules:
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get, list, patch]
-  # See whether jobs still run on a cordoned node.
+  # List the jobs on each node, and see whether any still run on a cordoned one.
   - apiGroups: [""]
     resources: [pods]
     verbs: [list]

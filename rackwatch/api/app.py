@@ -8,6 +8,7 @@ from starlette.types import ASGIApp
 from rackwatch.api import (
     health,
     incidents,
+    jobs,
     openapi,
     operations,
     report,
@@ -26,6 +27,7 @@ from rackwatch.pipeline.service import Service
 _API_ROUTES = (
     telemetry.routes,
     incidents.routes,
+    jobs.routes,
     operations.routes,
     runbooks.routes,
     watchlist.routes,

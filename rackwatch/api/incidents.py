@@ -27,9 +27,15 @@ def routes(service: Service) -> APIRouter:
         shadow: bool = False,
         kind: str | None = None,
         target: str | None = None,
+        node: str | None = None,
+        job: str | None = None,
     ) -> Listed:
-        """Newest first. `shadow` lists those of rules in shadow mode, in place of the real."""
-        return listed(service.store.incidents(limit, cursor, open_only, shadow, kind, target))
+        """Newest first. `shadow` lists those of rules in shadow mode, in place of the real.
+
+        `node` gives those on a node or any of its devices, and `job` those that affect a job.
+        """
+        found = service.store.incidents(limit, cursor, open_only, shadow, kind, target, node, job)
+        return listed(found)
 
     @router.get("/incidents/{incident_id}")
     def incident(incident_id: str) -> dict[str, Any]:

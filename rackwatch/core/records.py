@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from functools import cache
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import Field, TypeAdapter, ValidationError
 
@@ -15,6 +15,13 @@ CLEARED = "operator.cleared"  # The code of the event that tells of an accepted 
 
 Name = Annotated[str, Field(min_length=1, max_length=MAX_NAME_LENGTH, pattern=r"^[^\x00-\x1f]+$")]
 TimeMs = Annotated[int, Field(ge=0, le=LATEST_MS)]
+
+# Where a job's nodes differ, the first of these is the job's. `node_failed` is this node's failure,
+# `peer_failed` another's, and `ended` says that nobody has told how.
+JobState = Literal[
+    "running", "node_failed", "peer_failed", "out_of_memory", "failed",
+    "timed_out", "preempted", "cancelled", "completed", "ended",
+]  # fmt: skip
 
 T = TypeVar("T")
 
@@ -49,6 +56,25 @@ class Gpu:
 
 
 @dataclass(frozen=True, slots=True)
+class Allocation:
+    """One run of a job on one node, or one pod, as the scheduler lists it."""
+
+    job: Name
+    start_ms: TimeMs
+    gpus: tuple[int, ...]  # Their indexes, or one of the other keys of `jobs.Jobs`.
+    aliases: tuple[Name, ...] = ()  # What the node may call it, such as its pod's name.
+    user: str = ""  # On Kubernetes, the namespace.
+    state: JobState = "running"
+    end_ms: TimeMs | None = None  # None while it runs.
+    node_count: Annotated[int, Field(ge=1, lt=2**32)] = 1  # Of the whole job.
+
+    @property
+    def run(self) -> tuple[str, int, tuple[str, ...]]:
+        """What tells it from the node's others. A job that is requeued keeps its id."""
+        return self.job, self.start_ms, self.aliases
+
+
+@dataclass(frozen=True, slots=True)
 class Inventory:
     """What one source knows of a node. It adds to what is known and never removes a GPU."""
 
@@ -61,6 +87,12 @@ class Inventory:
     # All the jobs or pods on the node now, by GPU index. None if this source cannot tell.
     jobs: dict[int, tuple[Name, ...]] | None = None
     jobs_cover: tuple[int, ...] = ()  # If any, `jobs` tells of these GPUs alone.
+    # From the scheduler: all that runs on the node now, and what has newly ended there.
+    allocations: tuple[Allocation, ...] | None = None
+
+    @property
+    def tells_jobs(self) -> bool:
+        return self.jobs is not None or self.allocations is not None
 
 
 @dataclass(frozen=True, slots=True)

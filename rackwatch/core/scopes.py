@@ -40,6 +40,8 @@ class SenderScope:
             cause = f"speaks for nodes, and may not add one to {joins}; list it under `racks`"
         elif self.speaks_for == "nodes" and _is_plant(owner, subject, topology):
             cause = "speaks for nodes, and not for racks, CDUs, loops, pumps or power"
+        elif self.speaks_for == "nodes" and _is_a_listing(subject):
+            cause = "speaks for nodes, and not for the scheduler"
         elif self.speaks_for == "plant" and not _is_a_pollers(owner, subject, topology):
             cause = "speaks for the plant, and not for a node's own devices"
         else:
@@ -49,6 +51,10 @@ class SenderScope:
 
 def _kind(subject: Subject) -> str:
     return subject.schema.kind if isinstance(subject, Layout) else ""
+
+
+def _is_a_listing(subject: Subject) -> bool:
+    return isinstance(subject, Inventory) and subject.allocations is not None
 
 
 def _is_plant(owner: str, subject: Subject, topology: Topology) -> bool:

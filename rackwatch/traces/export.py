@@ -14,6 +14,7 @@ from rackwatch.core import frames
 from rackwatch.core.blocks import Block, Schema
 from rackwatch.core.errors import InputError
 from rackwatch.core.records import Event, Inventory, Item
+from rackwatch.traces.job_column import JOB_COLUMN, JobColumn
 
 SUFFIXES = (".csv", ".parquet", ".rwt")
 
@@ -78,6 +79,7 @@ def _write_table(
     # The header needs every metric's name, so the samples wait on disk until the last is known.
     sidecar = path.with_name(f"{path.name}.events.rwt")
     schemas: dict[Schema, None] = {}
+    reports: list[Inventory] = []
     with tempfile.TemporaryFile(dir=path.parent) as spool, _replacing(sidecar) as records:
         for item in items:
             written.count(item)
@@ -87,11 +89,15 @@ def _write_table(
             elif isinstance(item, Event | Inventory):
                 written.sidecar = sidecar
                 _write_frames(item, records)
+            if isinstance(item, Inventory) and item.tells_jobs:
+                reports.append(item)
         metrics = list(dict.fromkeys(name for schema in schemas for name in schema.metrics))
-        if clashes := [name for name in metrics if name in _KEY_COLUMNS]:
+        jobs = JobColumn(reports) if reports else None
+        keys = (*_KEY_COLUMNS, JOB_COLUMN) if jobs else _KEY_COLUMNS
+        if clashes := [name for name in metrics if name in keys]:
             raise InputError(f"{path}: a table cannot hold a metric named {clashes[0]!r}; use .rwt")
         spool.seek(0)
-        table = _Table(metrics, as_text)
+        table = _Table(metrics, jobs, as_text)
         with table.writer(file) as writer:
             for blocks in _read_back(spool):
                 for rows in table.in_time_order(blocks):
@@ -110,15 +116,16 @@ def _read_back(spool: IO[bytes]) -> Iterator[list[Block]]:
 
 
 class _Table:
-    def __init__(self, metrics: list[str], as_text: bool) -> None:
+    def __init__(self, metrics: list[str], jobs: JobColumn | None, as_text: bool) -> None:
         import pyarrow as pa
 
-        self._as_text = as_text
+        self._jobs, self._as_text = jobs, as_text
         self._columns = {name: number for number, name in enumerate(metrics)}
         types = (pa.string() if as_text else pa.timestamp("ms", "UTC"), pa.string(), pa.string())
         self._schema = pa.schema(
             [
                 *zip(_KEY_COLUMNS, types, strict=True),
+                *([(JOB_COLUMN, pa.string())] if jobs else []),
                 *((self._inert(name), pa.float64()) for name in metrics),
             ]
         )
@@ -145,6 +152,9 @@ class _Table:
         devices = np.concatenate(
             [np.array([*map(self._inert, b.devices)], object)[b.device_index] for b in blocks]
         )
+        texts = [kinds, devices]
+        if self._jobs:
+            texts.append(np.concatenate([self._jobs.cells(b, self._inert) for b in blocks]))
         columns = [np.array([self._columns[name] for name in b.schema.metrics]) for b in blocks]
         order = np.argsort(time_ms, kind="stable")
         step = max(1, _CELLS_AT_ONCE // len(self._columns))
@@ -157,4 +167,5 @@ class _Table:
             if self._as_text:
                 times = np.datetime_as_string(times.astype("datetime64[ms]"), timezone="UTC")
             cells = [pa.array(column, from_pandas=True) for column in values]
-            yield pa.record_batch([times, kinds[rows], devices[rows], *cells], schema=self._schema)
+            keys = (column[rows] for column in texts)
+            yield pa.record_batch([times, *keys, *cells], schema=self._schema)

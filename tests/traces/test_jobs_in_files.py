@@ -6,8 +6,10 @@ import pytest
 from pyarrow import parquet
 
 from rackwatch.core.blocks import Block
-from rackwatch.core.records import Inventory
+from rackwatch.core.jobs import EVERY_GPU
+from rackwatch.core.records import Allocation, Inventory
 from rackwatch.models.engine.identity import Identities
+from rackwatch.traces import export
 from rackwatch.traces.readers import delimited
 from rackwatch.traces.readers.base import Hints
 from rackwatch.traces.readers.detect import read_file
@@ -122,3 +124,12 @@ def test_grafana_gives_each_job_a_column(tmp_path):
     header = ",".join(["Time", *(f'"{name}"' for name in names)])
     items = read(tmp_path, [header, f"{T0},300,,", f"{T0 + 1},,70,", f"{T0 + 2},,,300"])
     assert history(items) == {"n1": [(0, {0: A}), (1, {}), (2, {0: B})]}
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".parquet"])
+def test_an_exported_table_has_the_jobs_without_its_second_file(tmp_path, suffix):
+    whole_node = Allocation("jobset:ml/t", 0, (EVERY_GPU,))
+    items = read(tmp_path, [HEADER, *ROWS], ["timestamp,node,gpu,power_w", f"{T0},n2,3,300"])
+    export.write([*items, Inventory(0, "n2", allocations=(whole_node,))], tmp_path / f"x{suffix}")
+    found = history(read(tmp_path, (tmp_path / f"x{suffix}").read_bytes()))
+    assert found == CHANGES | {"n2": [(0, {3: ("jobset:ml/t",)})]}

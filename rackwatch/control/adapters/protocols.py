@@ -8,10 +8,11 @@ ways: it returns; it raises `UnavailableError` (or `TryLater`), and is made agai
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal, Protocol
+from typing import Literal, Protocol, runtime_checkable
 
 from rackwatch.core.errors import UnavailableError
 from rackwatch.core.pages import Page
+from rackwatch.core.records import Allocation
 
 __all__ = ["NodeState", "Order", "Page", "Pager", "Refused", "Scheduler", "Standing", "TryLater"]
 
@@ -89,6 +90,20 @@ class Scheduler(Protocol):
 
     def release(self, order: Order) -> None:
         """Reads each node first, lifts the drain from those that are ours, and skips the rest."""
+
+
+@runtime_checkable
+class JobLister(Protocol):
+    """A scheduler that can also say which jobs are where."""
+
+    list_jobs_s: float | None  # How often to ask, if at all.
+
+    def jobs(self) -> Mapping[str, Sequence[Allocation]]:
+        """Those that run or have lately ended, by the scheduler's name for each node.
+
+        It is called after `nodes`, makes one listing however many jobs there are, and may take a
+        minute. Never a partial answer: raise instead.
+        """
 
 
 class Pager(Protocol):

@@ -7,6 +7,10 @@ from pydantic import Field
 from rackwatch.core.settings.base import Section, SitePath
 from rackwatch.core.settings.outbound import SignedWebhook, typed
 
+ListJobsS = Annotated[
+    float | None, Field(gt=0, le=3600, description="Time between listings of jobs; null for none")
+]
+
 
 class SlurmSettings(Section):
     """The settings for draining nodes through Slurm's commands, and for signalling their jobs."""
@@ -21,6 +25,7 @@ class SlurmSettings(Section):
         "steps", description="Who gets it: what srun started, the batch script, or both"
     )
     timeout_s: float = Field(10, ge=0.05, le=60, description="How long one command may take")
+    list_jobs_s: ListJobsS = 60
 
 
 class KubernetesSettings(Section):
@@ -50,6 +55,7 @@ class KubernetesSettings(Section):
         description="Patterns for the keys of taints by which someone else holds a node",
     )
     timeout_s: float = Field(10, ge=0.05, le=60, description="How long one request may take")
+    list_jobs_s: ListJobsS = 60
 
 
 class WebhookSchedulerSettings(SignedWebhook):

@@ -85,7 +85,7 @@ class Identities:
         self.firmware |= self._firmware_in(inventory)
         if inventory.driver:
             self.drivers[inventory.node] = inventory.driver
-        if inventory.jobs is not None:
+        if inventory.tells_jobs:
             self._update_jobs(inventory)
         swapped = []
         for gpu in inventory.gpus:
@@ -100,7 +100,11 @@ class Identities:
         return swapped
 
     def _update_jobs(self, inventory: Inventory) -> None:
-        jobs = self.job_sources.setdefault(inventory.node, NodeJobs()).update(inventory)
         history = self.jobs.setdefault(inventory.node, [])
+        if inventory.node not in self.job_sources:  # An older checkpoint has the history alone.
+            self.job_sources[inventory.node] = NodeJobs(history[-1][1] if history else None)
+        jobs = self.job_sources[inventory.node].update(inventory)
         if not history or history[-1][1] != jobs:
+            while history and history[-1][0] > inventory.time_ms:  # Sources' clocks differ.
+                history.pop()
             history.append((inventory.time_ms, jobs))

@@ -1,10 +1,11 @@
 """What a rule over stored history is given."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from rackwatch.models.trends.cards import Cards
 from rackwatch.models.trends.days import Days
+from rackwatch.models.trends.failing_jobs import JobEnds
 from rackwatch.models.trends.faults import Fault
 
 
@@ -16,3 +17,4 @@ class FleetHistory:
     cards: Cards
     days: Days
     faults: Sequence[Fault]  # Oldest first.
+    job_ends: JobEnds = field(default_factory=JobEnds)

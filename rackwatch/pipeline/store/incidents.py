@@ -10,6 +10,7 @@ import pyarrow as pa
 from rackwatch.core.errors import InputError
 from rackwatch.core.incidents import Action, Incident
 from rackwatch.core.records import from_json, to_json
+from rackwatch.pipeline.store import jobs
 from rackwatch.pipeline.store.database import Database
 
 MAX_PAGE = 1000
@@ -45,13 +46,24 @@ def list_incidents(
     shadow: bool,
     kind: str | None,
     targets: list[str] | None,
+    nodes: list[str] | None,
+    job: str | None,
 ) -> ResultPage[Incident]:
     rows = f"incidents FINAL WHERE merged_into = '' AND shadow = {bool(shadow)}"
     if open_only:
         rows += " AND resolved_at IS NULL"
-    return read_page(
-        database, Incident, rows, "opened_at", {"kind": kind, "target": targets}, limit, cursor
-    )
+    given: dict[str, object] = {}
+    if nodes is not None:
+        given["nodes"] = nodes
+        rows += """ AND arrayExists(each -> has({nodes:Array(String)}, splitByChar('/', each)[1]),
+            arrayPushFront(members, target))"""
+    if job is not None:
+        given |= {"asked": job, "job": jobs.id_of(database, job)}
+        rows += f""" AND hasAny(
+            arrayPushFront(JSONExtract(record, 'jobs', 'Array(String)'), target),
+            arrayConcat([{{asked:String}}, {{job:String}}], {jobs.ALIASES}))"""
+    equal = {"kind": kind, "target": targets}
+    return read_page(database, Incident, rows, "opened_at", equal, limit, cursor, **given)
 
 
 def list_actions(
@@ -69,6 +81,7 @@ def read_page(
     equal: Mapping[str, str | list[str] | None],
     limit: int,
     cursor: str | None,
+    **given: object,
 ) -> ResultPage[T]:
     """A cursor names the last item given, so that new items do not shift the pages."""
     if not 1 <= limit <= MAX_PAGE:
@@ -89,6 +102,7 @@ def read_page(
         f"""SELECT toUnixTimestamp64Milli({time_column}) AS time_ms, id, record FROM {rows}
         ORDER BY time_ms DESC, id DESC LIMIT {limit + 1}""",
         **parameters,
+        **given,
     )
     items = [from_json(shape, record) for _, _, record in found[:limit]]
     if len(found) <= limit:

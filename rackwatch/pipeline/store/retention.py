@@ -9,6 +9,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from rackwatch.core.settings.storage import StoreSettings
+from rackwatch.pipeline.store import jobs
 from rackwatch.pipeline.store.database import DAY_MS, HOUR_MS, instant
 from rackwatch.pipeline.store.samples.layouts import Tables
 
@@ -62,6 +63,7 @@ def drop_expired(tables: Tables, before: Horizons) -> None:
     raw_before_ms = max(0, before.raw_ms - HOUR_MS)
     limits = dict.fromkeys(tables.raw, (raw_before_ms, HOUR_MS))
     limits |= {"rollups": (before.rollups_ms, DAY_MS), "vitals": (before.vitals_ms, DAY_MS)}
+    limits |= dict.fromkeys(jobs.TABLES, (before.rollups_ms, DAY_MS))
     for table in tables.with_rows(list(limits)):
         before_ms, partition_ms = limits[table]
         expired = tables.database.rows(

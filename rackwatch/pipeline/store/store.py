@@ -9,11 +9,20 @@ from rackwatch.core.blocks import Block
 from rackwatch.core.clock import service_ms
 from rackwatch.core.errors import UnavailableError
 from rackwatch.core.incidents import Action, Incident
+from rackwatch.core.job_history import Job
 from rackwatch.core.names import Listing
 from rackwatch.core.records import Event, Inventory, Item
 from rackwatch.core.settings.storage import StoreSettings
 from rackwatch.core.topology import Topology
-from rackwatch.pipeline.store import evidence, incidents, places, retention, rollups, spellings
+from rackwatch.pipeline.store import (
+    evidence,
+    incidents,
+    jobs,
+    places,
+    retention,
+    rollups,
+    spellings,
+)
 from rackwatch.pipeline.store.database import Database
 from rackwatch.pipeline.store.engines import Embedded, Server
 from rackwatch.pipeline.store.incidents import ResultPage
@@ -58,9 +67,9 @@ class Store:
     def write(self, items: Sequence[Item], totals: RollupTotals | None = None) -> Touched:
         """Durably stores samples, events and inventory, and says what now needs `roll_up`."""
         write.write_events(self.database, [item for item in items if isinstance(item, Event)])
-        write.write_inventory(
-            self.database, [item for item in items if isinstance(item, Inventory)]
-        )
+        inventories = [item for item in items if isinstance(item, Inventory)]
+        write.write_inventory(self.database, inventories)
+        jobs.write_ends(self.database, inventories)
         blocks = [item for item in items if isinstance(item, Block)]
         try:
             return write.write_samples(self._tables, blocks, totals)
@@ -136,12 +145,20 @@ class Store:
         shadow: bool = False,
         kind: str | None = None,
         target: str | None = None,
+        node: str | None = None,
+        job: str | None = None,
     ) -> ResultPage[Incident]:
         """Newest first, without merged ones. `shadow` lists shadow incidents in place of real."""
-        targets = None if target is None else spellings.of_devices(self.database, [target])
-        return incidents.list_incidents(
-            self.database, limit, cursor, open_only, shadow, kind, targets
+        targets, nodes = (
+            None if name is None else spellings.of_devices(self.database, [name])
+            for name in (target, node)
         )
+        return incidents.list_incidents(
+            self.database, limit, cursor, open_only, shadow, kind, targets, nodes, job
+        )
+
+    def job(self, name: str) -> Job | None:
+        return jobs.find(self.database, name)
 
     def incident(self, incident_id: str) -> Incident | None:
         return incidents.find(self.database, incident_id)

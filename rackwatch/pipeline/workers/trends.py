@@ -18,11 +18,11 @@ from rackwatch.models.trends.days import DAY_MS
 from rackwatch.models.trends.faults import hardware_faults
 from rackwatch.models.trends.features import LOOK_BACK_DAYS, Fleet
 from rackwatch.models.trends.history import FleetHistory
-from rackwatch.models.trends.offenders import MAX_WINDOW_DAYS
+from rackwatch.models.trends.offenders import MAX_JOB_DAYS, MAX_WINDOW_DAYS
 from rackwatch.models.trends.training import Training, train
 from rackwatch.models.trends.watch import RULE_OF_THUMB, WatchList, rank
 from rackwatch.pipeline.log.protocol import Log
-from rackwatch.pipeline.store import Store, gpu_days, watchlist
+from rackwatch.pipeline.store import Store, gpu_days, jobs, watchlist
 from rackwatch.pipeline.workers.runner import PeriodicWorker
 
 LASTS_INTERVALS = 2.5  # A finding outlives one missed run.
@@ -44,7 +44,8 @@ class TrendRun:
         faults = hardware_faults(watchlist.node_incidents(self._database, since_ms), self._cards)
         days = gpu_days.read(self._database, first_day, today, self._cards)
         xids = watchlist.xids(self._database, first_day * DAY_MS)
-        self._history = FleetHistory(now_ms, self._cards, days, faults)
+        job_ends = jobs.ends(self._database, now_ms - MAX_JOB_DAYS * DAY_MS, now_ms)
+        self._history = FleetHistory(now_ms, self._cards, days, faults, job_ends)
         self.fleet = Fleet(days, faults, xids)
 
     def findings(self) -> Iterator[Finding]:

@@ -7,22 +7,25 @@ and make the next person's cordon look like ours, so the server's record of who 
 
 import logging
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
 from fnmatch import fnmatchcase
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import httpx2
 from lightkube import ApiError, Client, ConfigError
 from lightkube.models.meta_v1 import DeleteOptions, ObjectMeta, Preconditions
 from lightkube.resources.core_v1 import Node, Pod
 from lightkube.types import PatchType
+from lightkube.utils.quantity import parse_quantity
 
 from rackwatch.control.adapters.protocols import NodeState, Order, Refused, Standing, TryLater
+from rackwatch.control.adapters.schedulers.kubernetes_jobs import Resource, allocations
 from rackwatch.control.adapters.schedulers.kubernetes_login import MANAGER, log_in
 from rackwatch.control.adapters.schedulers.orders import plain_names
+from rackwatch.core.records import Allocation
 from rackwatch.core.settings.scheduler import KubernetesSettings
 from rackwatch.core.times import now_ms, to_ms
 
@@ -37,7 +40,6 @@ PARALLEL_REQUESTS = 8
 RENEW_EARLY_MS = 10_000  # Credentials must outlast the call that uses them.
 
 T = TypeVar("T")
-Resource = Any  # lightkube declares every field optional, even those that a server always sets.
 
 
 class Fields(NamedTuple):
@@ -81,6 +83,10 @@ def _is_movable(pod: Resource) -> bool:
     )
 
 
+def _has_begun(pod: Resource) -> bool:
+    return bool(pod.spec.nodeName and (pod.status.startTime or pod.status.phase != "Pending"))
+
+
 def _each(work: Callable[[str], T], names: list[str]) -> dict[str, T]:
     with ThreadPoolExecutor(PARALLEL_REQUESTS) as pool:
         return dict(zip(names, pool.map(work, names), strict=True))
@@ -97,17 +103,33 @@ class Kubernetes:
         self._client: Client  # Set by `_asking`, since building an adapter does no I/O.
         self._expires_ms = 0  # Of the client's credentials.
         self._boots: dict[str, tuple[str, int | None]] = {}  # Each node's boot id, and its time.
+        self._gpu_counts: dict[str, int] = {}  # By node.
+        self.list_jobs_s = settings.list_jobs_s
 
     def nodes(self) -> Mapping[str, NodeState]:
         with self._asking():
             listed: Iterable[Resource] = self._client.list(Node, chunk_size=500)
-            states = {node.metadata.name: self._state(node) for node in listed}
+            states, gpu_counts = {}, {}
+            for node in listed:
+                states[node.metadata.name] = self._state(node)
+                gpu_counts[node.metadata.name] = self._count_gpus(node.status.capacity)
+            self._gpu_counts = gpu_counts
             for departed in self._boots.keys() - states.keys():
                 self._boots.pop(departed, None)
             ours = [name for name, state in states.items() if state.standing == "ours"]
             for name, pods in _each(self._pods, ours).items():
                 states[name] = replace(states[name], busy=self._use_gpus(pods))
             return states
+
+    def jobs(self) -> Mapping[str, Sequence[Allocation]]:
+        def asked(pod: Resource) -> int:
+            wishes = (each.resources for each in pod.spec.containers if each.resources)
+            return sum(self._count_gpus(each.limits) for each in wishes)
+
+        with self._asking():
+            listed: Iterable[Resource] = self._client.list(Pod, namespace="*", chunk_size=500)
+            pods = (pod for pod in listed if _has_begun(pod) and self._use_gpus([pod]))
+            return allocations(((pod, asked(pod)) for pod in pods), self._gpu_counts)
 
     def drain(self, order: Order) -> Mapping[str, NodeState]:
         deadline = time.monotonic() + self._settings.timeout_s
@@ -196,6 +218,10 @@ class Kubernetes:
     def _has_gpus(self, resources: Iterable[str] | None) -> bool:
         """By name and not by count, which is 0 on a node that has lost its GPUs."""
         return any(_matches(name, self._settings.gpu_resources) for name in resources or ())
+
+    def _count_gpus(self, resources: Mapping[str, str] | None) -> int:
+        amounts = (resources or {}).items()
+        return sum(int(parse_quantity(n) or 0) for name, n in amounts if self._has_gpus([name]))
 
     def _state(self, node: Resource) -> NodeState:
         labels = node.metadata.labels or {}

@@ -12,13 +12,16 @@ from collections.abc import Container, Mapping, Sequence
 
 from rackwatch.control.adapters.protocols import NodeState, Order, Refused, Standing, TryLater
 from rackwatch.control.adapters.schedulers.orders import having, plain_names
+from rackwatch.control.adapters.schedulers.slurm_jobs import parse_jobs
 from rackwatch.core.findings import stable_id
+from rackwatch.core.records import Allocation
 from rackwatch.core.settings.scheduler import SlurmSettings
 
 logger = logging.getLogger(__name__)
 
 PREFIX = "rackwatch: "
 MAX_REASON = 200
+LIST_JOBS_TIMEOUT_S = 45  # At least. A long queue is slow to list, and nothing waits for it.
 
 # What slurmctld itself writes, or appends after " : ", about a node that is away.
 _AWAY = (
@@ -93,11 +96,18 @@ class Slurm:
     def __init__(self, settings: SlurmSettings) -> None:
         self._settings = settings
         self._ours: set[str] = set()  # As last read: a node's state does not tell what it was.
+        self._with_gres: set[str] = set()
+        self.list_jobs_s = settings.list_jobs_s
 
     def nodes(self) -> Mapping[str, NodeState]:
         if states := self._parse(self._run("scontrol", "--all", "show", "node")):
+            self._with_gres = {name for name, state in states.items() if state.has_gpus}
             return states
         raise TryLater("scontrol listed no nodes; check PrivateData, and the user's rights")
+
+    def jobs(self) -> Mapping[str, Sequence[Allocation]]:
+        command = "scontrol", "--all", "--details", "show", "job"
+        return parse_jobs(self._run(*command, least_s=LIST_JOBS_TIMEOUT_S), self._with_gres)
 
     def drain(self, order: Order) -> Mapping[str, NodeState]:
         names = plain_names(order)
@@ -142,8 +152,8 @@ class Slurm:
         except (TryLater, Refused) as error:  # The drain stands, and no job is signalled twice.
             logger.warning("%s drained, but jobs may have missed the signal: %s", nodes, error)
 
-    def _run(self, program: str, *arguments: str) -> str:
-        settings = self._settings
+    def _run(self, program: str, *arguments: str, least_s: float = 0) -> str:
+        settings, timeout_s = self._settings, max(self._settings.timeout_s, least_s)
         path = settings.bin_dir / program if settings.bin_dir else program
         # These would change what a command prints, or which jobs or cluster it acts on.
         unwanted = ("SCONTROL_", "SCANCEL_", "SLURM_CLUSTERS")
@@ -159,13 +169,13 @@ class Slurm:
                 encoding="utf-8",
                 errors="replace",
                 env=environment,
-                timeout=settings.timeout_s,
+                timeout=timeout_s,
             )
         except subprocess.TimeoutExpired:
-            raise TryLater(f"{program} did not finish within {settings.timeout_s:g} s") from None
+            raise TryLater(f"{program} did not finish within {timeout_s:g} s") from None
         except OSError as error:
             raise TryLater(f"{path}: {error.strerror}; check `scheduler.bin_dir`") from None
-        if done.returncode == 0 or _NOT_FOUND.search(done.stdout):
+        if done.returncode == 0 or ("node" in arguments and _NOT_FOUND.search(done.stdout)):
             return done.stdout
         said = " ".join((done.stderr or done.stdout).split())[-300:]
         if _FINAL.search(said):

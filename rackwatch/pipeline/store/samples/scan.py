@@ -11,7 +11,11 @@ from rackwatch.pipeline.store.database import HOUR_MS
 from rackwatch.pipeline.store.samples.layouts import Tables
 from rackwatch.pipeline.store.samples.read import READ_VALUES, Holder, Selection, read_blocks
 
-RECORD_TABLES: dict[str, type[Event | Inventory]] = {"inventory": Inventory, "events": Event}
+RECORD_TABLES: dict[str, type[Event | Inventory]] = {
+    "inventory": Inventory,
+    "job_reports": Inventory,
+    "events": Event,
+}
 
 _GRAIN_MS = 100  # The shortest slice. One layout of one device cannot overfill it.
 _RECORD_VALUES = 256  # What one event or inventory weighs in memory, in samples.
@@ -22,7 +26,8 @@ def read(tables: Tables, selection: Selection, names: Sequence[str] = ()) -> Ite
     for part, found in slices(tables, selection, names or [*RECORD_TABLES, *tables.raw]):
         for table, shape in RECORD_TABLES.items():
             if (table, 0) in found:
-                sql = f"SELECT record FROM {table} FINAL WHERE {part.sql} ORDER BY time, digest"
+                rows = f"{part.sql} AND is_alone" if table == "job_reports" else part.sql
+                sql = f"SELECT record FROM {table} FINAL WHERE {rows} ORDER BY time, digest"
                 for (text,) in tables.database.rows(sql, **part.arguments):
                     yield from_json(shape, text)
         holders = [holder for holder in found if holder[0] not in RECORD_TABLES]
@@ -37,10 +42,14 @@ def standing_inventory(tables: Tables, selection: Selection) -> Iterator[Invento
     """
     before = replace(selection, start_ms=0, end_ms=selection.start_ms)
     found = tables.database.rows(
-        f"""SELECT argMax(record, (time, digest)) FROM inventory WHERE {before.sql}
-        GROUP BY device, JSONLength(record, 'gpus') > 0, JSONType(record, 'jobs'), boot_id = '',
-            JSONExtractString(record, 'gpus', 1, 'serial') = '', rack = ''
-        ORDER BY max(time), device""",
+        f"""SELECT last FROM (
+            SELECT argMax(record, (time, digest)) AS last, max(time) AS at, device
+            FROM inventory WHERE {before.sql}
+            GROUP BY device, JSONLength(record, 'gpus') > 0, JSONType(record, 'jobs'),
+                boot_id = '', JSONExtractString(record, 'gpus', 1, 'serial') = '', rack = ''
+            UNION ALL SELECT argMax(record, (time, digest)) AS last, max(time) AS at, device
+            FROM job_reports WHERE {before.sql} AND is_alone GROUP BY device, source
+        ) ORDER BY at, device""",
         **before.arguments,
     )
     return (from_json(Inventory, text) for (text,) in found)

@@ -145,11 +145,24 @@ def write_events(database: Database, events: Sequence[Event]) -> None:
 
 
 def write_inventory(database: Database, inventories: Sequence[Inventory]) -> None:
-    _write_records(database, "inventory", inventories, [entry.node for entry in inventories])
+    """What tells only of jobs is kept apart, where it expires."""
+    lasting = [entry for entry in inventories if not _is_of_jobs_alone(entry)]
+    _write_records(database, "inventory", lasting, [entry.node for entry in lasting])
+    reports = [entry for entry in inventories if entry.tells_jobs]
+    nodes, is_alone = [entry.node for entry in reports], [*map(_is_of_jobs_alone, reports)]
+    _write_records(database, "job_reports", reports, nodes, is_alone=is_alone)
+
+
+def _is_of_jobs_alone(entry: Inventory) -> bool:
+    return entry.tells_jobs and not (entry.gpus or entry.boot_id or entry.driver or entry.rack)
 
 
 def _write_records(
-    database: Database, table: str, records: Sequence[Event | Inventory], devices: list[str]
+    database: Database,
+    table: str,
+    records: Sequence[Event | Inventory],
+    devices: list[str],
+    **more: object,
 ) -> None:
     """The table draws its other columns from the JSON. The digest tells a resend from a twin."""
     texts = [to_json(record) for record in records]
@@ -159,4 +172,4 @@ def _write_records(
         "digest": pa.array(map(digest, texts), pa.uint64()),
         "record": texts,
     }
-    database.insert(table, pa.table(columns))
+    database.insert(table, pa.table(columns | more))

@@ -12,6 +12,7 @@ from typing import NamedTuple, assert_never
 from rackwatch.control import scheduler_names
 from rackwatch.control.adapters.configured import Adapters
 from rackwatch.control.adapters.protocols import (
+    JobLister,
     NodeState,
     Order,
     Pager,
@@ -31,10 +32,11 @@ from rackwatch.core.findings import Finding, stable_id
 from rackwatch.core.frames import encode_record
 from rackwatch.core.holds import Effect, Hold
 from rackwatch.core.pages import Page
-from rackwatch.core.records import Event
+from rackwatch.core.records import Event, Inventory
 from rackwatch.core.settings.site import Site
 from rackwatch.core.topology import Topology
 from rackwatch.pipeline.log.protocol import Log
+from rackwatch.pipeline.workers.controller.job_news import JobNews
 from rackwatch.pipeline.workers.controller.page_queue import PageQueue
 
 logger = logging.getLogger(__name__)
@@ -53,7 +55,7 @@ class _Listed(NamedTuple):
 
 
 class Effects:
-    """The hands of one leading controller: drains, releases, checks, pages and readings.
+    """The hands of one leading controller: drains, releases, checks, pages and listings.
 
     It is told only of what that controller has recorded, starts each intent once, and reports back
     through `results`.
@@ -80,7 +82,8 @@ class Effects:
         self._posted: set[tuple[str, str]] = set()  # By action and pager, until that answers.
         self._reading = False
         self._listed: _Listed | None = None
-        self._heartbeat_due_ms = 0
+        self._heartbeat_due_ms = self._jobs_due_ms = 0
+        self._job_news, self._listing_jobs = JobNews(), False
         self.reconfigure(site, adapters)
         self._append_events(state.owed_events)
 
@@ -160,13 +163,42 @@ class Effects:
             self._reading = True
             self._reading_due_ms = now_ms + int(self._site.actions.read_scheduler_s * 1000)
             self._spawn(partial(self._read_scheduler, adapters.scheduler, now_ms))
+        if isinstance(adapters.scheduler, JobLister):
+            self._tend_jobs(adapters.scheduler, now_ms)
         if adapters.heartbeat and working and now_ms >= self._heartbeat_due_ms:
             self._heartbeat_due_ms = now_ms + HEARTBEAT_MS
             self._spawn(partial(_attempt, "send the heartbeat", adapters.heartbeat))
 
+    def _tend_jobs(self, scheduler: JobLister, now_ms: int) -> None:
+        nodes = self._listed and self._listed.nodes
+        is_due = now_ms >= self._jobs_due_ms and not self._listing_jobs
+        if scheduler.list_jobs_s and nodes and is_due:
+            self._listing_jobs = True
+            self._jobs_due_ms = now_ms + int(scheduler.list_jobs_s * 1000)
+            self._spawn(partial(self._list_jobs, scheduler, nodes))
+
+    def _list_jobs(self, scheduler: JobLister, nodes: Mapping[str, NodeState]) -> None:
+        """It shares no slot or queue with a drain, and waits for the telemetry log by itself."""
+
+        def tell() -> None:
+            jobs = scheduler.jobs()
+            self._job_news.tell(self._clock_ms(), jobs, nodes, self._append_jobs)
+
+        _attempt("list the scheduler's jobs", tell)
+        self._listing_jobs = False
+
+    def _append_jobs(self, news: list[Inventory]) -> None:
+        matched, log_key = self._matched, self._topology.log_key
+        # A name of the scheduler's that is ours for another node must not reach that node.
+        ours = dict.fromkeys(matched, "") | {theirs: name for name, theirs in matched.items()}
+        named = (replace(each, node=ours.get(each.node, each.node)) for each in news)
+        messages = [(log_key(each.node), encode_record(each)) for each in named if each.node]
+        if messages and not self._closed.is_set():
+            self._log.append("telemetry", messages)
+
     def hurry(self) -> None:
         """Makes all that `tend` times due, because the clock has jumped."""
-        self._reading_due_ms = self._heartbeat_due_ms = 0
+        self._reading_due_ms = self._heartbeat_due_ms = self._jobs_due_ms = 0
         self._listed = None
 
     def results(self, arriving: Sequence[Finding]) -> list[Input]:

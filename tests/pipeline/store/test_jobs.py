@@ -1,0 +1,123 @@
+from dataclasses import replace
+
+import pytest
+
+from rackwatch.core.findings import Place
+from rackwatch.core.jobs import EVERY_GPU
+from rackwatch.core.records import Allocation, Gpu, Inventory
+from rackwatch.core.settings.site import Site
+from rackwatch.core.times import to_iso
+from rackwatch.pipeline.workers.trends import run_trends
+from tests.support.histories import fault
+from tests.support.stores import BACKENDS, DAY, HOUR, MINUTE, T0, emptied, running_store
+
+A = ("slurm:7",)
+RUN = Allocation("slurm:7", T0, (0,), user="ada")
+
+
+@pytest.fixture(scope="module", params=BACKENDS)
+def shared_store(request, tmp_path_factory):
+    with running_store(request.param, tmp_path_factory.mktemp("store")) as store:
+        yield store
+
+
+@pytest.fixture
+def store(shared_store):
+    return emptied(shared_store)
+
+
+def at(minute):
+    return to_iso(T0 + minute * MINUTE)
+
+
+def told(minute, node, jobs, **more):
+    return Inventory(T0 + minute * MINUTE, node, jobs=jobs, **more)
+
+
+def listed(minute, node, *runs):
+    return Inventory(T0 + minute * MINUTE, node, allocations=runs)
+
+
+def stays(job):
+    return [(each["gpu"], each["started_at"], each["ended_at"]) for each in job["gpus"]]
+
+
+def test_a_job_is_where_its_nodes_said_for_as_long_as_they_said_so(store):
+    said = [told(minute, "n2", {0: A, 1: A}, gpus=(Gpu(0),)) for minute in (1, 2, 3)]
+    said += [told(4, "n2", {0: A}), told(2, "n10", {5: A}), told(9, "n10", {5: ("slurm:8",)})]
+    store.write(said + said)
+
+    job = store.job("7").to_dict()
+
+    assert (job["id"], job["nodes"], job["state"]) == ("slurm:7", ["n10", "n2"], "running")
+    assert stays(job) == [
+        ("n10/gpu5", at(2), at(9)),
+        ("n2/gpu0", at(1), None),
+        ("n2/gpu1", at(1), at(4)),
+    ]
+    store.write([told(30, "n2", {})])
+    job = store.job("slurm:7").to_dict()
+    assert (job["state"], job["started_at"], job["ended_at"]) == ("ended", at(1), at(30))
+    assert store.job("slurm:70") is None
+
+
+def test_a_requeued_job_has_the_state_of_its_last_run(store):
+    crashed = replace(RUN, state="node_failed", end_ms=T0 + 2 * MINUTE)
+    again = replace(RUN, start_ms=T0 + 5 * MINUTE)
+    done = replace(again, state="completed", end_ms=T0 + 8 * MINUTE)
+    store.write([listed(1, "n1", RUN), listed(2, "n1", crashed), listed(6, "n2", again)])
+    store.write([listed(9, "n2", done), listed(60, "n2")])
+
+    job = store.job("slurm:7").to_dict()
+
+    assert (job["state"], job["started_at"], job["ended_at"]) == ("completed", at(0), at(8))
+    assert [(run["node"], run["state"]) for run in job["runs"]] == [
+        ("n1", "node_failed"),
+        ("n2", "completed"),
+    ]
+
+
+def test_history_gives_each_report_once_and_those_that_stood_at_its_start(store):
+    old = [told(0, "n1", {0: A}, driver="570"), listed(1, "n1", RUN)]
+    old.append(told(2, "n1", {1: A}, jobs_cover=(1,)))
+    new = [told(11, "n1", {}, driver="570"), listed(12, "n1")]
+    store.write(old + new)
+    assert list(store.history(T0 + 10 * MINUTE, T0 + HOUR)) == old + new
+
+
+def test_jobs_expire_with_the_rollups(store):
+    store.write([listed(9, "n1", replace(RUN, state="failed", end_ms=T0 + MINUTE))])
+    store.expire(T0 + 3 * DAY, T0)
+    assert store.job("slurm:7").state == "failed"
+    store.expire(T0 + 3 * DAY, T0 + 2 * DAY)
+    assert store.job("slurm:7") is None
+    assert store.database.rows("SELECT count() FROM job_ends") == [(0,)]
+
+
+def test_incidents_by_node_and_by_job(store):
+    store.write([listed(0, "n1", Allocation("job:ml/t", T0, (EVERY_GPU,), ("pod:ml/w0",)))])
+    of_a_rack = fault(T0, "r1", place=Place(rack="r1"), members=("n1/gpu2", "n2/gpu0"), jobs=A)
+    early = fault(T0 + 1, "n1/gpu0", jobs=("pod:ml/w0",))
+    hung = fault(T0 + 2, "job:ml/t", "job.hung", place=Place())
+    store.write_decisions([of_a_rack, early, hung, fault(T0 + 3, "n10/gpu0")], [])
+
+    assert store.incidents(node="n1").items == [early, of_a_rack]
+    assert store.incidents(job="job:ml/t").items == [hung, early]
+    assert store.incidents(job="7").items == store.incidents(node="n2").items == [of_a_rack]
+    assert store.incidents(node="n2", job="job:ml/t").items == []
+    assert store.incidents(node="n'1", job="' OR 1").items == []
+
+
+def test_stored_ends_make_a_repeat_offender(store):
+    def end(number, node, state):
+        start_ms = T0 + number * HOUR
+        run = Allocation(f"slurm:{node}{number}", start_ms, (0,), (), f"user{number % 4}", state)
+        return Inventory(start_ms + 9, node, allocations=(replace(run, end_ms=start_ms + 5),))
+
+    states = {"n1": "failed", "n2": "cancelled", "n3": "timed_out", "n4": "completed"}
+    store.write([end(number, *each) for number in range(8) for each in states.items()])
+
+    [finding] = run_trends(store, Site(), T0 + DAY).findings()
+
+    assert (finding.kind, finding.target) == ("node.repeat_offender", "n1")
+    assert finding.summary.startswith("Jobs of 4 users keep failing on n1: 100% of the time")
