@@ -3,7 +3,7 @@
 import pytest
 
 import rackwatch
-from benchmarks.scorecard.recordings import h100, odd_numbered, skab, skab_runs
+from benchmarks.scorecard.recordings import h100, skab, skab_runs
 from tests.support.scenes import found, targets
 
 
@@ -14,10 +14,14 @@ def test_h100s_are_quiet_as_recorded_and_each_bad_plate_is_named(recordings, nam
     assert all(delay_s is not None and delay_s <= 90 for delay_s in delays_s.values())
 
 
-def test_skab_s_odd_numbered_runs(recordings):
-    f1, false_alarms, _ = skab(odd_numbered(skab_runs(recordings)))
-    assert f1 >= 0.84
+def test_skab_s_labelled_runs(recordings):
+    f1, false_alarms, _ = skab(skab_runs(recordings))
+    assert f1 >= 0.82
     assert false_alarms <= 0.135
+
+
+def test_skab_s_run_with_no_fault_is_quiet(recordings):
+    assert found(rackwatch.replay(recordings / "coolant/skab/anomaly-free/anomaly-free.csv")) == []
 
 
 EXPECTED = {

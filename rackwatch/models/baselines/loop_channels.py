@@ -12,7 +12,6 @@ from rackwatch.models.engine.window import Window
 
 MAX_CHANNELS = 32  # For each loop, in order of name.
 STATE, SHIFT = "anomaly channel ", "anomaly shift "  # With a channel's name, its two columns.
-DOUBTFUL = 5 / 6  # The share of the limit from which a distance is not taken for health.
 
 _CALM = 2 / 3  # The share of the limit under which readings are learned from.
 _TRAIN_S, _TRAIN_BEATS = 360, 72
@@ -21,7 +20,7 @@ _DRIFT_S = 360
 _NEWEST_WEIGHT = 0.25  # Of each beat in a shift.
 # A deviation counts for this many limits at most, so that a short spike opens nothing and a
 # huge shift ends as soon as a small one.
-_MOST = 5 / 3
+_MOST = 2.5
 _HUGE = 5  # In limits.
 _SPREAD_A_SIGMA = 0.46  # A shift is a mean of several beats, and so is quieter than one.
 _MOST_WANDER = 4
@@ -82,7 +81,7 @@ class Channels:
         distance = np.where(read.any(axis=1), np.sqrt((whitened**2).sum(axis=1)), np.nan)
 
         # A shifted channel keeps its level, unless the load has moved. The rest drift on.
-        shifted = wild | ((np.abs(shift) > limits / 2) & (distance > DOUBTFUL * limit)[:, None])
+        shifted = wild | ((np.abs(shift) > limits / 2) & (distance > _CALM * limit)[:, None])
         pace = np.where(adrift, 1, ~shifted * for_s[:, None] / _DRIFT_S)
         self.level[loops] += pace * np.nan_to_num(error)
         # After a huge shift, a machine never settles exactly where it was: most of the way will do.
@@ -146,8 +145,8 @@ def _spread(past: Floats, size: Floats) -> Floats:
     wander = np.where(jitter > 1e-9 * size, np.clip(slow / jitter, 1, _MOST_WANDER), _MOST_WANDER)
     few_readings = 1 + 6 / beats
     least = size * np.minimum(_LEAST_SHARE * wander**2, _LEAST_SHARE_IF_SMOOTH)
-    # So that a level which trails a steady drift is only three spreads behind it.
-    drift = np.abs(np.median(past[beats // 3 :] - past[: -(beats // 3)], axis=0))
+    # So that a level which trails a steady drift is only four spreads behind it.
+    drift = 0.75 * np.abs(np.median(past[beats // 3 :] - past[: -(beats // 3)], axis=0))
     return np.asarray(np.max([_SPREAD_A_SIGMA * few_readings * slow * wander, drift, least], 0))
 
 

@@ -13,7 +13,7 @@ from pydantic import Field
 from rackwatch.core.arrays import Bools, Floats, Ints
 from rackwatch.core.catalogue import CATALOGUE
 from rackwatch.models.baselines.coolant_flow import expected_flow
-from rackwatch.models.baselines.loop_channels import DOUBTFUL, FOLLOW_LOAD, SHIFT, STATE, Channels
+from rackwatch.models.baselines.loop_channels import FOLLOW_LOAD, SHIFT, STATE, Channels
 from rackwatch.models.baselines.rack_load import load
 from rackwatch.models.engine.table import Table
 from rackwatch.models.engine.window import EVERY_METRIC, Window
@@ -148,7 +148,7 @@ def _judge(window: Window) -> Iterator[Condition]:
         severity="warning",
         bad=distance > limit,
         known=~np.isnan(distance),
-        recovered=distance < limit * DOUBTFUL,
+        recovered=distance < limit * 5 / 6,
         flicker_s=2 * _BEAT_S,
         summary="{channel} at {device} has moved abruptly to {value} from its usual {usual}",
         advice="watch the loop, and check its pumps and valves.",
