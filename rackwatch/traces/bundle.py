@@ -112,7 +112,8 @@ def _opened_ms(incident: Mapping[str, Any]) -> int:
 
 def _without_jobs(items: Iterable[Item]) -> Iterator[Item]:
     """What a site runs is none of its vendor's business."""
-    return (replace(item, jobs=None) if isinstance(item, Inventory) else item for item in items)
+    for item in items:
+        yield replace(item, jobs=None, allocations=None) if isinstance(item, Inventory) else item
 
 
 def _document(incident: Mapping[str, Any], facts: _Facts) -> Json:

@@ -6,8 +6,9 @@ import zipfile
 
 import pytest
 
+from rackwatch.core import frames
 from rackwatch.core.kinds import KINDS
-from rackwatch.core.records import Event, Gpu, Inventory
+from rackwatch.core.records import Allocation, Event, Gpu, Inventory
 from rackwatch.core.times import now_ms
 from rackwatch.traces import export
 from tests.support.serving import Serving, eventually, run_rackwatch
@@ -25,6 +26,9 @@ def inventory(time_ms, serial):
 
 ITEMS = [
     inventory(AT_MS - 2 * DAY, "1650001"),
+    Inventory(
+        AT_MS - 5000, "n1", allocations=(Allocation("slurm:7", AT_MS, (0,), user="secret-user"),)
+    ),
     block(COUNTERS, [("n1/gpu0", AT_MS - 1000, 0, 1), ("n1/gpu0", AT_MS + 1000, 1, 2)]),
     Event(AT_MS, "n1/0000:19:00", "xid.48", LINE),
 ]
@@ -56,7 +60,10 @@ def check_bundle(path):
         assert fact in files["summary.txt"]
     gpu = json.loads(files["bundle.json"])["gpus"][0]
     assert gpu["counters"]["row_remaps_uncorrected_total"] == {"first": 1, "last": 2}
-    assert "secret-project" not in files["bundle.json"] + files["summary.txt"]
+    assert "secret" not in files["bundle.json"] + files["summary.txt"]
+    with zipfile.ZipFile(path) as bundle:
+        records = frames.Decoder().decode(frames.cut(bundle.read("trace.rwt"))).records
+    assert "secret" not in repr(records)
 
 
 def test_a_bundle_from_recordings_names_the_card_that_failed(tmp_path):
