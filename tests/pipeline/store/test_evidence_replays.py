@@ -2,7 +2,6 @@
 
 import pytest
 
-from rackwatch.core.records import Inventory
 from rackwatch.core.topology import Topology
 from rackwatch.traces import export
 from rackwatch.traces.readers.base import Hints
@@ -39,8 +38,7 @@ def test_evidence_replays_to_its_incident(store, tmp_path, fault, sensors):
         duration_s=1260, interval_s=10, faults=faults, coolant_sensors=sensors, churn=0
     )
     simulation = Simulation(scenario)
-    jobs = Inventory(scenario.start_ms, "n004", jobs={1: ("job7",)})
-    items = [jobs, *simulation.run(block_s=600)]
+    items = list(simulation.run(block_s=600))
     [original] = replay_items(items, simulation.site).incidents
     emptied(store).write(items)
     store.write_decisions([original], [])
