@@ -1,0 +1,278 @@
+"""The cooling model, mostly on readings made by hand and so independent of the simulator."""
+
+import numpy as np
+import pytest
+
+from rackwatch.core.report import Report
+from rackwatch.models.engine.groups import Groups
+from rackwatch.traces.replay import Replayer, replay_items
+from rackwatch.traces.simulator import Fault, Scenario, Simulation
+from tests.support.scenes import Scene, found, second, targets
+
+GPU = "n1/gpu2"
+SLOTS = (0.052, 0.036, 0.041, 0.05)  # °C a watt: 13 °C apart at 800 W.
+
+
+def heated(
+    scene, power_w=lambda device, s: 800 + 0 * s, loss=lambda device, s: 0, inlet_c=lambda s: 23
+):
+    """Gives the scene's GPUs temperatures that follow their power, by a lag unlike the model's."""
+    rng, s = np.random.default_rng(3), scene.seconds
+    for node in (name for rack in scene.settings["racks"] for name in rack["nodes"]):
+        for slot, resistance in enumerate(SLOTS):
+            device = f"{node}/gpu{slot}"
+            power = power_w(device, s) * rng.normal(1, 0.02, len(s))
+            lagged = power.copy()
+            for i in range(1, len(s)):
+                lagged[i] += (lagged[i - 1] - power[i]) * np.exp((s[i - 1] - s[i]) / 12)
+            rise = resistance * (1 + loss(device, s)) * lagged + rng.normal(0, 0.3, len(s))
+            busy = np.where(power > 200, 100, 0)
+            scene.set(device, power_w=power, temperature_c=np.round(inlet_c(s) + rise))
+            scene.set(device, utilization_pct=busy)
+    scene.settings["rules"] = {"gpu.overheating": {"mode": "off"}}
+    return scene
+
+
+def on(target, value):
+    return lambda device, s: value(s) * device.startswith(target)
+
+
+@pytest.mark.parametrize("sensors", [True, False])
+@pytest.mark.parametrize(("interval_s", "deadline_s"), [(1, 90), (30, 330)])
+def test_a_cold_plate_that_loses_a_quarter(sensors, interval_s, deadline_s):
+    scene = Scene(nodes=1, seconds=700, interval_s=interval_s)
+    heated(scene, loss=on(GPU, lambda s: 0.25 * (s >= 300)))
+    report = (scene if sensors else scene.mute("r1", 0)).replay()
+    assert found(report) == [("gpu.cooling_degraded", GPU, "warning")]
+    assert 0 < second(report.incidents[0].opened_ms) - 300 <= deadline_s
+    assert "hours_left" not in report.incidents[0].evidence[0].evidence  # A step has no trend.
+
+
+def test_a_baseline_never_learns_a_fault_and_a_repair_clears_it():
+    scene = Scene(nodes=1, seconds=40_000, interval_s=30).mute("r1", 0)
+    heated(scene, loss=on(GPU, lambda s: 0.25 * (s >= 600) * (s < 36_000)))
+    [incident] = scene.replay().incidents
+    assert 36_000 < second(incident.resolved_ms) < 36_400
+
+
+def test_a_steady_decline_says_when_it_will_throttle():
+    scene = Scene(nodes=1, seconds=9000, interval_s=10).mute("r1", 0)
+    heated(scene, loss=on(GPU, lambda s: 0.15 * np.maximum(s - 3600, 0) / 3600))
+    [incident] = scene.replay().incidents
+    # 33 °C of rise must grow by 31 °C to reach 87 °C, which takes 6.3 hours from the onset.
+    hours_left = incident.evidence[0].evidence["hours_left"]
+    assert hours_left == pytest.approx(6.3 - (second(incident.opened_ms) - 3600) / 3600, rel=0.35)
+    assert "will throttle in about" in incident.summary
+
+
+def test_one_that_was_bad_from_the_start_is_found_by_its_slot():
+    report = heated(Scene(), loss=on("n3/gpu1", lambda s: 0.3)).replay()
+    assert found(report) == [("gpu.cooling_degraded", "n3/gpu1", "warning")]
+
+
+def test_a_missing_gpu_does_not_make_its_neighbours_look_bad_for_their_slots():
+    report = heated(Scene()).mute("n2/gpu3", 100).replay()
+    assert found(report) == [("gpu.lost", "n2/gpu3", "critical")]
+
+
+def test_a_blocked_tray_is_one_incident_on_its_node():
+    report = heated(Scene(), loss=on("n2/", lambda s: 0.35 * (s >= 300))).replay()
+    assert found(report) == [("gpu.cooling_degraded", "n2", "warning")]
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [{"loss": lambda device, s: 0.4 * (s >= 300)}, {"inlet_c": lambda s: 23 + 8 * (s >= 300)}],
+)
+def test_a_rack_with_no_sensors_shows_its_cooling_through_its_gpus(fault):
+    report = heated(Scene(), **fault).mute("r1", 0).replay()
+    assert found(report) == [("coolant.anomaly", "r1", "warning")]
+    assert second(report.incidents[0].opened_ms) <= 420
+
+
+def test_a_checkpoint_does_not_clear_a_rack_s_fault():
+    def power_w(device, s):
+        return np.where((s > 500) & (s < 640), 300, 800)
+
+    scene = heated(Scene(seconds=1200), power_w, inlet_c=lambda s: 23 + 8 * (s >= 300))
+    [incident] = scene.mute("r1", 0).replay().incidents
+    assert (incident.kind, incident.resolved_ms) == ("coolant.anomaly", None)
+
+
+def jobs(device, s):
+    """Idle, even, idle, uneven, and capped."""
+    uneven = 1100 - 220 * int(device[-1])
+    return np.select([s < 100, s < 500, s < 600, s < 1100], [120, 800, 120, uneven], 450)
+
+
+@pytest.mark.parametrize("inlet_c", [18, 27, 42])
+@pytest.mark.parametrize("interval_s", [1, 30])
+def test_changes_of_job_raise_nothing_whatever_the_unmeasured_inlet(inlet_c, interval_s):
+    scene = Scene(seconds=1500, interval_s=interval_s).mute("r1", 0)
+    assert found(heated(scene, jobs, inlet_c=lambda s: inlet_c + s / 1000).replay()) == []
+
+
+def test_temperatures_that_ignore_the_load_are_no_cooling_fault():
+    scene = Scene().mute("r1", 0).set("n", temperature_c=60).set("n", 300, power_w=250)
+    assert found(scene.replay()) == []
+
+
+def air_cooled(scene, power_w, loss=lambda device, s: 0):
+    """Cards that take minutes to warm. GPUs 1 and 3 breathe the exhaust of 0 and 2."""
+    rng, s = np.random.default_rng(4), scene.seconds
+    for node in scene.settings["racks"][0]["nodes"]:
+        devices = [f"{node}/gpu{slot}" for slot in range(4)]
+        power = np.array([power_w(device, s) + rng.normal(0, 3, len(s)) for device in devices])
+        sink, lag_s = np.full(power.shape, 60.0), np.array([50, 110, 70, 90])
+        for i in range(1, len(s)):
+            keep = np.exp((s[i - 1] - s[i]) / lag_s)
+            sink[:, i] = keep * sink[:, i - 1] + (1 - keep) * power[:, i]
+        for slot, device in enumerate(devices):
+            rise = (0.03 * power[slot] + 0.08 * sink[slot]) * (1 + loss(device, s))
+            heat = 24 + rise + slot % 2 * 0.03 * sink[slot - 1] + rng.normal(0, 0.3, len(s))
+            scene.set(device, power_w=power[slot], temperature_c=np.round(heat))
+            scene.set(device, utilization_pct=100 * (power[slot] > 150))
+    scene.settings["rules"] = {"gpu.overheating": {"mode": "off"}}
+    return scene.mute("r1", 0)
+
+
+def upstream_comes_and_goes(device, s):
+    return np.where((device[-1] != "0") | (s % 1200 > 700), 350, 60)
+
+
+def test_a_neighbour_s_exhaust_is_learned_and_does_not_hide_a_fault():
+    def replay(loss):
+        scene = Scene(nodes=1, seconds=3600, interval_s=10)
+        return air_cooled(scene, upstream_comes_and_goes, on("n1/gpu1", loss)).replay()
+
+    assert found(replay(lambda s: 0)) == []
+    # It begins as the exhaust ends, so the GPU gets cooler.
+    report = replay(lambda s: 0.2 * (s >= 2400))
+    assert found(report) == [("gpu.cooling_degraded", "n1/gpu1", "warning")]
+    assert 2400 < second(report.incidents[0].opened_ms) < 3000
+
+
+@pytest.mark.parametrize("idle_s", [0, 1500])
+def test_cards_that_warm_at_their_own_pace_raise_nothing(idle_s):
+    scene = Scene(nodes=1, seconds=idle_s + 900, interval_s=15)
+    assert found(air_cooled(scene, lambda d, s: np.where(s >= idle_s, 350, 60)).replay()) == []
+
+
+def test_one_of_two_gpus_is_found():
+    scene = heated(
+        Scene(nodes=1, seconds=900, interval_s=10), loss=on(GPU, lambda s: 0.15 * (s > 500))
+    )
+    scene.settings["racks"][0]["profile"] = "generic"
+    report = scene.mute("n1/gpu0", 0).mute("n1/gpu1", 0).replay()
+    assert found(report) == [("gpu.cooling_degraded", GPU, "warning")]
+
+
+def test_a_job_whose_power_is_sampled_by_chance_is_judged_over_longer():
+    rng = np.random.default_rng(1)
+
+    def replay(worse):
+        scene = Scene(nodes=1, seconds=2400, interval_s=10)
+        heated(scene, loss=on(GPU, lambda s: worse * (s >= 1200)))
+        return scene.set("n", power_w=lambda s: rng.uniform(500, 1100, len(s))).replay()
+
+    assert found(replay(0)) == []
+    assert found(replay(0.25)) == [("gpu.cooling_degraded", GPU, "warning")]
+
+
+@pytest.mark.parametrize("onset_s", [0, 400])
+@pytest.mark.parametrize("slots", ["01", "0123"], ids=["failed fan", "starved tray"])
+def test_trouble_on_several_gpus_is_one_incident_on_their_node(slots, onset_s):
+    def loss(device, s):
+        return 0.35 * (device[:2] == "n2" and device[-1] in slots) * (s >= onset_s)
+
+    report = heated(Scene(nodes=6, seconds=700, interval_s=5), loss=loss).replay()
+    assert found(report) == [("gpu.cooling_degraded", "n2", "warning")]
+    assert onset_s < second(report.incidents[0].opened_ms) < onset_s + 180
+
+
+def test_a_node_of_another_make_is_not_a_starved_one():
+    scene = heated(Scene(interval_s=5), loss=on("n2/", lambda s: 0.35))
+    assert found(scene.set("n", power_limit_w=1200).set("n2/", power_limit_w=900).replay()) == []
+
+
+def test_a_collapse_that_only_the_gpus_show_drains_the_rack():
+    scene = heated(Scene(interval_s=5), loss=lambda device, s: 0.7 * (s >= 300))
+    report = scene.mute("r1", 0).replay()
+    assert found(report) == [("coolant.anomaly", "r1", "critical")]
+    assert targets(report, "drain") == ["r1"]
+
+
+def test_a_rack_that_recovers_while_idle_clears():
+    scene = Scene(seconds=2400, interval_s=10)
+    heated(
+        scene,
+        lambda device, s: np.where(s < 600, 800, 120),
+        lambda device, s: 0.7 * (s >= 300) * (s < 700),
+    )
+    [incident] = scene.mute("r1", 0).replay().incidents
+    assert 700 < second(incident.resolved_ms) < 1800
+
+
+def test_a_set_point_that_steps_up_by_three_degrees_each_hour_is_routine():
+    scene = Scene(seconds=5400, interval_s=20)
+    heated(scene, inlet_c=lambda s: 20 + 3 * (s > 600) + 3 * (s > 4200))
+    assert found(scene.mute("r1", 0).replay()) == []
+
+
+def test_a_gpu_that_reads_no_power_poisons_no_baseline():
+    scene = heated(
+        Scene(nodes=1, seconds=900, interval_s=10), loss=on(GPU, lambda s: 0.25 * (s > 600))
+    )
+    report = scene.set("n1/gpu0", 0, 200, power_w=0).replay()
+    assert found(report) == [("gpu.cooling_degraded", GPU, "warning")]
+
+
+def test_a_person_s_clear_lets_a_baseline_start_again():
+    scene = heated(Scene(nodes=1, seconds=900), loss=on(GPU, lambda s: 0.25 * (s >= 300)))
+    early = [block.take(block.time_ms < block.time_ms[500]) for block in scene.blocks()]
+    replayer = Replayer(scene.site)
+    for block in early:
+        replayer.add(replayer.runtime.narrow(block))
+    assert [v.target for v in replayer.runtime.advance(early[0].time_ms[-1])] == [GPU]
+    replayer.add(scene.event(500, "n1", "operator.cleared").events[0])
+    for block in scene.blocks():
+        replayer.add(replayer.runtime.narrow(block))
+    assert replayer.runtime.advance(2**42) == []
+
+
+def test_learning_does_not_depend_on_where_the_stream_is_cut():
+    faults = (Fault("cold-plate", "n003/gpu1", 250), Fault("low-flow", "r02", 420))
+    scenario = Scenario(racks=2, duration_s=520, seed=4, faults=faults)
+    simulation = Simulation(scenario)
+    whole = replay_items(simulation.run(), simulation.site)
+    assert [each.target for each in whole.incidents] == ["n003/gpu1", "r02"]
+    simulation, replayer = Simulation(scenario), Replayer(simulation.site)
+    for until_s in range(13, 521, 13):
+        for item in simulation.advance_to(until_s):
+            replayer.add(replayer.runtime.narrow(item) if hasattr(item, "schema") else item)
+        replayer.advance(scenario.start_ms + 1000 * until_s - 1)
+    assert replayer.finish(Report(end_ms=whole.end_ms)).incidents == whole.incidents
+
+
+def test_group_medians_match_numpy():
+    rng = np.random.default_rng(0)
+    labels = rng.integers(0, 9, 60)
+    values = np.where(rng.random((3, 60)) < 0.2, np.nan, rng.random((3, 60)))
+    expected = np.column_stack([np.nanmedian(values[:, labels == each], axis=1) for each in labels])
+    np.testing.assert_allclose(Groups(labels).median(values), expected)
+
+
+def test_the_other_statistics_of_groups_match_a_plain_loop():
+    rng = np.random.default_rng(0)
+    labels = np.append(rng.integers(0, 12, 50), 99)
+    values = np.where(rng.random(51) < 0.2, np.nan, rng.integers(0, 6, 51))
+    groups, known = Groups(labels), ~np.isnan(values)
+    expected = np.full((3, 51), np.nan)
+    for i, label in enumerate(labels):
+        members = (labels == label) & known
+        top, others = np.sort(values[members])[::-1][:2], members & (np.arange(51) != i)
+        expected[: len(top), i] = top
+        if known[i] and others.any():
+            expected[2, i] = np.median(values[others])
+    statistics = (groups.highest, groups.second_highest, groups.median_of_others)
+    np.testing.assert_allclose([each(values) for each in statistics], expected)
