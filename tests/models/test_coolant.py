@@ -256,3 +256,14 @@ def test_a_step_in_the_first_minutes_does_not_hide_the_next():
 def test_a_huge_shift_ends_when_the_channel_is_most_of_the_way_back():
     [incident] = vibrating(steps((0, 1), (400, 4), (900, 1.2))).replay().incidents
     assert 900 < second(incident.resolved_ms) < 960
+
+
+def test_a_valve_that_is_not_read_may_turn_a_light_load_down():
+    scene = rack("delta-t", steps((0, 1), (400, 0), (900, 1)))
+    scene.set("r1", pressure_drop_kpa=lambda s: np.where(s < 1200, 90, 130) + s % 2)
+    assert found(scene.replay()) == []
+
+
+def test_a_rack_that_falls_silent_takes_its_load_with_it():
+    scene = rack("delta-t", steps((0, 1), (500, -0.15)), seconds=900, interval_s=10)
+    assert found(scene.mute("n", 500).replay()) == []

@@ -27,7 +27,7 @@ SLOWEST_PUMPS = 0.25  # No control runs pumps under this share of their full flo
 
 _BANDS = 32  # Of load, each √2 times the last: from half a kW to 30 MW.
 _SLACK = 0.9  # A load must fall under this share before it excuses any flow.
-_DESIGN_RISE_C = 15  # What a nominal flow is taken to be sized for, until more heat is seen.
+_DESIGN_RISE_C = 18  # What a nominal flow is taken to be sized for, until more heat is seen.
 _QUICK_S, _SLOW_S = 20, 100  # Pumps follow a load with a lag between these.
 _RECENT_S = 30
 _SETTLED = 0.05
@@ -170,8 +170,9 @@ def _expect(window: Window) -> Flow:
         heat_kw, for_s = KW_PER_LPM_K * lpm * np.maximum(rise, 0), beat * beat_s(window)
         loops = _Loops(window, window.setting("nominal_lpm") * window.racks)
         for row, trays in zip(rows, trays_in_place(window, rows), strict=True):
-            kw = gpus_kw[row, window.rack_column]
-            flows = loops.expect(kw, heat_kw[row], for_s[row], may_slow[row]) * trays
+            # The last readings of a rack that has mostly gone say nothing of its load.
+            kw = np.where(trays > 0.5, gpus_kw[row, window.rack_column], np.nan)
+            flows = loops.expect(kw, heat_kw[row], for_s[row], may_slow[row]) * np.fmin(trays, 1)
             loops.learn(lpm[row], flows, for_s[row], usable[row], stalling[row])
             # Zero stands for "not known", which would otherwise be filled with an older value.
             expected[:, row] = np.where(

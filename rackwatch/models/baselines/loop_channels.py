@@ -145,8 +145,9 @@ def _spread(past: Floats, size: Floats) -> Floats:
     wander = np.where(jitter > 1e-9 * size, np.clip(slow / jitter, 1, _MOST_WANDER), _MOST_WANDER)
     few_readings = 1 + 6 / beats
     least = size * np.minimum(_LEAST_SHARE * wander**2, _LEAST_SHARE_IF_SMOOTH)
-    # So that a level which trails a steady drift is only four spreads behind it.
-    drift = 0.75 * np.abs(np.median(past[beats // 3 :] - past[: -(beats // 3)], axis=0))
+    # So that a level which trails a steady drift is only three spreads behind it.
+    moves = past[beats // 3 :] - past[: -(beats // 3)]
+    drift = np.abs(np.median(moves, axis=0)) * (np.abs(np.sign(moves).mean(axis=0)) > 0.6)
     return np.asarray(np.max([_SPREAD_A_SIGMA * few_readings * slow * wander, drift, least], 0))
 
 

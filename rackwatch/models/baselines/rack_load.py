@@ -64,12 +64,14 @@ def load(window: Window) -> Load:
 def trays_in_place(loops: Window, rows: Ints) -> Floats:
     """At these rows, the share of each loop's trays that are surely there: their GPUs report.
 
-    Silence is as likely a fault in collection, so it stands for half of the trays at most, and
-    for none if the whole rack is silent.
+    Silence is as likely a fault in collection, so it stands for half of the trays at most. If
+    the whole rack has fallen silent, the share is NaN.
     """
     gpus = loops.related["gpu"]
     if not gpus.shape[1] or not (away := gpus.overdue[rows]).any():
         return np.ones((len(rows), loops.shape[1]))
     met = gpus.heard[rows] | ~np.isnan(gpus.quiet_s[rows])
     share = 1 - gpus.by_rack(away * 1.0, np.add) / gpus.by_rack(met * 1.0, np.add)
-    return np.where(share > 0, np.maximum(share, 0.5), 1)[:, loops.rack_column]
+    return np.where(share == 0, np.nan, np.maximum(np.nan_to_num(share, nan=1), 0.5))[
+        :, loops.rack_column
+    ]

@@ -47,12 +47,14 @@ def _pressure(window: Window) -> Iterator[Condition]:
     seen = "The pressure drop across {device} is {value:.0f} kPa, where {flow_lpm:.0f} L/min "
     seen += "usually takes {expected_kpa:.0f} kPa; "
     kind, margin = "coolant.pressure", expected * change / 2
+    same_resistance = np.abs(resisting.now / resisting.usual - 1) < change / 2
+    change = np.where(_has_valve(window, ~np.isnan(measured) & ~same_resistance), np.inf, change)
     yield beyond(
         "blockage",
         kind,
         "warning",
         seen + "look for a blockage or a closing valve.",
-        np.where(_turned_down(window), np.nan, measured),
+        measured,
         # A pulled tray closes one of the parallel paths.
         above=expected * (1 + change) / _trays(window, expected) ** FLOW_EXPONENT,
         margin=margin,
@@ -63,24 +65,22 @@ def _pressure(window: Window) -> Iterator[Condition]:
     yield beyond(
         "bypass", kind, "warning", summary, measured, below=limit, margin=margin, also=also
     )
-    yield _weak_pump(window, np.abs(resisting.now / resisting.usual - 1) < change / 2)
+    yield _weak_pump(window, same_resistance)
     yield _fluid_loss(window)
 
 
 def _trays(window: Window, judged: Floats) -> Floats:
     """The share of trays in place, in the rows that have something to judge."""
     rows = np.flatnonzero(~np.isnan(judged).all(axis=1))
-    return window.spread(rows, trays_in_place(window, rows))
+    return window.spread(rows, np.fmin(trays_in_place(window, rows), 1))
 
 
-def _turned_down(window: Window) -> Bools:
-    """Where the flow has followed a light load down, as a valve that is not read may make it."""
+def _has_valve(window: Window, resistance_moved: Bools) -> Bools:
+    """Whether a control valve that is not read has shown itself, by turning a light load down."""
     flow, expected = window.mean("flow_lpm"), expected_flow(window)
-    return (
-        (flow < 0.9 * expected.full_lpm)
-        & (flow > 0.85 * expected.lpm)
-        & (expected.lpm < 0.9 * expected.full_lpm)
-    )
+    turned_down = np.maximum(flow, expected.lpm) < 0.9 * expected.full_lpm
+    shown = resistance_moved & turned_down & (flow > 0.85 * expected.lpm)
+    return window.highest("has valve", shown * 1.0) > 0
 
 
 def _weak_pump(window: Window, same_resistance: Bools) -> Condition:
