@@ -112,6 +112,12 @@ HEALTHY = {
     ),
     "a stage of one GPU": lambda s: s.compute("n", active=0.6).compute(GPU, work=1.3, active=0.9),
     "one rank evaluates": lambda s: s.spin("n", 200, 800).compute(GPU, 200, 800),
+    "all slow down, and the lightest stages least": lambda s: (
+        s.compute("n1/", work=0.85).compute("n2/gpu0", work=0.81).compute("n", 300, work=0.75)
+    ),
+    "a cap on all that spares the lightest stage": lambda s: s.compute(
+        "n", 300, work=0.7, power_limit_w=460
+    ).compute("n1/", work=0.6, power_limit_w=460),
     "a lighter phase": lambda s: s.compute("n", 300, work=0.7, active=0.6),
     "one rank's work lightens": lambda s: s.compute(GPU, 300, work=0.6, active=0.6),
     "a cap that slows nobody else": lambda s: s.compute(

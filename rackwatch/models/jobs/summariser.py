@@ -47,16 +47,20 @@ class Summariser:
     def add(self, batch: Sequence[Rows], jobs_ms: int) -> None:
         if self._has_jobs is None or jobs_ms != self._jobs_ms:
             self._has_jobs, self._jobs_ms = bool(self._roster.at(jobs_ms)), jobs_ms
-        if not self._has_jobs:
+        if not self._has_jobs or not batch:
             return
         sums = self._gpus.column(_SUMS, 2, len(_SUMMED))
         sums[np.isnan(sums[:, 0, 0])] = 0
+        added = np.zeros((2, len(_SUMMED), len(sums)))  # Each column in one run of memory.
         for rows in batch:
+            counts = np.bincount(rows.slot, minlength=len(sums))
             for column, values in _terms(rows):
-                read = ~np.isnan(values)
-                slot = rows.slot[read]
-                sums[:, 0, column] += np.bincount(slot, values[read], len(sums))
-                sums[:, 1, column] += np.bincount(slot, minlength=len(sums))
+                added[1, column] += counts
+                if (missing := np.isnan(values)).any():
+                    added[1, column] -= np.bincount(rows.slot[missing], minlength=len(sums))
+                    values = np.where(missing, 0, values)
+                added[0, column] += np.bincount(rows.slot, values, len(sums))
+        sums += added.transpose(2, 0, 1)
 
     def close(self, beat_s: int, jobs_ms: int) -> tuple[list[JobSummary], Ints]:
         """The beat's summaries, and the slots of the GPUs that said anything in it."""

@@ -24,6 +24,7 @@ _LEAST_RANKS = 3  # To outvote one.
 _LEAST_ACTIVE = 0.25  # Peers under this do not compute at all.
 _LEAST_PACE = 0.55  # Of the job's usual power. Likewise.
 _SLOWED_PACE, _NEARLY_ALL = 0.93, 0.85
+_CLEAR_OF = 1.5  # Nearer than this to a change on another node, it is the tail of a broad one.
 _NOISES = 4  # How many times a share's usual step from beat to beat is beyond chance.
 _RECENT, _USUAL = 0.5, 0.1  # The weight of a beat in each average.
 _LEAST_BEATS = 4
@@ -65,10 +66,9 @@ def judge(beat: Beat) -> Iterator[Verdict]:
             Verdict(rank=rank, bad=False) for rank in np.flatnonzero(beat.troubled).tolist()
         )
         return
-    heavier = _has_heavier_work(beat)
     steady = ~np.isnan(beat["busy_w"]) & ~(beat["utilization_pct"] < BUSY_PCT)
     steady &= steady.sum() >= max(_LEAST_RANKS, len(steady) / 2)
-    signs = [_by_clock(beat, heavier), *(_by_shares(beat, heavier, steady) if steady.any() else ())]
+    signs = [_by_clock(beat), *(_by_shares(beat, steady) if steady.any() else ())]
     sizes = np.nan_to_num([sign.size for sign in signs])
     size = sizes.max(axis=0)
     # Only a beat that could have shown a rank's sign can show that it has gone.
@@ -115,10 +115,10 @@ def _has_heavier_work(beat: Beat) -> Bools:
 def _is_singled_out(beat: Beat, odd: Bools) -> Bools:
     if not odd.any() or odd.sum() > max(1, len(odd) // _RANKS_FOR_EACH):
         return np.zeros(len(odd), bool)
-    return odd & (beat.nodes.total(odd) == 1)
+    return np.asarray(odd & (beat.nodes.total(odd) == 1))
 
 
-def _by_clock(beat: Beat, heavier: Bools) -> _Sign:
+def _by_clock(beat: Beat) -> _Sign:
     """Heavier work lowers a clock only through the power cap. A setting must single out a rank."""
     clock, power, limit = beat["busy_mhz"], beat["busy_w"], beat["power_limit_w"]
     peers_mhz = middle(clock, 2)
@@ -128,7 +128,7 @@ def _by_clock(beat: Beat, heavier: Bools) -> _Sign:
         at_cap = (power >= _NEAR_CAP * limit) | ~(power < LESS_POWER * middle(power))
         at_cap &= (capped != 0) & ~(limit < LESS_POWER * middle(limit))
         # At the job's own cap, only the tensor cores can show that its work is no heavier.
-        same_work = (beat["tensor_active_ratio"] > 0) & ~heavier
+        same_work = (beat["tensor_active_ratio"] > 0) & ~_has_heavier_work(beat)
         size = np.where(at_cap, np.where(same_work, size / _CAPPED_LEEWAY, 0), size)
         unexplained = capped + beat["busy_locked"] == 0
         size = np.where(unexplained | _is_singled_out(beat, size > 1), size, np.minimum(size, 1))
@@ -142,7 +142,7 @@ def _by_clock(beat: Beat, heavier: Bools) -> _Sign:
     )
 
 
-def _by_shares(beat: Beat, heavier: Bools, steady: Bools) -> Iterator[_Sign]:
+def _by_shares(beat: Beat, steady: Bools) -> Iterator[_Sign]:
     """Only the `steady` ranks, which were busy through the beat, are compared."""
     own_w = np.where(steady, beat["busy_w"], np.nan)
     # A moment's idling lowers the activity, and is no sign of waiting.
@@ -154,8 +154,7 @@ def _by_shares(beat: Beat, heavier: Bools, steady: Bools) -> Iterator[_Sign]:
     held_up = np.zeros(len(steady), bool)
     if activity.peers > _LEAST_ACTIVE:
         bar = np.maximum(limit, activity.chance)
-        lead = np.where(heavier, 0, activity.lasting(lambda s: _above_peers(beat, s) - 1)) / bar
-        lead = np.where(_is_singled_out(beat, lead > 1), lead, np.minimum(lead, 1))
+        lead = _lead(beat, activity, bar)
         gain = _if_job_slowed(beat, activity.lasting(lambda s: s / activity.usual - 1) / bar, pace)
         held_up |= gain > 0.5
         yield _Sign(
@@ -181,6 +180,15 @@ def _by_shares(beat: Beat, heavier: Bools, steady: Bools) -> Iterator[_Sign]:
     )
     if not held_up.any():  # Or else the fault would become what is usual.
         _learn(beat, power, activity)
+
+
+def _lead(beat: Beat, activity: _Share, bar: Floats) -> Floats:
+    """How much longer than its peers one rank is busy, with no more work to show for it."""
+    lead = activity.lasting(lambda share: share - 1) / bar
+    if (lead > 0.5).any():
+        lead = activity.lasting(lambda share: _above_peers(beat, share) - 1) / bar
+        lead[_has_heavier_work(beat)] = 0
+    return np.where(_is_singled_out(beat, lead > 1), lead, np.minimum(lead, 1))
 
 
 def _share(beat: Beat, name: str, values: Floats) -> _Share:
@@ -209,11 +217,15 @@ def _pace(beat: Beat, power: _Share) -> Floats:
 def _if_job_slowed(beat: Beat, size: Floats, pace: Floats) -> Floats:
     """A change counts if it is within one node, and the others all compute more slowly for it."""
     slowed_pace = (1 + _SLOWED_PACE) / 2 if beat.troubled.any() else _SLOWED_PACE
-    changed = size > 1
-    confined = len(set(beat.node[changed].tolist())) <= 1 and 2 * changed.sum() < len(size)
-    others = pace[~changed & ~np.isnan(pace)]
+    if not (size > 0.5).any():
+        return size
+    elsewhere = beat.node != beat.node[np.nanargmax(size)]
+    rival = np.fmax.reduce(size[elsewhere], initial=0)
+    confined = rival <= 1 and 2 * (size > 1).sum() < len(size)
+    capped = (beat["busy_capped"] > 0.5) | (beat["busy_w"] > LESS_POWER * beat["power_limit_w"])
+    others = pace[~(size > 1) & ~np.isnan(pace) & ~capped]  # A GPU at its cap is not waiting.
     slowed = ((others > _LEAST_PACE) & (others < slowed_pace)).sum() > _NEARLY_ALL * len(others)
-    return size if confined and slowed else np.zeros(len(size))
+    return np.where(confined and slowed and np.nanmax(size) > _CLEAR_OF * rival, size, 0)
 
 
 def _learn(beat: Beat, *shares: _Share) -> None:
