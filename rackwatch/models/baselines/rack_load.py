@@ -71,7 +71,7 @@ def trays_in_place(loops: Window, rows: Ints) -> Floats:
     if not gpus.shape[1] or not (away := gpus.overdue[rows]).any():
         return np.ones((len(rows), loops.shape[1]))
     met = gpus.heard[rows] | ~np.isnan(gpus.quiet_s[rows])
-    share = 1 - gpus.by_rack(away * 1.0, np.add) / gpus.by_rack(met * 1.0, np.add)
+    share = 1 - gpus.by_rack(away.astype(float), np.add) / gpus.by_rack(met.astype(float), np.add)
     return np.where(share == 0, np.nan, np.maximum(np.nan_to_num(share, nan=1), 0.5))[
         :, loops.rack_column
     ]

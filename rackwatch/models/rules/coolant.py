@@ -68,6 +68,7 @@ def _flow(window: Window) -> Iterator[Condition]:
     )
     unpowered = np.isnan(load(window).latest_kw[:, window.rack_column])
     switched_off = unpowered & (rise_c(window) < _COLD_C) & np.isnan(window.setting("nominal_lpm"))
+    turned_down = np.where(expected.lpm < 0.95 * expected.full_lpm, expected.lpm, np.nan)
     levels: tuple[tuple[Severity, Floats, Bools], ...] = (
         ("warning", warning, lasting),
         ("critical", critical, starved & ~switched_off),
@@ -82,13 +83,14 @@ def _flow(window: Window) -> Iterator[Condition]:
             # A drain lightens the load, and that alone must not pass for a repair.
             recovered=~(flow < np.fmax(expected.sure_lpm, expected.lpm) * (ratio + 0.05)),
             flicker_s=NOISE_S,
-            summary="Coolant flow at {device} is {value:.0f} L/min, against an expected "
-            "{expected_lpm:.0f} L/min",
+            summary="Coolant flow at {device} is {value:.0f} L/min, against a nominal "
+            "{nominal:.0f} L/min",
+            remarks=("of which this load calls for {expected_lpm:.0f}",),
             advice="check pumps, valves and filters.",
             evidence={
                 "value": flow,
                 "limit": expected.lpm * ratio,
-                "expected_lpm": expected.lpm,
+                "expected_lpm": turned_down,
                 "nominal": expected.full_lpm,
             },
         )

@@ -80,7 +80,7 @@ def _has_valve(window: Window, resistance_moved: Bools) -> Bools:
     flow, expected = window.mean("flow_lpm"), expected_flow(window)
     turned_down = np.maximum(flow, expected.lpm) < 0.9 * expected.full_lpm
     shown = resistance_moved & turned_down & (flow > 0.85 * expected.lpm)
-    return window.highest("has valve", shown * 1.0) > 0
+    return window.highest("has valve", shown.astype(float)) > 0
 
 
 def _weak_pump(window: Window, same_resistance: Bools) -> Condition:
