@@ -22,15 +22,17 @@ if TYPE_CHECKING:
 _MAX_CLOCK_OFFSET_S = 2.5  # The service tells its time only to within a second or so.
 # Many rules quote these as evidence. Having them helps only the rules that are about them.
 _BACKGROUND = {"temperature_c", "power_w", "power_limit_w", "sm_clock_mhz", "utilization_pct", "up"}
+_BACKGROUND |= {"sm_clock_max_mhz", "memory_temperature_c", "temperature_margin_c", "mig_enabled"}
 _PLANT_CURE = "set up Redfish or Modbus; only the hosts in `agent.pollers` read them"
 _CURES = {
     "gpu": "get the `nvml` source working, or scrape an exporter that has these metrics",
     "link": "get the `infiniband` or `ethernet` source working",
+    "host": "scrape node_exporter",
     "loop": _PLANT_CURE,
     "pump": _PLANT_CURE,
     "power": _PLANT_CURE,
 }
-_KERNEL_RULES = ("gpu.xid", "gpu.driver_failure")
+_KERNEL_RULES = ("gpu.xid", "gpu.driver_failure", "kernel.log")
 _KERNEL_CURE = "let the `kmsg` source read the kernel log, which needs CAP_SYSLOG"
 
 
@@ -112,7 +114,9 @@ def _sights(blocks: list[Block], statuses: dict[str, Status]) -> Iterator[Sight]
             yield _sight(name, {k: v for k, v in rule.watches.items() if k in _CURES}, seen)
         elif name in _KERNEL_RULES and "kmsg" not in working:
             # NVML has Xids too, but none from before the agent started, and no SXids.
-            yield Sight(name, not seen["gpu"], ["the kernel log"], _KERNEL_CURE)
+            yield Sight(
+                name, name == "kernel.log" or not seen["gpu"], ["the kernel log"], _KERNEL_CURE
+            )
         else:
             yield Sight(name, False, [], "")
 

@@ -1,5 +1,7 @@
 """Says which detectors had nothing to judge, and how to mend that."""
 
+from collections.abc import Callable
+from itertools import filterfalse
 from typing import Any, NamedTuple
 
 from rackwatch.core.catalogue import CATALOGUE
@@ -48,11 +50,26 @@ _NO_KERNEL_LOG = Gap(
     "let the agent read /dev/kmsg, or replay the output of journalctl -k",
 )
 _NO_JOBS = Gap("No job of several GPUs is known", "see docs/job-sources.md")
+_OWN_GAPS = {
+    "node.inventory": Gap(
+        "No node could be counted",
+        "name a profile in the site file, and leave no GPU out of the query",
+    ),
+    "node.versions": Gap("No versions", "collect the driver's and the VBIOS's"),
+}
 _OFF = Gap("Turned off", "see `rules` in the site file")
 
 
-def describe(seen: Coverage, topology: Topology, read: Report | None = None) -> dict[str, Any]:
-    """The `coverage` of a report or of the service's status; docs/formats.md has its fields."""
+def describe(
+    seen: Coverage,
+    topology: Topology,
+    read: Report | None = None,
+    is_understood: Callable[[str], bool] = lambda _: False,
+) -> dict[str, Any]:
+    """The `coverage` of a report or of the service's status; docs/replay-inputs.md has its fields.
+
+    `is_understood` picks the names outside the catalogue that a reader has made use of.
+    """
     read = read or Report()
     settings = resolve(topology.rule_layers(Place()))
     detectors = [
@@ -64,7 +81,7 @@ def describe(seen: Coverage, topology: Topology, read: Report | None = None) -> 
     return {
         "nothing_judged": not (read.events or any(each["judged"] for each in of_health)),
         "detectors": detectors,
-        "unknown_metrics": _unknown_metrics(read)[:_MAX_UNKNOWN_METRICS],
+        "unknown_metrics": _unknown_metrics(read, is_understood)[:_MAX_UNKNOWN_METRICS],
         "unexplained": [
             {"at": to_iso(e.time_ms), "device": e.device, "count": e.count, "line": e.text}
             for e in seen.unexplained
@@ -78,7 +95,7 @@ def _reads_log(rule: Rule) -> bool:
 
 def _judges_health(rule: Rule) -> bool:
     """That something goes on reporting says nothing of its health."""
-    if rule.name.startswith("telemetry.") or rule.name == "gpu.vanished":
+    if rule.name.startswith("telemetry.") or rule.name in ("gpu.vanished", "gpu.unlisted"):
         return False
     return not isinstance(rule, SampleRule) or any(rule.watches.values())
 
@@ -98,7 +115,8 @@ def _detector(rule: Rule, seen: Coverage, *, is_off: bool) -> dict[str, Any]:
         else:  # A rule lists first the metric that it can least do without.
             lacking = any(each and each[0] in needs for _, each in watched)
             needs_jobs = kind_of(rule.name).reach == "job"
-            gap = _NO_METRICS if lacking else _NO_JOBS if needs_jobs else _NO_GROUNDS
+            otherwise = _NO_JOBS if needs_jobs else _OWN_GAPS.get(rule.name, _NO_GROUNDS)
+            gap = _NO_METRICS if lacking else otherwise
     else:
         judged, gap = seen.kernel_logs, _NO_KERNEL_LOG
         total = max(judged, seen.devices.get(OWNERS, 0))
@@ -107,7 +125,7 @@ def _detector(rule: Rule, seen: Coverage, *, is_off: bool) -> dict[str, Any]:
     return {"name": rule.name, "judged": judged, "of": total, **said, "needs": needs}
 
 
-def _unknown_metrics(read: Report) -> list[str]:
+def _unknown_metrics(read: Report, is_understood: Callable[[str], bool]) -> list[str]:
     """Without their labels. Whatever a loop reports is judged, by `coolant.anomaly`."""
     unknown = (
         metric.partition("{")[0]
@@ -116,4 +134,4 @@ def _unknown_metrics(read: Report) -> list[str]:
         for metric in device["metrics"]
         if metric not in CATALOGUE[device["kind"]]
     )
-    return sorted(set(unknown))
+    return sorted(filterfalse(is_understood, set(unknown)))

@@ -13,7 +13,7 @@ from rackwatch.control.cluster_view import SchedulerReading
 from rackwatch.control.drains.capacity import capacity
 from rackwatch.core.clock import service_ms
 from rackwatch.core.errors import InputError, UnavailableError
-from rackwatch.core.frames import decompress, is_tick
+from rackwatch.core.frames import decompress, is_telemetry
 from rackwatch.core.holds import Capacity
 from rackwatch.core.records import from_json
 from rackwatch.core.settings.base import unknown
@@ -56,7 +56,7 @@ def has_unstored_telemetry(data_dir: Path) -> bool:
     with closing(SqliteLog(data_dir / _LOG_DIRECTORY)) as log:
         reader = log.reader("telemetry", "writer")
         while polled := reader.poll(0):
-            if not all(is_tick(record.value) for each in polled.values() for record in each):
+            if any(is_telemetry(record.value) for each in polled.values() for record in each):
                 return True
     return False
 

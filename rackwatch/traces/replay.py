@@ -6,7 +6,9 @@ from dataclasses import dataclass, field, replace
 from itertools import groupby
 from pathlib import Path
 
+from rackwatch.collectors.formats.assembly import is_needed
 from rackwatch.control.controller import Controller
+from rackwatch.core.aliases import aliases
 from rackwatch.core.blocks import Block
 from rackwatch.core.commands import Command, clear_of_event
 from rackwatch.core.devices import owner_of
@@ -101,7 +103,9 @@ class Replayer:
         seen = replace(seen, kernel_logs=seen.kernel_logs + kernel_logs)
         return replace(
             report,
-            coverage=unjudged.describe(seen, self._controller.view.topology, report),
+            coverage=unjudged.describe(
+                seen, self._controller.view.topology, report, _is_understood
+            ),
             renames=self.runtime.names.renames(self.runtime.names.settled),
             incidents=[incident for incident in listed if not incident.shadow],
             shadow_incidents=[incident for incident in listed if incident.shadow],
@@ -116,6 +120,11 @@ class Replayer:
         if decision := self._controller.state.take_changes():
             self._incidents |= decision.incidents
             self._actions |= decision.actions
+
+
+def _is_understood(name: str) -> bool:
+    """Exporters' parts and flags are kept under their own names, beside what was made of them."""
+    return bool(aliases().metrics(name)) or is_needed(name, aliases())
 
 
 def _at_ms(output: DetectorOutput | Command) -> int:

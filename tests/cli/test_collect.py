@@ -169,12 +169,14 @@ def test_doctor_knows_that_temperatures_do_not_show_throttling():
     from rackwatch.cli.doctor import _sight
     from rackwatch.models.registry import all_rules
 
-    seen = {"gpu": {"temperature_c", "power_w", "sm_clock_mhz"}}
+    seen = {"gpu": {"temperature_c", "power_w", "sm_clock_mhz", "sm_clock_max_mhz"}}
+    seen["gpu"] |= {"utilization_pct", "memory_temperature_c", "temperature_margin_c"}
     throttle, heat = (
         _sight(name, all_rules()[name].watches, seen)
         for name in ("gpu.thermal_throttle", "gpu.overheating")
     )
-    assert (throttle.blind, throttle.lacks, heat.blind) == (True, ["clock_event_reasons"], False)
+    assert (throttle.blind, heat.blind) == (True, False)
+    assert throttle.lacks == ["clock_event_reasons", "sw_thermal_s_total"]
 
 
 def test_a_node_s_agent_loads_nothing_heavy(gpus, tmp_path):

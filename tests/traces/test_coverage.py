@@ -5,6 +5,7 @@ import pytest
 import rackwatch
 from tests.support.scenes import Scene
 from tests.support.serving import run_rackwatch
+from tests.traces.pages import Pages, gpu
 
 
 def detectors(report):
@@ -71,3 +72,9 @@ def test_a_table_s_spellings(tmp_path, spellings, expected):
     path = table(tmp_path / "a.csv", "node,gpu,power_w", *(f"{each},0,300" for each in spellings))
     report = rackwatch.replay(path)
     assert {each["id"]: each["metrics"]["power_w"]["count"] for each in report.devices} == expected
+
+
+def test_a_series_that_made_an_event_is_not_unknown():
+    names = "DCGM_EXP_XID_ERRORS_COUNT", "DCGM_FI_DEV_XID_ERRORS", "acme_gpu_wobble"
+    pages = Pages(lambda _: [gpu(0), *(gpu(0, name=name, value=0) for name in names)])
+    assert pages.report.coverage["unknown_metrics"] == ["acme_gpu_wobble"]

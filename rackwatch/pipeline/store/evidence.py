@@ -80,6 +80,7 @@ def _oldest_uncopied(database: Database) -> Incident | None:
 def _around(database: Database, incident: Incident, topology: Topology) -> Selection:
     place = incident.place
     devices = [incident.target, place.rack, place.cdu, *incident.members]
+    devices += [str(each.evidence.get("gpu", "")) for each in incident.evidence]  # A hung job's.
     if kind_of(incident.kind).evidence == "rack":
         cooled = [rack.name for rack in topology.racks_of_cdu.get(place.cdu, ())]
         for rack in [place.rack] if place.rack else cooled:
