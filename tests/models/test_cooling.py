@@ -190,6 +190,37 @@ def test_trouble_on_several_gpus_is_one_incident_on_their_node(slots, onset_s):
     assert onset_s < second(report.incidents[0].opened_ms) < onset_s + 180
 
 
+@pytest.mark.parametrize(
+    ("losses", "target"), [((0.22, 0.15, 0.15, 0.22), "n2"), ((0.7, 0, 0, 0), "n2/gpu4")]
+)
+def test_a_warm_side_of_a_board_is_its_node_s_and_one_bad_plate_is_not(losses, target):
+    scene = Scene(seconds=400, interval_s=5).mute("r1", 0)
+    scene.settings["racks"][0]["profile"] = "generic"
+    scene.settings["rules"] = {"gpu.overheating": {"mode": "off"}}
+    for node, slot in np.ndindex(4, 8):
+        loss = losses[slot - 4] if node == 1 and slot >= 4 else 0
+        device, heat_c = f"n{node + 1}/gpu{slot}", 26 + 650 * SLOTS[slot % 4] * (1 + loss)
+        scene.add("gpu", device)
+        scene.set(device, temperature_c=lambda s, heat_c=heat_c: round(heat_c) + s % 2)
+    assert found(scene.replay()) == [("gpu.cooling_degraded", target, "warning")]
+
+
+def test_a_pause_does_not_clear_a_starved_tray():
+    def power_w(device, s):
+        return np.where(device.startswith("n2/") & (s > 600) & (s < 800), 300, 800)
+
+    scene = heated(Scene(seconds=1200, interval_s=10), power_w, on("n2/", lambda s: 0.35))
+    assert [(each.target, each.resolved_ms) for each in scene.replay().incidents] == [("n2", None)]
+
+
+def test_a_node_that_was_never_seen_idle_is_compared_over_the_same_inlet():
+    def power_w(device, s):
+        return np.where(device.startswith("n2/") & (s < 200), 120, 800)
+
+    scene = heated(Scene(interval_s=5), power_w, inlet_c=lambda s: 16)
+    assert found(scene.mute("r1", 0).replay()) == []
+
+
 def test_a_node_of_another_make_is_not_a_starved_one():
     scene = heated(Scene(interval_s=5), loss=on("n2/", lambda s: 0.35))
     assert found(scene.set("n", power_limit_w=1200).set("n2/", power_limit_w=900).replay()) == []

@@ -173,11 +173,14 @@ class Beat:
         moved_c = fit_c - memory.recent_fit_c
         # Fans and pumps follow the load, so a GPU that has got no hotter proves nothing.
         doubt_c = np.maximum(_OF_MOVED * moved_c, -moved_c)
-        doubt_c += _SIGMAS * np.sqrt(np.maximum(variance - (_READING_C / 2) ** 2, 0))
-        _follow(now.warming_c, error_c - memory.recent_error_c, self._smoothing)
+        doubt_c += 2 * np.sqrt(np.maximum(variance - _READING_C**2, 0))
+        warming_c = error_c - memory.recent_error_c
+        # More doubt than there is warming to explain would only linger in the average.
+        doubt_c = np.minimum(doubt_c, np.maximum(warming_c, 0) + 2 * _RECENT_GATE_C)
+        _follow(now.warming_c, warming_c, self._smoothing)
         _follow(now.warming_doubt_c, doubt_c, self._smoothing)
         # The errors of a fit that is still unsure say little of those to come.
-        sure, over_c = memory.unsure_c < _READING_C, now.warming_c - _RECENT_GATE_C
+        sure, over_c = memory.unsure_c < 2 * _READING_C, now.warming_c - _RECENT_GATE_C
         # Under another load, as in a checkpoint, it takes minutes of cool readings to clear.
         cooling = np.where(now.warming_doubt_c > _RECENT_GATE_C, self._gap_s / _PAUSE_S, 1)
         warm = np.maximum(_or(now.warm, 0) - cooling * (over_c < 0), 0)

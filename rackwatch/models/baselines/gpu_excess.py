@@ -9,7 +9,7 @@ import numpy as np
 
 from rackwatch.core.arrays import Bools, Floats
 from rackwatch.models.baselines.gpu_beat import Thermal
-from rackwatch.models.baselines.gpu_heating import same_slot
+from rackwatch.models.baselines.gpu_heating import same_slot, sides
 from rackwatch.models.baselines.gpu_thermal import INLET_DOUBT_C
 from rackwatch.models.engine.window import Window
 
@@ -18,6 +18,7 @@ _LEAST_BETWEEN_NODES_C = 4
 _BLIND = 0.5  # Where even this loss would be within the doubt, a GPU has not been judged.
 _ALIKE = 0.2  # Loads that differ by no more than this share.
 _MANY = 8
+_SIDE_SHARE = 0.7  # Of a node's limit: the two sides of one node differ less than two nodes do.
 _SCATTERS = 4  # How many standard deviations healthy GPUs may differ by.
 _DEVIATION_PER_MEDIAN = 1.48
 
@@ -48,7 +49,7 @@ def against_its_past(window: Window, model: Thermal) -> Excess:
 
 def _stands_out(window: Window, model: Thermal) -> Bools:
     """Of many in its slot, whatever their loads and their neighbours'."""
-    slots, resistance = same_slot(window), model.rise_c / _settled_w(model)
+    slots, resistance = same_slot(window), _resistance(window, model)
     loss = resistance / slots.median(resistance, at_least=_MANY) - 1
     scatter = _DEVIATION_PER_MEDIAN * slots.median(np.abs(loss))
     return np.asarray(loss > np.maximum(window.setting("slot_loss_ratio"), _SCATTERS * scatter))
@@ -66,16 +67,16 @@ def against_its_rack_s_past(window: Window, model: Thermal) -> Excess:
     return Excess(over_c, limit_c, limit_c + model.warming_doubt_c)
 
 
-def against_same_slot(window: Window, model: Thermal, cap_w: Floats) -> tuple[Excess, Excess]:
+def against_same_slot(window: Window, model: Thermal, cap_w: Floats) -> tuple[Excess, ...]:
     """One that was bad from the first second has no good past, but slots run alike in all nodes.
 
-    Returns what is the GPU's own, and all that it has, with its node's part.
+    Returns what is the GPU's own, what is its side's, and all that it has.
     """
     slots, nodes = same_slot(window), window.nodes
     # Preheating is alike only where the GPUs of a node work alike.
     uneven = nodes.total(np.abs(model.sink_w / nodes.median(model.sink_w) - 1) > _ALIKE) > 0
     power_w = np.where(uneven, np.nan, _settled_w(model))
-    resistance = (model.rise_c - np.nan_to_num(model.idle_offset_c)) / power_w
+    resistance = np.where(uneven, np.nan, _resistance(window, model))
     warmth = model.chassis_w / power_w
     usual = slots.median_of_others(resistance, at_least=2)
     usual_w, usual_warmth = slots.median(np.stack([power_w, warmth]) + resistance * 0)
@@ -90,16 +91,47 @@ def against_same_slot(window: Window, model: Thermal, cap_w: Floats) -> tuple[Ex
     # The rest of its node shows what is the node's, but for what a few GPUs differ by anyway.
     rest = nodes.median_of_others(loss, at_least=2)
     rest -= np.clip(rest, -scatter, scatter)
-    few = 1 + 1 / slots.total(~np.isnan(loss))  # A few nodes give a rough median.
-    limit = few * np.maximum(window.setting("slot_loss_ratio"), _SCATTERS * scatter)
+    count = slots.total(~np.isnan(loss))
+    limit = (1 + 1 / count) * np.maximum(window.setting("slot_loss_ratio"), _SCATTERS * scatter)
+    # A few nodes give a rough median, so there it must stand well clear of the next hottest too.
+    clear = slots.second_highest(loss - rest) + limit
+    limit = np.where(count < _MANY, np.maximum(limit, clear), limit)
     limit_c = np.maximum(limit * expected_c * (1 + rest), _LEAST_BETWEEN_NODES_C)
-    own = Excess((loss - rest) * expected_c, limit_c, limit_c + doubt_c / 3 + lingering_c)
+    allowed_c = np.hypot(limit_c, np.fmin(np.nan_to_num(model.doubt_c), limit_c / 2))
+    own = Excess((loss - rest) * expected_c, limit_c, allowed_c + doubt_c / 3 + lingering_c)
 
     # A node with another power limit, or far from the others' load, may be another make.
     unlike = (other_load > _ALIKE) | (np.abs(cap_w / slots.median(cap_w) - 1) > 0.05)
     limit_c = np.maximum(window.setting("node_loss_ratio") * expected_c, _LEAST_BETWEEN_NODES_C)
     over_c = np.where(unlike, np.nan, loss * expected_c)
-    return own, Excess(over_c, limit_c, limit_c + doubt_c + lingering_c)
+    side = _of_side(window, loss, expected_c, doubt_c / 3 + lingering_c)
+    return own, side, Excess(over_c, limit_c, limit_c + doubt_c + lingering_c)
+
+
+def _of_side(window: Window, loss: Floats, expected_c: Floats, doubt_c: Floats) -> Excess:
+    """A failed fan warms one side of a board, and the other fans speed up and cool the rest."""
+    side, nodes, racks = sides(window), window.nodes, window.rack_groups
+    known = ~np.isnan(loss)
+    here = side.total(known)
+    there = nodes.total(known) - here
+    mean = side.total(loss) / here
+    rest = np.where((here > 2) & (there > 2), (nodes.total(loss) - mean * here) / there, np.nan)
+    # How the GPUs of a side differ in the rack's other nodes.
+    parts = np.stack([(loss - mean) ** 2, known * (1 - 1 / here)])
+    squares, freedom = racks.total(parts) - nodes.total(parts)
+    variance = squares / freedom
+    scatter = np.sqrt(variance * (1 / here + 1 / there))
+    limit = np.maximum(_SIDE_SHARE * window.setting("node_loss_ratio"), _SCATTERS * scatter)
+    over = np.minimum(mean, side.second_highest(loss)) - rest  # One bad plate is not its side.
+    limit_c = np.maximum(limit * expected_c, _LEAST_BETWEEN_NODES_C)
+    return Excess(over * expected_c, limit_c, limit_c + doubt_c)
+
+
+def _resistance(window: Window, model: Thermal) -> Floats:
+    """°C a watt, over an inlet that a slot's GPUs have in common."""
+    inlet_c = same_slot(window).median(model.temperature_c - model.rise_c)
+    rise_c = model.temperature_c - inlet_c - np.nan_to_num(model.idle_offset_c)
+    return np.where(np.isnan(model.rise_c), np.nan, rise_c / _settled_w(model))
 
 
 def _settled_w(model: Thermal) -> Floats:

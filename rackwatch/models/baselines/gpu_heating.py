@@ -47,6 +47,11 @@ def _indices(window: Window) -> Ints:
     return index[window.slots].astype(np.int64)
 
 
+def _places(window: Window) -> Ints:
+    """A number for each GPU that counts through one node after another."""
+    return window.table.owner[window.slots] * (_NO_INDEX + 1) + window.shared(_indices)
+
+
 def same_slot(window: Window) -> Groups:
     """The GPUs with the same index in a rack's nodes."""
     return window.shared(_same_slot)
@@ -54,6 +59,11 @@ def same_slot(window: Window) -> Groups:
 
 def _same_slot(window: Window) -> Groups:
     return Groups(window.rack_column * (_NO_INDEX + 1) + window.shared(_indices))
+
+
+def sides(window: Window) -> Groups:
+    """The halves of each board, each behind its own fans."""
+    return Groups(_places(window) // (_BOARD // 2))
 
 
 def _batches(count: int) -> list[slice]:
@@ -76,7 +86,7 @@ class Heating:
         self._highest_w = window.table.column("heating highest")
         new = self._slots[np.isnan(self._weights[self._slots, 0])]
         self._weights[new], self._covariance[new] = _PRIOR, _PRIOR_COVARIANCE
-        place = window.table.owner[self._slots] * (_NO_INDEX + 1) + window.shared(_indices)
+        place = _places(window)
         boards, board = np.unique(place // _BOARD, return_inverse=True)
         self._seats = len(boards) * _BOARD
         self._seat = board * _BOARD + place % _BOARD

@@ -94,11 +94,14 @@ def _gpus(window: Window) -> Iterator[Condition]:
         return condition(signal, excess.shares, summary, advice, evidence | also)
 
     cap_w = window.latest("beat cap", np.where(beat, window.peak("power_limit_w")[rows], np.nan))
-    past, (slot, whole) = against_its_past(window, model), against_same_slot(window, model, cap_w)
+    past, (slot, side, whole) = (
+        against_its_past(window, model),
+        against_same_slot(window, model, cap_w),
+    )
     hours_left = _hours_left(window, rows, beat, model)
     yield one_gpu("baseline", past, "its past and its neighbours", hours_left=hours_left)
     yield one_gpu("slot", slot, "the same slot in other nodes")
-    share, over_c = _of_node(window, [past, slot], [against_its_rack_s_past(window, model), whole])
+    share, over_c = _of_node(window, beat, model, [past, slot], side, whole)
     yield condition(
         "node",
         share,
@@ -108,18 +111,29 @@ def _gpus(window: Window) -> Iterator[Condition]:
     )
 
 
-def _of_node(window: Window, own: list[Excess], whole: list[Excess]) -> tuple[Floats, Floats]:
-    """Most of a node is too hot for its rack, or two of its GPUs are too hot for the rest.
+def _of_node(
+    window: Window, beat: Bools, model: Thermal, own: list[Excess], side: Excess, for_slot: Excess
+) -> tuple[Floats, Floats]:
+    """Most of a node is too hot for its rack, or a side or two GPUs for the rest of it.
 
     Either way its GPUs share the cause, and all are told so, which makes one incident on the node.
-    Returns how far the node is toward its limit, and by how many °C its hot GPUs are over.
+    Returns the node's shares, as an `Excess` has them, and by how many °C its hot GPUs are over.
     """
-    nodes = window.nodes
+    nodes, whole = window.nodes, [against_its_rack_s_past(window, model), for_slot]
     each = np.fmax.reduce([excess.shares for excess in own])
-    most = np.fmax.reduce(nodes.median(np.stack([excess.shares for excess in whole]), at_least=2))
-    share = np.fmax(most, nodes.second_highest(each))
-    over_c = np.fmax.reduce([excess.over_c for excess in (*own, *whole)])
-    return share, nodes.second_highest(over_c)
+    most = nodes.median(np.stack([excess.shares for excess in whole]), at_least=2)
+    by_slot = np.fmax(most[1], nodes.second_highest(side.shares))
+    shares = np.fmax.reduce([most[0], by_slot, nodes.second_highest(each)])
+    # A pause or a new job may stop the comparison that showed the trouble, which is no recovery.
+    last = window.latest("beat node for slot", np.where(beat, by_slot[1], np.nan))
+    shares[1] = np.fmax(shares[1], np.fmax(last, nodes.total(_paused(model)) > 1))
+    over_c = np.fmax.reduce([excess.over_c for excess in (*own, side, *whole)])
+    return shares, nodes.second_highest(over_c)
+
+
+def _paused(model: Thermal) -> Bools:
+    """Where a change of load hides a warming that had been seen."""
+    return (model.warm > 0) & (model.warming_doubt_c > model.warming_c / 2)
 
 
 class RackSettings(HoldSettings):
@@ -143,9 +157,7 @@ def _rack(racks: Window) -> Iterator[Condition]:
     middle = gpus.rack_groups.median(warming, at_least=8)
     most = gpus.rack_groups.median(np.where(warming <= middle, warming, np.nan))
     value = racks.spread(rows, np.where(beating & (nodes > 1.5), gpus.by_rack(most), np.nan))
-    # A pause in the work hides the warming, and is no recovery.
-    paused = (model.warm > 0) & (model.warming_doubt_c > model.warming_c)
-    lasting = np.where(paused, np.inf, model.warming_c)
+    lasting = np.where(_paused(model), np.inf, model.warming_c)
     typical = racks.spread(rows, gpus.by_rack(gpus.rack_groups.median(lasting)))
     levels: tuple[tuple[str, Severity, Floats], ...] = (
         ("gpu_warming", "warning", racks.setting("warming_c")),
