@@ -228,7 +228,9 @@ class Beat:
         weight = self._mean_weight(memory.judged_s, _NOISE_S) + jump * 0
         _follow(memory.jitter, np.minimum(jump, 1 + _SIGMAS**2 * _or(memory.jitter, 1)), weight)
         # No fault makes a GPU cooler, so the cool side is half of how far the fit strays.
+        # That of its first minutes will not come again.
         cool = np.maximum(np.clip(now.excess_c, -3, 0) ** 2 - memory.unsure_c**2, 0)
+        cool *= now.unseen < 0.1
         _follow(memory.stray, np.where(now.suspect > 0, np.nan, 2 * cool), weight)
         return _or(np.fmax(memory.jitter * patience / (2 - patience), memory.stray), 0)
 
