@@ -76,6 +76,7 @@ KNOWN = pytest.mark.parametrize("known", ["profile", "nodes", "nothing"])
     [
         steps((0, 1), (500, 0), (620, 0.6), (900, 0), (1250, 1)),
         steps((0, 0), (500, 1), (1000, 0.4)),
+        steps((0, 0.8), (400, 0), (1080, 1)),
     ],
 )
 def test_pumps_that_follow_the_load_are_no_fault(known, interval_s, load):

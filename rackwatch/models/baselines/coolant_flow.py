@@ -51,7 +51,7 @@ class _Curve:
     def __init__(self, window: Window, name: str) -> None:
         self._slots = window.slots
         self._bands_column = window.table.column(f"flow by {name}", 3, _BANDS)
-        self._lags_column = window.table.column(f"lagged {name}", 3)
+        self._lags_column = window.table.column(f"lagged {name}", 4)
         self._bands = np.nan_to_num(self._bands_column[self._slots])
         self._lags = self._lags_column[self._slots]
         self.light = self.heavy = self._age_s = np.full(len(self._slots), np.nan)
@@ -59,14 +59,16 @@ class _Curve:
     def follow(self, kw: Floats, for_s: Floats) -> None:
         """Takes the load. While it changes, the pumps answer to one from `light` to `heavy`."""
         read = (for_s > 0) & ~np.isnan(kw)
-        light, heavy, age_s = np.nan_to_num(self._lags).T
+        light, heavy, age_s = np.nan_to_num(self._lags[:, :3]).T
+        # A rise may have come only just before its reading, so it counts from the next.
+        sure_kw = np.minimum(kw, np.maximum(np.nan_to_num(self._lags[:, 3], nan=np.inf), light))
         self._age_s = age_s = age_s + for_s
         quick, slow = (
             np.maximum(-np.expm1(-for_s / lag_s), for_s / age_s) for lag_s in (_QUICK_S, _SLOW_S)
         )
-        self.light = light + (kw - light) * np.where(kw < light, quick, slow)
+        self.light = light + (sure_kw - light) * np.where(kw < light, quick, slow)
         self.heavy = heavy + (kw - heavy) * np.where(kw > heavy, quick, slow)
-        self._lags[read] = np.column_stack([self.light, self.heavy, age_s])[read]
+        self._lags[read] = np.column_stack([self.light, self.heavy, age_s, kw])[read]
 
     def expect(self) -> tuple[Floats, Floats]:
         """The four flows of `Flow`, and the heaviest load that has been learned."""
