@@ -47,7 +47,8 @@ class Thermal(NamedTuple):
     chassis_w: Floats
     unseen: Floats  # How much of its heat may be from before its readings began, from 1 to 0.
     rise_c: Floats  # Above the inlet. NaN unless it is loaded.
-    idle_offset_c: Floats  # Over the same slot in other nodes, when they were idle together.
+    idle_offset_c: Floats  # Over the same slot in other nodes, when they were idle together,
+    idle_w: Floats  # and its power then.
     excess_c: Floats  # Over its fit, less what its neighbours share.
     doubt_c: Floats  # How much of that noise and changes of load could explain.
     suspect: Floats  # 1 while it may have a fault.
@@ -162,6 +163,7 @@ class Beat:
             offset_c = inlet_c - same_slot(window).median(inlet_c, at_least=3)
             _follow(memory.idle_inlet_c, inlet_c, self._smoothing)
             _follow(now.idle_offset_c, offset_c, self._smoothing)
+            _follow(now.idle_w, now.power_w + offset_c * 0, self._smoothing)
         rise_c = now.temperature_c - _or(supply_c, _or(memory.idle_inlet_c, DEFAULT_INLET_C))
         self._set(now.rise_c, np.where(busy & (rise_c >= _LOADED_RISE_C), rise_c, np.nan))
 
@@ -216,7 +218,8 @@ class Beat:
         # Of two, the one that is cooler than its fit proves nothing against the other.
         shared_c = np.where(window.nodes.total(loaded) < 3, np.maximum(shared_c, 0), shared_c)
         # A change of flow warms the plates that are second in line more, in every node alike.
-        return shared_c + np.fmax(same_slot(window).median(error_c - shared_c, at_least=3), 0)
+        in_slot_c = same_slot(window).median(error_c - shared_c, at_least=3)
+        return np.asarray(shared_c + np.fmax(in_slot_c, 0))
 
     def _noise(self, excess_c: Floats, patience: Floats) -> Floats:
         """The variance of a healthy GPU's smoothed excess, measured where a fault cannot show."""

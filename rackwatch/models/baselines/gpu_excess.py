@@ -18,6 +18,7 @@ _LEAST_BETWEEN_NODES_C = 4
 _BLIND = 0.5  # Where even this loss would be within the doubt, a GPU has not been judged.
 _ALIKE = 0.2  # Loads that differ by no more than this share.
 _MANY = 8
+_MOST_UNSEEN = 0.7  # In its first minute, a GPU's heat is mostly from before.
 _SIDE_SHARE = 0.7  # Of a node's limit: the two sides of one node differ less than two nodes do.
 _SCATTERS = 4  # How many standard deviations healthy GPUs may differ by.
 _DEVIATION_PER_MEDIAN = 1.48
@@ -33,7 +34,8 @@ class Excess(NamedTuple):
     @property
     def shares(self) -> Floats:
         """Of what is allowed, which opens a finding, and of the limit: doubt must not clear it."""
-        return self.over_c / np.stack([self.allowed_c, self.limit_c + self.allowed_c * 0])
+        bounds_c: Floats = np.stack([self.allowed_c, self.limit_c + self.allowed_c * 0])
+        return self.over_c / bounds_c
 
 
 def against_its_past(window: Window, model: Thermal) -> Excess:
@@ -55,9 +57,13 @@ def _stands_out(window: Window, model: Thermal) -> Bools:
     return np.asarray(loss > np.maximum(window.setting("slot_loss_ratio"), _SCATTERS * scatter))
 
 
+def known_warming_c(model: Thermal) -> Floats:
+    return np.where(model.unseen < _MOST_UNSEEN, model.warming_c, np.nan)
+
+
 def against_its_rack_s_past(window: Window, model: Thermal) -> Excess:
     """A blocked tray heats all its GPUs alike, so only the rest of the rack can show it."""
-    warming_c = model.warming_c + model.rise_c * 0
+    warming_c = known_warming_c(model) + model.rise_c * 0
     alone_c = model.rise_c - warming_c
     both = np.stack([warming_c, warming_c / alone_c])
     added, scaled = same_slot(window).median_of_others(both, at_least=2)
@@ -81,6 +87,8 @@ def against_same_slot(window: Window, model: Thermal, cap_w: Floats) -> tuple[Ex
     usual = slots.median_of_others(resistance, at_least=2)
     usual_w, usual_warmth = slots.median(np.stack([power_w, warmth]) + resistance * 0)
     expected_c, loss = usual * power_w, resistance / usual - 1
+    # The idle offset has taken a part of any loss with it.
+    loss /= 1 - np.minimum(np.nan_to_num(model.idle_w / power_w), 0.25)
     # Another load means other fan speeds, and an inlet that counts for more or less.
     other_load = np.abs(power_w / usual_w - 1)
     doubt_c = INLET_DOUBT_C * other_load
@@ -136,5 +144,5 @@ def _resistance(window: Window, model: Thermal) -> Floats:
 
 def _settled_w(model: Thermal) -> Floats:
     """The power that its heat reflects, where that has been steady for a while."""
-    settled = (np.abs(model.power_w / model.sink_w - 1) < 0.1) & (model.unseen < 0.7)
+    settled = (np.abs(model.power_w / model.sink_w - 1) < 0.1) & (model.unseen < _MOST_UNSEEN)
     return np.where(settled, (model.power_w + model.sink_w) / 2, np.nan)

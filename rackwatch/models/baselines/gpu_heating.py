@@ -73,7 +73,7 @@ def _batches(count: int) -> list[slice]:
 def _outer(vectors: Floats) -> Floats:
     """Each row's product with itself, as the start of a packed triangle."""
     kept = vectors.shape[1] > _ROW
-    return vectors.take(_ROW[kept], axis=1) * vectors.take(_COLUMN[kept], axis=1)
+    return np.asarray(vectors.take(_ROW[kept], axis=1) * vectors.take(_COLUMN[kept], axis=1))
 
 
 class Heating:

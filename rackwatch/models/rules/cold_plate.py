@@ -13,6 +13,7 @@ from rackwatch.models.baselines.gpu_excess import (
     against_its_past,
     against_its_rack_s_past,
     against_same_slot,
+    known_warming_c,
 )
 from rackwatch.models.baselines.gpu_thermal import METRICS, thermal
 from rackwatch.models.engine.table import RACKS
@@ -149,7 +150,7 @@ def _rack(racks: Window) -> Iterator[Condition]:
     rows, beat, model = thermal(gpus)
     if not len(rows):
         return
-    warming = model.warming_c - model.warming_doubt_c
+    warming = known_warming_c(model) - model.warming_doubt_c
     judged = ~np.isnan(warming)
     nodes = gpus.by_rack(judged / np.maximum(gpus.nodes.total(judged), 1), np.add)
     beating = gpus.by_rack(beat.astype(float)) > 0
