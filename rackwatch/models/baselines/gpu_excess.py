@@ -106,6 +106,8 @@ def against_same_slot(window: Window, model: Thermal, cap_w: Floats) -> tuple[Ex
     limit = np.where(count < _MANY, np.maximum(limit, clear), limit)
     limit_c = np.maximum(limit * expected_c * (1 + rest), _LEAST_BETWEEN_NODES_C)
     allowed_c = np.hypot(limit_c, np.fmin(np.nan_to_num(model.doubt_c), limit_c / 2))
+    # Plates cool at different paces, even when their loads fall together.
+    allowed_c += 0.1 * expected_c * np.maximum(warmth - 1, 0)
     own = Excess((loss - rest) * expected_c, limit_c, allowed_c + doubt_c / 3 + lingering_c)
 
     # A node with another power limit, or far from the others' load, may be another make.
