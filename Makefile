@@ -18,7 +18,9 @@ demo: install
 services:
 	.ci/install-services
 
+# The tests start hundreds of processes, and each would compile the package where Python may not cache.
 test: install
+	$(BIN)/python -m compileall -q rackwatch
 	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
 
 docs: install

@@ -4,7 +4,7 @@ import argparse
 import sys
 from pathlib import Path
 
-from benchmarks.scorecard import recordings, scenarios, simulated
+from benchmarks.scorecard import recordings, scenarios, simulated, training_runs
 
 # Seeds under 3000 are for development. Figures that are published never use them.
 FIRST_SEED = 3000
@@ -45,6 +45,7 @@ if options.gpu_days:
     rows = simulated.healthy_table(options.first_seed, options.intervals, options.gpu_days, notes)
     print(*rows, "", sep="\n", flush=True)
 if options.recordings and options.recordings.is_dir():
+    print(*training_runs.table(options.recordings / "training-runs", notes), "", sep="\n")
     print(*recordings.tables(options.recordings), sep="\n")
 elif options.recordings:
     print(f"{options.recordings} is not there, so no recording was scored.", file=sys.stderr)

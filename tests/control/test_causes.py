@@ -36,7 +36,7 @@ def test_warm_supply_escalates_when_gpus_throttle():
 
 
 def test_a_mild_excursion_and_one_hot_gpu_do_not_drain_the_rack():
-    report = Scene().set("r1", 50, supply_temperature_c=26).set("n1/gpu0", 100, **THERMAL).replay()
+    report = Scene().set("r1", 50, supply_temperature_c=26).set("n1/gpu0", 400, **THERMAL).replay()
     assert [each.target for each in report.incidents] == ["r1", "n1/gpu0"]
     assert report.actions == []
 

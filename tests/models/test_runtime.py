@@ -95,13 +95,14 @@ def test_a_checkpoint_carries_on_exactly(live):
 def test_new_settings_apply_without_losing_state():
     scene = Scene(nodes=1, seconds=200).set("n1/gpu0", 50, temperature_c=80)
     scene.set("n1/gpu1", 0, 70, ecc_uncorrected_total=1).set("n1/gpu1", 70, ecc_uncorrected_total=2)
+    others = scene.settings["rules"] = {"gpu.cooling_degraded": {"mode": "off"}}
     blocks, runtime = list(scene.blocks()), LiveRuntime(scene.site)
     assert run_live(runtime, blocks, range(72)) == []
-    scene.settings["rules"] = {"gpu.overheating": {"severity": "critical"}}
+    scene.settings["rules"] = others | {"gpu.overheating": {"severity": "critical"}}
     runtime.reconfigure(scene.site)
     ecc, heat = run_live(runtime, blocks, range(72, 100))
     assert (second(ecc.at_ms), second(heat.at_ms), heat.severity) == (70, 80, "critical")
-    scene.settings["rules"] = {"gpu.overheating": {"mode": "off"}}
+    scene.settings["rules"] = others | {"gpu.overheating": {"mode": "off"}}
     runtime.reconfigure(scene.site)
     assert [(v.key, v.firing) for v in run_live(runtime, blocks, range(100, 105))] == [
         (heat.key, False)
