@@ -22,6 +22,8 @@ _MOST_UNSEEN = 0.7  # In its first minute, a GPU's heat is mostly from before.
 _SIDE_SHARE = 0.7  # Of a node's limit: the two sides of one node differ less than two nodes do.
 _SCATTERS = 4  # How many standard deviations healthy GPUs may differ by.
 _DEVIATION_PER_MEDIAN = 1.48
+_LINGERING = 0.5  # The share of a higher load's heat that may be left after it.
+_PACE = 0.1  # Plates cool at different paces, even when their loads fall together.
 
 
 class Excess(NamedTuple):
@@ -54,7 +56,10 @@ def _stands_out(window: Window, model: Thermal) -> Bools:
     slots, resistance = same_slot(window), _resistance(window, model)
     loss = resistance / slots.median(resistance, at_least=_MANY) - 1
     scatter = _DEVIATION_PER_MEDIAN * slots.median(np.abs(loss))
-    return np.asarray(loss > np.maximum(window.setting("slot_loss_ratio"), _SCATTERS * scatter))
+    limit = np.maximum(window.setting("slot_loss_ratio"), _SCATTERS * scatter)
+    warmth = model.chassis_w / _settled_w(model)
+    lingering = _LINGERING * np.maximum(warmth - slots.median(warmth + loss * 0), 0)
+    return np.asarray(loss > limit + lingering + _PACE * np.maximum(warmth - 1, 0))
 
 
 def known_warming_c(model: Thermal) -> Floats:
@@ -92,7 +97,7 @@ def against_same_slot(window: Window, model: Thermal, cap_w: Floats) -> tuple[Ex
     # Another load means other fan speeds, and an inlet that counts for more or less.
     other_load = np.abs(power_w / usual_w - 1)
     doubt_c = INLET_DOUBT_C * other_load
-    lingering_c = 0.5 * expected_c * np.maximum(warmth - usual_warmth, 0)
+    lingering_c = _LINGERING * expected_c * np.maximum(warmth - usual_warmth, 0)
 
     in_node = nodes.median(loss)
     scatter = _DEVIATION_PER_MEDIAN * window.rack_groups.median(np.abs(loss - in_node))
@@ -106,8 +111,7 @@ def against_same_slot(window: Window, model: Thermal, cap_w: Floats) -> tuple[Ex
     limit = np.where(count < _MANY, np.maximum(limit, clear), limit)
     limit_c = np.maximum(limit * expected_c * (1 + rest), _LEAST_BETWEEN_NODES_C)
     allowed_c = np.hypot(limit_c, np.fmin(np.nan_to_num(model.doubt_c), limit_c / 2))
-    # Plates cool at different paces, even when their loads fall together.
-    allowed_c += 0.1 * expected_c * np.maximum(warmth - 1, 0)
+    allowed_c += _PACE * expected_c * np.maximum(warmth - 1, 0)
     own = Excess((loss - rest) * expected_c, limit_c, allowed_c + doubt_c / 3 + lingering_c)
 
     # A node with another power limit, or far from the others' load, may be another make.
