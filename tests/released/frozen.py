@@ -10,6 +10,17 @@ from rackwatch.core.records import to_json
 V1 = Path(__file__).parents[1] / "fixtures" / "v1"
 START_MS = 1_767_225_600_000
 
+# These rules have been rewritten since, so their figures may differ, and they may be this late.
+REWRITTEN = {
+    "gpu.cooling_degraded",
+    "coolant.inferred",
+    "coolant.low_flow",
+    "coolant.hydraulics",
+    "coolant.temperature",
+    "coolant.anomaly",
+}
+LATER_MS = 60_000
+
 
 def unzipped(name):
     return gzip.decompress((V1 / name).read_bytes())

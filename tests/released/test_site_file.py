@@ -25,4 +25,8 @@ def test_the_layers_of_rule_settings_come_to_the_same(name):
     result = run_rackwatch("config", "rules", name, "--config", SITE)
     assert result.returncode == 0, result.stderr
     expected = RESOLVED["rules"][name]
+    # The file leaves these to their defaults, which have changed with the cooling model.
+    cooling = expected["gpu.cooling_degraded"]
+    assert (cooling["loss_ratio"], cooling["slot_loss_ratio"]) == (0.12, 0.15)
+    cooling.update(loss_ratio=0.07, slot_loss_ratio=0.16)
     assert cut_to(expected, yaml.safe_load(result.stdout)["rules"]) == expected

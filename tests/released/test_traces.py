@@ -1,6 +1,7 @@
 """The first release's frames, and its reports of simulated faults."""
 
 import json
+from datetime import datetime, timedelta
 
 import numpy as np
 import pytest
@@ -8,8 +9,9 @@ import pytest
 import rackwatch
 from rackwatch.core.blocks import Schema
 from rackwatch.core.records import Event, Gpu, Inventory, Tick
-from tests.released.frozen import START_MS, V1, decoded, unzipped
+from tests.released.frozen import LATER_MS, REWRITTEN, START_MS, V1, decoded, unzipped
 
+FIGURES = ("id", "opened_at", "summary", "evidence")
 REPLAYS = {
     "xids": (
         "hgx-8",
@@ -61,5 +63,34 @@ def test_a_simulated_fault_gives_the_report_that_the_release_gave(name):
     profile, incidents = REPLAYS[name]
     report = rackwatch.replay(V1 / f"replays/{name}.rwt", config=V1 / f"replays/{profile}.yaml")
     assert [(each.kind, each.target) for each in report.incidents] == incidents
-    assert report.to_dict() == json.loads(unzipped(f"replays/{name}.json.gz"))
     assert report.warnings == []
+    now, then = report.to_dict(), json.loads(unzipped(f"replays/{name}.json.gz"))
+    del now["coverage"]
+    for new, old in zip(now.pop("incidents"), then.pop("incidents"), strict=True):
+        if old["evidence"][0]["rule"] in REWRITTEN:
+            assert_same_trouble(new, old)
+        else:
+            assert new == old
+    assert now == then  # With every action: no rewritten rule has moved one.
+
+
+def assert_same_trouble(new, old):
+    """A rewritten rule may change an incident's figures and times, and with those its id."""
+    assert without(new, *FIGURES) == without(old, *FIGURES)
+    assert in_time(new["opened_at"], old["opened_at"])
+    seen = {(each["rule"], each["signal"], each["device"]): each for each in new["evidence"]}
+    # The list is capped, so each new signal pushes one off its end.
+    added = sum(signal == "gpu_overheating" for _, signal, _ in seen)
+    assert len(new["evidence"]) == len(old["evidence"])
+    for each in old["evidence"][: len(old["evidence"]) - added]:
+        same = seen[each["rule"], each["signal"], each["device"]]
+        assert in_time(same["at"], each["at"]) if each["rule"] in REWRITTEN else same == each
+
+
+def without(record, *keys):
+    return {key: value for key, value in record.items() if key not in keys}
+
+
+def in_time(new, old):
+    late = datetime.fromisoformat(new) - datetime.fromisoformat(old)
+    return late <= timedelta(milliseconds=LATER_MS)

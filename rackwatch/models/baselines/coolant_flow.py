@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rackwatch.core.arrays import Bools, Floats
+from rackwatch.core.arrays import Bools, Floats, Ints
 from rackwatch.models.baselines.coolant_loop import (
     ARM_S,
     BEAT_S,
@@ -21,6 +21,7 @@ from rackwatch.models.baselines.coolant_loop import (
     steady,
 )
 from rackwatch.models.baselines.rack_load import load, trays_in_place
+from rackwatch.models.engine.table import Table
 from rackwatch.models.engine.window import Window
 
 SLOWEST_PUMPS = 0.25  # No control runs pumps under this share of their full flow.
@@ -45,12 +46,27 @@ class Flow:
     full_lpm: Floats
 
 
+def _bands(table: Table, name: str) -> Floats:
+    return table.column(f"flow by {name}", 3, _BANDS)
+
+
+def _band(kw: Floats) -> Ints:
+    return np.asarray(np.clip(2 * np.log2(2 * kw), 0, _BANDS - 1), np.int64)
+
+
+def start_curve(table: Table, name: str, kw: Floats, lpm: Floats, learned_s: Floats) -> None:
+    """Puts one point on each loop's curve, where it is known."""
+    loops = np.flatnonzero((kw > 0) & (lpm > 0))
+    point = np.column_stack([kw, lpm, np.minimum(learned_s, MEMORY_S)])
+    _bands(table, name)[loops, :, _band(kw[loops])] = point[loops]
+
+
 class _Curve:
     """Each loop's mean load and flow in each band of load, for one measure of load."""
 
     def __init__(self, window: Window, name: str) -> None:
         self._slots = window.slots
-        self._bands_column = window.table.column(f"flow by {name}", 3, _BANDS)
+        self._bands_column = _bands(window.table, name)
         self._lags_column = window.table.column(f"lagged {name}", 4)
         self._bands = np.nan_to_num(self._bands_column[self._slots])
         self._lags = self._lags_column[self._slots]
@@ -86,7 +102,7 @@ class _Curve:
         """The flow is put down to the heavier load, so a change never makes the curve too high."""
         watched = self._age_s > _RECENT_S  # At first, nothing shows whether the flow has settled.
         loops = np.flatnonzero(watched & (for_s > 0) & (self.heavy > 0) & (lpm > 0))
-        band = np.clip(2 * np.log2(2 * self.heavy[loops]), 0, _BANDS - 1).astype(np.int64)
+        band = _band(self.heavy[loops])
         kw, usual, learned_s = self._bands[loops, :, band].T
         # A spell with both pumps running must not become the flow that is owed.
         seen = np.where(learned_s >= ARM_S, np.minimum(lpm[loops], usual / _MADE_UP), lpm[loops])

@@ -11,6 +11,7 @@ import numpy as np
 
 from rackwatch.core.arrays import Floats, Ints
 from rackwatch.models.engine.groups import Groups
+from rackwatch.models.engine.table import Table
 from rackwatch.models.engine.window import Window
 
 SINK_LAG_S, CHASSIS_LAG_S = 25, 150
@@ -39,17 +40,17 @@ _AGEING_PER_S = 5e-11  # Doubt that returns, as a share of the first. It makes a
 _BEND_C_PER_W = 0.03  # How far the resistance may differ at a load that is new.
 
 
-def _indices(window: Window) -> Ints:
-    index = window.table.column("index")
-    for slot in window.slots[np.isnan(index[window.slots])].tolist():
-        digits = window.table.names[slot].rpartition("/gpu")[2]
+def _indices(table: Table, slots: Ints) -> Ints:
+    index = table.column("index")
+    for slot in slots[np.isnan(index[slots])].tolist():
+        digits = table.names[slot].rpartition("/gpu")[2]
         index[slot] = min(int(digits), _NO_INDEX) if digits.isdecimal() else _NO_INDEX
-    return index[window.slots].astype(np.int64)
+    return index[slots].astype(np.int64)
 
 
-def _places(window: Window) -> Ints:
+def _places(table: Table, slots: Ints, node: Ints) -> Ints:
     """A number for each GPU that counts through one node after another."""
-    return window.table.owner[window.slots] * (_NO_INDEX + 1) + window.shared(_indices)
+    return node * (_NO_INDEX + 1) + _indices(table, slots)
 
 
 def same_slot(window: Window) -> Groups:
@@ -58,12 +59,13 @@ def same_slot(window: Window) -> Groups:
 
 
 def _same_slot(window: Window) -> Groups:
-    return Groups(window.rack_column * (_NO_INDEX + 1) + window.shared(_indices))
+    return Groups(window.rack_column * (_NO_INDEX + 1) + _indices(window.table, window.slots))
 
 
 def sides(window: Window) -> Groups:
     """The halves of each board, each behind its own fans."""
-    return Groups(_places(window) // (_BOARD // 2))
+    table, slots = window.table, window.slots
+    return Groups(_places(table, slots, table.owner[slots]) // (_BOARD // 2))
 
 
 def _batches(count: int) -> list[slice]:
@@ -77,16 +79,16 @@ def _outer(vectors: Floats) -> Floats:
 
 
 class Heating:
-    """The fits of a window's GPUs. `gpus` are columns of that window."""
+    """The fits of the GPUs in `slots`, each in a numbered `node`. `gpus` are indices of those."""
 
-    def __init__(self, window: Window) -> None:
-        self._slots = window.slots
-        self._weights = window.table.column("heating weights", _TERMS)
-        self._covariance = window.table.column("heating covariance", len(_ROW))
-        self._highest_w = window.table.column("heating highest")
+    def __init__(self, table: Table, slots: Ints, node: Ints) -> None:
+        self._slots = slots
+        self._weights = table.column("heating weights", _TERMS)
+        self._covariance = table.column("heating covariance", len(_ROW))
+        self._highest_w = table.column("heating highest")
         new = self._slots[np.isnan(self._weights[self._slots, 0])]
         self._weights[new], self._covariance[new] = _PRIOR, _PRIOR_COVARIANCE
-        place = _places(window)
+        place = _places(table, slots, node)
         boards, board = np.unique(place // _BOARD, return_inverse=True)
         self._seats = len(boards) * _BOARD
         self._seat = board * _BOARD + place % _BOARD
@@ -129,3 +131,15 @@ class Heating:
         for some in _batches(len(slots)):
             ageing = for_s[some, None] * (_AGEING_PER_S * _PRIOR_COVARIANCE)
             self._covariance[slots[some]] += ageing - _outer(step[some])
+
+    def teach(self, power_w: Floats, heat_c: Floats, variance: Floats) -> None:
+        """Takes each GPU's temperature under a steady load of all, where that is known."""
+        gpus = np.flatnonzero(~np.isnan(power_w + heat_c))
+        fit_c, unsure, leverage = self.predict(gpus, self.terms(gpus, power_w, power_w, power_w))
+        error_c = heat_c[gpus] - DEFAULT_INLET_C - fit_c
+        self.learn(gpus, leverage, error_c, unsure + variance[gpus], np.zeros(len(gpus)))
+
+    def settled_rise_c(self, power_w: Floats) -> Floats:
+        """What each fit gives for a steady load of all."""
+        terms = self.terms(np.arange(len(power_w)), power_w, power_w, power_w)
+        return np.asarray(np.einsum("gi,gi->g", self._weights[self._slots], terms))

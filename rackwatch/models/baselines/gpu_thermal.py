@@ -32,7 +32,8 @@ def _run(window: Window) -> tuple[Ints, Bools, Thermal]:
         names = (*Thermal._fields, *Memory._fields)
         columns = [window.table.column(f"heating {name}") for name in names]
         state = np.stack([column[window.slots] for column in columns])
-        shown, heating = state[: len(history)], Heating(window)
+        shown = state[: len(history)]
+        heating = Heating(window.table, window.slots, window.table.owner[window.slots])
         now, memory = Thermal(*shown), Memory(*state[len(history) :])
         for i, time_s in enumerate(window.time_s[rows, 0]):
             step = Beat(window, now, memory, beat[i], time_s)

@@ -15,6 +15,7 @@ from rackwatch.models.engine.dating import WaitingRoom
 from rackwatch.models.engine.hysteresis import Episode
 from rackwatch.models.engine.identity import Identities
 from rackwatch.models.engine.intake import Rows
+from rackwatch.models.engine.migration import migrate
 from rackwatch.models.engine.repeats import Repeats
 from rackwatch.models.engine.state import State
 from rackwatch.models.engine.table import Table
@@ -86,9 +87,11 @@ def restore(data: bytes) -> tuple[State, int]:
     if data[1:5] == zstandard.FRAME_HEADER and data[0] > VERSION:
         raise InputError(f"detector checkpoint version {data[0]} needs a newer Rackwatch")
     try:
-        return _read(io.BytesIO(zstandard.decompress(data[1:])))
+        state, next_offset = _read(io.BytesIO(zstandard.decompress(data[1:])))
     except (zstandard.ZstdError, InputError, ValueError, EOFError, KeyError, MemoryError) as error:
         raise DamagedError(f"a detector's checkpoint is damaged: {error}") from None
+    migrate(state)
+    return state, next_offset
 
 
 def _read(body: io.BytesIO) -> tuple[State, int]:
