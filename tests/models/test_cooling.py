@@ -167,6 +167,16 @@ def test_one_of_two_gpus_is_found():
     assert found(report) == [("gpu.cooling_degraded", GPU, "warning")]
 
 
+@pytest.mark.parametrize("onset_s", [0, 400])
+def test_a_failed_fan_in_a_node_of_two_gpus_is_one_incident(onset_s):
+    scene = Scene(nodes=6, seconds=700, interval_s=5)
+    heated(scene, loss=on("n2/", lambda s: 0.35 * (s >= onset_s)))
+    scene.settings["racks"][0]["profile"] = "generic"
+    for node, slot in np.ndindex(6, 2):
+        scene.mute(f"n{node + 1}/gpu{slot + 2}", 0)
+    assert found(scene.replay()) == [("gpu.cooling_degraded", "n2", "warning")]
+
+
 def test_a_job_whose_power_is_sampled_by_chance_is_judged_over_longer():
     rng = np.random.default_rng(1)
 

@@ -335,8 +335,14 @@ def _alike(groups: Groups, level: str) -> dict[tuple[str, str, str], list[Cause]
 
 def _nodes(groups: Groups, topology: Topology) -> Folds:
     for (node, family, _), symptoms in _alike(groups, "node").items():
-        if len(symptoms) >= _CROWD or _one_burst([groups[symptom] for symptom in symptoms]):
+        found = [groups[symptom] for symptom in symptoms]
+        if len(symptoms) >= _CROWD or _one_burst(found) or any(map(_blames_node, found)):
             yield from ((symptom, Cause(Scope.NODE_CROWD, family, node)) for symptom in symptoms)
+
+
+def _blames_node(findings: list[Finding]) -> bool:
+    """The cooling rule says itself when the cause is the node's, however few GPUs that has."""
+    return any((f.rule, f.signal) == ("gpu.cooling_degraded", "node") for f in findings)
 
 
 def _one_burst(symptoms: list[list[Finding]]) -> bool:
