@@ -121,8 +121,15 @@ def test_a_repair_shows_at_idle_in_a_loop_that_is_known_to_slow():
     assert 1300 < second(incident.resolved_ms) < 1450
 
 
-def test_a_rack_that_was_switched_off_first_does_not_page():
-    scene = rack(pump=steps((0, 1), (900, 0)), known="nodes").mute("n", 300)
+@pytest.mark.parametrize(("load", "expected"), [(0, []), (1, PAGE)])
+def test_with_no_thermometer_the_gpus_say_what_share_of_the_nominal_flow_is_owed(load, expected):
+    scene = rack("flow", steps((0, load)), steps((0, 0.35)), nodes=18, seconds=120)
+    assert found(scene.set("r1", return_temperature_c=np.nan).replay()) == expected
+
+
+@pytest.mark.parametrize("known", ["profile", "nodes"])
+def test_a_rack_that_was_switched_off_first_does_not_page(known):
+    scene = rack(pump=steps((0, 1), (900, 0)), known=known).mute("n", 300)
     scene.set("r1", 300, return_temperature_c=lambda s: 23 + 14 * np.exp((300 - s) / 60))
     assert [each.severity for each in scene.replay().incidents if "flow" in each.kind] == [
         "warning"
@@ -215,6 +222,7 @@ def test_a_loop_s_physics_names_the_trouble(readings, kind, words):
 @pytest.mark.parametrize("flow_lpm", [0, 4, 32])
 def test_with_no_nominal_flow_a_loop_s_own_past_stands_in(flow_lpm):
     scene = loop().set("r1", 500, flow_lpm=flow_lpm, pressure_drop_kpa=np.nan)
+    scene.set("n", 500, temperature_c=75)
     assert found(scene.replay()) == [("coolant.low_flow", "r1", "critical")]
     assert found(scene.mute("n", 0).replay()) == PAGE
 

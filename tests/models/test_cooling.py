@@ -243,6 +243,40 @@ def test_a_collapse_that_only_the_gpus_show_drains_the_rack():
     assert targets(report, "drain") == ["r1"]
 
 
+def more_load(device, s):
+    return np.where(s < 400, 300, 900)
+
+
+@pytest.mark.parametrize(
+    ("where", "reading", "kind"),
+    [
+        ("n", {"power_w": 301.7}, "telemetry.fault"),
+        ("n", {"temperature_c": 0}, "telemetry.fault"),
+        ("r1", {"supply_temperature_c": 0}, "coolant.temperature"),
+        ("r1", {"flow_lpm": 0}, "coolant.low_flow"),
+    ],
+)
+def test_a_sensor_that_fails_is_a_ticket_and_drains_nothing(where, reading, kind):
+    scene = heated(Scene(seconds=900, interval_s=5), more_load).set(where, 380, 700, **reading)
+    report = scene.replay()
+    assert {(each.kind, each.severity) for each in report.incidents} == {(kind, "warning")}
+    assert targets(report, "drain") == []
+
+
+def test_a_closed_valve_keeps_its_pressure_and_shows_by_the_gpus():
+    scene = heated(Scene(seconds=400, interval_s=5), loss=lambda device, s: 0.2 * (s >= 300))
+    report = scene.set("r1", 300, flow_lpm=0).replay()
+    assert found(report) == [("coolant.low_flow", "r1", "critical")]
+    assert targets(report, "drain") == ["r1"]
+
+
+def test_a_node_that_gets_a_sixth_hotter_is_found_against_its_rack_s_past():
+    scene = heated(
+        Scene(nodes=3, seconds=600, interval_s=10), loss=on("n2/", lambda s: (s > 400) / 6)
+    )
+    assert found(scene.replay()) == [("gpu.cooling_degraded", "n2", "warning")]
+
+
 def test_a_rack_that_recovers_while_idle_clears():
     scene = Scene(seconds=2400, interval_s=10)
     heated(

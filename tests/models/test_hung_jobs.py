@@ -47,6 +47,7 @@ def test_the_summary_names_what_stands_out(change, said):
     report = change(Training(seconds=700).run().spin("n", 200)).replay()
     [ticket] = [each for each in report.incidents if each.kind == "job.hung"]
     assert said in ticket.summary
+    assert second(ticket.opened_ms) <= 200 + 360
 
 
 NO_HANG = {

@@ -89,6 +89,11 @@ def test_a_rank_that_was_always_slow_shows_by_its_activity():
     assert found(Training(seconds=400).run().slow(GPU, 0).replay()) == SLOW
 
 
+def test_two_slow_ranks_do_not_hide_each_other():
+    scene = Training(seconds=500).run().slow(GPU, 200).compute("n3/gpu0", 200, work=0.75)
+    assert sorted(each.target for each in scene.replay().incidents) == [GPU, "n3/gpu0"]
+
+
 def test_a_capped_node_that_its_job_waits_for_is_found_against_other_racks():
     scene = Training(racks=3, nodes=1).run().slow("n2/", 300, mhz=1485, clock_event_reasons=4)
     assert found(scene.replay()) == [("gpu.straggler", "n2", "warning")]

@@ -142,7 +142,8 @@ class _Loops:
 
         # A nominal flow is a point on the curve that is known from the start, and its ceiling.
         rated_kw = np.fmax(KW_PER_LPM_K * _DESIGN_RISE_C * self._nominal, most_kw)
-        share = np.where(np.isnan(heat_kw), np.nan, _share(self._by_heat.light, rated_kw))
+        load_kw = np.where(np.isnan(heat_kw), self._by_gpus.light, self._by_heat.light)
+        share = _share(load_kw, rated_kw)
         share[self._stalled & np.isnan(by_gpus[0])] = 1
         met = full >= _SHORT * self._nominal
         owed = self._nominal * np.where(np.isnan(share) & met, least / full, np.fmin(share, 1))

@@ -9,6 +9,7 @@ from rackwatch.models.engine.window import Window
 
 KW_PER_LPM_K = 0.067  # 25% propylene glycol. Water carries 4% more.
 FLOW_EXPONENT = 1.9  # Between smooth pipes' 1.75 and orifices' 2.
+LEAST_DROP_KPA = 5  # Under this, a gauge's own error swamps the reading.
 BEAT_S = 10
 ARM_S = 60
 MEMORY_S = 6 * 3600

@@ -128,7 +128,7 @@ class Beat:
         # A measured change of supply has its own rule, so it is taken out here.
         error_c = heat_c - shift_c - DEFAULT_INLET_C - fit_c
 
-        self._against_its_last_minutes(fit_c, error_c, variance)
+        self._against_its_last_minutes(fit_c + shift_c, error_c, variance)
         excess_c, patience = self._against_neighbours(error_c)
         noise, change = self._noise(excess_c, patience), self._change_of_load(patience)
         misfit = memory.unsure_c**2 + (_OF_SHARED * memory.shared_c) ** 2

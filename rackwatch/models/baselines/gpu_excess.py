@@ -20,6 +20,7 @@ _ALIKE = 0.2  # Loads that differ by no more than this share.
 _MANY = 8
 _MOST_UNSEEN = 0.7  # In its first minute, a GPU's heat is mostly from before.
 _SIDE_SHARE = 0.7  # Of a node's limit: the two sides of one node differ less than two nodes do.
+_PAST_SHARE = 0.6  # Likewise: a node differs less from its own past than from other nodes.
 _SCATTERS = 4  # How many standard deviations healthy GPUs may differ by.
 _DEVIATION_PER_MEDIAN = 1.48
 _LINGERING = 0.5  # The share of a higher load's heat that may be left after it.
@@ -73,7 +74,7 @@ def against_its_rack_s_past(window: Window, model: Thermal) -> Excess:
     both = np.stack([warming_c, warming_c / alone_c])
     added, scaled = same_slot(window).median_of_others(both, at_least=2)
     over_c = warming_c - np.maximum(np.maximum(added, scaled * alone_c), 0)
-    limit_c = window.setting("node_loss_ratio") * (model.rise_c - over_c)
+    limit_c = _PAST_SHARE * window.setting("node_loss_ratio") * (model.rise_c - over_c)
     limit_c = np.maximum(limit_c, _LEAST_BETWEEN_NODES_C)
     return Excess(over_c, limit_c, limit_c + model.warming_doubt_c)
 

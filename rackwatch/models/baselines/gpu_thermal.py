@@ -24,6 +24,16 @@ def thermal(window: Window) -> tuple[Ints, Bools, Thermal]:
     return window.shared(_run)
 
 
+def rack_warming_c(window: Window) -> Floats:
+    """A grid of how much each rack's median GPU had warmed, as of its latest beat."""
+    gpus, racks = window.related["gpu"], window.related[RACKS]
+    rows, _, model = thermal(gpus)
+    if not len(rows):
+        return racks.latest("rack warming", np.full(racks.shape, np.nan))
+    median_c = gpus.by_rack(gpus.rack_groups.median(model.warming_c))
+    return racks.latest("rack warming", racks.spread(rows, median_c))
+
+
 def _run(window: Window) -> tuple[Ints, Bools, Thermal]:
     rows, beat, means = _means(window)
     supply_c, shift_c = (each[rows][:, window.rack_column] for each in _supply(window))
@@ -48,7 +58,8 @@ def _run(window: Window) -> tuple[Ints, Bools, Thermal]:
 def _means(window: Window) -> tuple[Ints, Bools, Floats]:
     """The rows with beats, the beats, and the means of `METRICS` since each GPU's beat before."""
     heat, power, use = map(window.mean, METRICS)
-    read, used = ~np.isnan(heat + power), ~np.isnan(use)
+    # A sensor that has failed may read 0 °C, which no GPU in service is.
+    read, used = (heat > 0) & ~np.isnan(power), ~np.isnan(use)
     parts = {"heat": (heat, read), "power": (power, read), "use": (use, used)}
     totals = [
         window.total(f"heating sum of {n}", np.where(at, v, 0)) for n, (v, at) in parts.items()

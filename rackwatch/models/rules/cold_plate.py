@@ -16,6 +16,7 @@ from rackwatch.models.baselines.gpu_excess import (
     known_warming_c,
 )
 from rackwatch.models.baselines.gpu_thermal import METRICS, thermal
+from rackwatch.models.baselines.stillness import still_s
 from rackwatch.models.engine.table import RACKS
 from rackwatch.models.engine.window import Window
 from rackwatch.models.rule import Condition, HoldSettings, SampleRule, hold
@@ -23,6 +24,7 @@ from rackwatch.models.rule import Condition, HoldSettings, SampleRule, hold
 _KIND = "gpu.cooling_degraded"
 _TREND_S = 600  # Anything quicker may be a step, which has no trend to follow.
 _FLICKER_S = 25
+_FROZEN_S = 15
 
 
 class Settings(HoldSettings):
@@ -148,8 +150,12 @@ class RackSettings(HoldSettings):
 def _rack(racks: Window) -> Iterator[Condition]:
     gpus = racks.related["gpu"]
     rows, beat, model = thermal(gpus)
-    if not len(rows):
+    if not beat.any():
         return
+    # A power reading that has frozen says nothing of the load.
+    frozen = gpus.shared(still_s)["power_w"][rows] > _FROZEN_S
+    still = gpus.latest("beat frozen", np.where(beat, frozen, np.nan)) > 0
+    model = model._replace(warming_c=model.warming_c * ~still, warm=model.warm * ~still)
     warming = known_warming_c(model) - model.warming_doubt_c
     judged = ~np.isnan(warming)
     nodes = gpus.by_rack(judged / np.maximum(gpus.nodes.total(judged), 1), np.add)

@@ -13,7 +13,8 @@ from pydantic import Field
 from rackwatch.core.arrays import Bools, Floats
 from rackwatch.core.findings import Severity
 from rackwatch.models.baselines.coolant_flow import SLOWEST_PUMPS, expected_flow
-from rackwatch.models.baselines.coolant_loop import drop_kpa, rise_c
+from rackwatch.models.baselines.coolant_loop import LEAST_DROP_KPA, drop_kpa, rise_c
+from rackwatch.models.baselines.gpu_thermal import rack_warming_c
 from rackwatch.models.baselines.rack_load import load
 from rackwatch.models.engine.window import Window
 from rackwatch.models.limits import NOISE_S, beyond, raised
@@ -40,6 +41,8 @@ def _leak(window: Window) -> Iterator[Condition]:
 
 _DIP_S = 15  # A mean over this long rides out a pump changeover.
 _COLD_C = 2  # A loop that warms by less carries no heat to speak of.
+_STOPPED = 0.05  # Of the full flow.
+_FELT_C = 3
 _LEVEL_S = 1800  # A mean over this long rides out a top-up's surge and a spell of heat.
 
 
@@ -67,11 +70,12 @@ def _flow(window: Window) -> Iterator[Condition]:
         flow < expected.full_lpm * (SLOWEST_PUMPS + 0.05)
     )
     unpowered = np.isnan(load(window).latest_kw[:, window.rack_column])
-    switched_off = unpowered & (rise_c(window) < _COLD_C) & np.isnan(window.setting("nominal_lpm"))
+    switched_off = unpowered & (rise_c(window) < _COLD_C)
+    unfelt_c = _unfelt_stop_c(window, ~unpowered & (flow < _STOPPED * expected.full_lpm))
     turned_down = np.where(expected.lpm < 0.95 * expected.full_lpm, expected.lpm, np.nan)
     levels: tuple[tuple[Severity, Floats, Bools], ...] = (
         ("warning", warning, lasting),
-        ("critical", critical, starved & ~switched_off),
+        ("critical", critical, starved & ~switched_off & np.isnan(unfelt_c)),
     )
     for severity, ratio, counts in levels:
         yield Condition(
@@ -85,17 +89,31 @@ def _flow(window: Window) -> Iterator[Condition]:
             flicker_s=NOISE_S,
             summary="Coolant flow at {device} is {value:.0f} L/min, against a nominal "
             "{nominal:.0f} L/min",
-            remarks=("of which this load calls for {expected_lpm:.0f}",),
+            remarks=(
+                "of which this load calls for {expected_lpm:.0f}",
+                "but its GPUs have warmed by only {warming_c:.0f} °C, so the meter may be wrong",
+            ),
             advice="check pumps, valves and filters.",
             evidence={
                 "value": flow,
                 "limit": expected.lpm * ratio,
                 "expected_lpm": turned_down,
                 "nominal": expected.full_lpm,
+                "warming_c": unfelt_c,
             },
         )
     if "fluid_level_pct" in window.metrics:
         yield from _level(window)
+
+
+def _unfelt_stop_c(window: Window, stopped: Bools) -> Floats:
+    """The GPUs' warming where nothing bears out a meter that reads no flow, and NaN elsewhere.
+
+    Stopped pumps take the pressure with them. A closed valve does not, but heats GPUs in seconds.
+    """
+    warming_c = rack_warming_c(window)[:, window.rack_column]
+    unfelt = stopped & (warming_c < _FELT_C) & ~(drop_kpa(window) < LEAST_DROP_KPA)
+    return np.where(unfelt, np.maximum(warming_c, 0), np.nan)
 
 
 def _level(window: Window) -> Iterator[Condition]:

@@ -31,7 +31,8 @@ def _judge(beat: Beat) -> Iterator[Verdict]:
     worked = beat.column("has worked")
     worked[ranks.works] = 1
     spinning = int(ranks.spins.sum())
-    if ranks.works.any() or (spinning and not frozen):
+    # A dead node's last readings stand for minutes, and must not put off the start of a hang.
+    if (ranks.works & beat.fresh).any() or (spinning and not frozen):
         if ranks.works.sum() > spinning:
             beat.remember("computed_s", beat.job.judged_s)
         yield Verdict(bad=False, recovered=True)

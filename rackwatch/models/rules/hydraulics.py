@@ -12,6 +12,7 @@ from rackwatch.models.baselines.coolant_loop import (
     FLOW_EXPONENT,
     KW_PER_LPM_K,
     LEAK_MEMORY_S,
+    LEAST_DROP_KPA,
     drop_kpa,
     resistance,
     rise_c,
@@ -23,7 +24,6 @@ from rackwatch.models.engine.window import Window
 from rackwatch.models.limits import beyond
 from rackwatch.models.rule import Condition, HoldSettings, SampleRule, hold
 
-_LEAST_DROP_KPA = 5  # Under this, a gauge's own error swamps the reading.
 _STATIC_SHARE = 2 / 3  # Of `change_ratio`: static pressure is the steadiest that a loop has.
 _RETURN_SHARE = 0.25  # Of a change in the drop, the most that shows on the return side.
 
@@ -42,7 +42,7 @@ def _pressure(window: Window) -> Iterator[Condition]:
         window.setting("change_ratio"),
     )
     expected = resisting.usual * flow**FLOW_EXPONENT
-    measured = np.where(expected >= _LEAST_DROP_KPA, resisting.now * flow**FLOW_EXPONENT, np.nan)
+    measured = np.where(expected >= LEAST_DROP_KPA, resisting.now * flow**FLOW_EXPONENT, np.nan)
     also = {"expected_kpa": expected, "flow_lpm": flow}
     seen = "The pressure drop across {device} is {value:.0f} kPa, where {flow_lpm:.0f} L/min "
     seen += "usually takes {expected_kpa:.0f} kPa; "
@@ -108,7 +108,7 @@ def _fluid_loss(window: Window) -> Condition:
     static, drop = steady(window, "static", read), steady(window, "drop", drop)
     usual = usual_level(window, "static", static, LEAK_MEMORY_S)
     by_pumps = _RETURN_SHARE * np.nan_to_num(np.abs(drop - usual_level(window, "drop", drop)))
-    fall = np.maximum(usual * _STATIC_SHARE * window.setting("change_ratio"), _LEAST_DROP_KPA)
+    fall = np.maximum(usual * _STATIC_SHARE * window.setting("change_ratio"), LEAST_DROP_KPA)
     return beyond(
         "fluid_loss",
         "coolant.pressure",

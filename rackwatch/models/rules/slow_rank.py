@@ -20,6 +20,7 @@ LESS_POWER = 0.97
 _NEAR_CAP = 0.9
 _CAPPED_LEEWAY = 1.6  # At one cap, healthy cards' clocks differ.
 _RANKS_FOR_EACH = 32  # More that are alike than one in this many are the job's own pattern.
+_NODES_FOR_TWO = 4
 _LEAST_RANKS = 3  # To outvote one.
 _LEAST_ACTIVE = 0.25  # Peers under this do not compute at all.
 _LEAST_PACE = 0.55  # Of the job's usual power. Likewise.
@@ -113,7 +114,9 @@ def _has_heavier_work(beat: Beat) -> Bools:
 
 
 def _is_singled_out(beat: Beat, odd: Bools) -> Bools:
-    if not odd.any() or odd.sum() > max(1, len(odd) // _RANKS_FOR_EACH):
+    # Two nodes may each have a rank with more to do, such as the one that loads the data.
+    few = 2 if beat.node.max() + 1 >= _NODES_FOR_TWO else 1
+    if not odd.any() or odd.sum() > max(few, len(odd) // _RANKS_FOR_EACH):
         return np.zeros(len(odd), bool)
     return np.asarray(odd & (beat.nodes.total(odd) == 1))
 

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rackwatch.core.arrays import Bools, Floats
+from rackwatch.core.arrays import Floats
+from rackwatch.models.baselines.stillness import RESTLESS_S, has_changed, is_lively, still_s
 from rackwatch.models.engine.window import Window
 from rackwatch.models.limits import raised
 from rackwatch.models.rule import Condition, EventRule, HoldSettings, SampleRule, hold
 from rackwatch.models.xid_catalogue import Diagnosis
 
 _KIND = "telemetry.fault"
-_LIVELY_CHANGES = 8
 _CHANCE_READINGS = 60
 _BUSY_PCT = 90
 _BUSY_W = 150
@@ -41,29 +41,12 @@ _WITNESSES = {
         ),
     ),
 }
-# With load or flow, a sensor of these that has been noisy does not rest for this many seconds.
-_RESTLESS = {
-    "gpu": {"power_w": 60},
-    "loop": dict.fromkeys(("flow_lpm", "supply_temperature_c", "return_temperature_c"), 120),
-}
 
 
 class Settings(HoldSettings):
     """The timing of the rules for frozen sensors, contradictory fields and failed sources."""
 
     for_s: float = hold(120)
-
-
-def _changed(window: Window, metric: str) -> Bools:
-    value = window.peak(metric)
-    differs: Bools = value != window.previous(metric, value)
-    return ~np.isnan(value) & differs
-
-
-def _lively(window: Window, metric: str) -> Bools:
-    """Whether the sensor has shown noise. A coarse or computed one may rest and be right."""
-    changes = window.total(f"{metric} changes", _changed(window, metric))
-    return changes >= _LIVELY_CHANGES
 
 
 def _stuck(window: Window) -> Iterator[Condition]:
@@ -73,12 +56,13 @@ def _stuck(window: Window) -> Iterator[Condition]:
         return
     for witness in _WITNESSES[window.kind]:
         value, other = window.peak(witness.metric), window.mean(witness.other)
-        changed = _changed(window, witness.metric)
+        changed = has_changed(window, witness.metric)
         then = window.latest(f"{witness.metric} witness", np.where(changed, other, np.nan))
         moved: Floats = np.abs(other - then)
         # A reading to a hundredth of a watt that never moves has no such excuse.
         fine = (witness.metric == "power_w") & (np.abs(value * 10 - np.round(value * 10)) > 1e-6)
-        bad = (moved >= witness.swing) & ~np.isnan(value) & (_lively(window, witness.metric) | fine)
+        lively = is_lively(window, witness.metric) | fine
+        bad = (moved >= witness.swing) & ~np.isnan(value) & lively
         yield Condition(
             signal=f"stuck {witness.metric}",
             kind=_KIND,
@@ -89,45 +73,45 @@ def _stuck(window: Window) -> Iterator[Condition]:
             advice="restart its source, and do not trust the reading.",
             evidence={"value": value, "moved": moved},
         )
-    for metric in window.metrics.intersection(_RESTLESS[window.kind]):
-        yield _frozen(window, metric)
+    for metric, for_s in window.shared(still_s).items():
+        yield _frozen(window, metric, for_s)
 
 
-def _frozen(window: Window, metric: str) -> Condition:
+def _frozen(window: Window, metric: str, for_s: Floats) -> Condition:
     """A sensor, or an exporter that has lost its engine, may serve its last value for ever."""
-    value, changed = window.peak(metric), _changed(window, metric)
-    read = ~np.isnan(value)
-
-    def when_it_last_moved(name: str, grid: Floats) -> Floats:
-        return window.latest(f"{metric} moved {name}", np.where(changed, grid, np.nan))
-
-    still_s = window.time_s - when_it_last_moved("s", window.time_s)
-    # It held a value like those before it, and before that it moved in most readings.
-    restless = window.average(f"{metric} moves", np.where(read, changed, np.nan), 60, readings=8)
-    alike = np.abs(value - window.previous(metric, value)) <= 0.15 * np.abs(value)
-    noisy = when_it_last_moved("noisily", np.where(alike | (value % 1 != 0), restless, 0)) > 0.5
-    bad = read & noisy & (still_s >= _RESTLESS[window.kind][metric]) & _lively(window, metric)
+    bad = for_s >= RESTLESS_S[window.kind][metric]
     if window.kind == "gpu":
         bad &= window.mean("utilization_pct") >= _BUSY_PCT
     else:  # Tenths of a degree repeat by chance, so it takes many readings.
-        bad &= still_s >= _CHANCE_READINGS * window.period_s
+        bad &= for_s >= _CHANCE_READINGS * window.period_s
     return Condition(
         signal=f"frozen {metric}",
         kind=_KIND,
         severity="warning",
         bad=bad & ~(window.peak("flow_lpm") == 0),
-        known=bad | changed,
+        known=bad | has_changed(window, metric),
         summary=f"The {metric} reading of {{device}} has been frozen at {{value}} "
         "for {still_s} s",
         advice="restart its source, and do not trust the reading.",
-        evidence={"value": value, "still_s": still_s},
+        evidence={"value": window.peak(metric), "still_s": for_s},
     )
 
 
 def _contradiction(window: Window) -> Iterator[Condition]:
+    heat, power = window.peak("temperature_c"), window.mean("power_w")
+    yield Condition(
+        signal="temperature_c",
+        kind=_KIND,
+        severity="warning",
+        bad=(heat == 0) & (power >= _BUSY_W),
+        known=~np.isnan(heat + power),
+        recovered=heat > 0,
+        summary="{device} reads 0 °C while it draws {power_w} W",
+        advice="restart its source, and do not trust the reading.",
+        evidence={"power_w": power},
+    )
     if "sm_active_ratio" in window.metrics:
         active, busy = window.peak("sm_active_ratio"), window.mean("utilization_pct")
-        power = window.mean("power_w")
         yield Condition(
             signal="sm_active_ratio",
             kind=_KIND,
@@ -162,15 +146,15 @@ _COMPLAINTS = {
 }
 
 _WATCHED = {
-    "gpu": (*_RESTLESS["gpu"], "temperature_c", "utilization_pct"),
-    "loop": (*_RESTLESS["loop"], "pressure_drop_kpa"),
+    "gpu": (*RESTLESS_S["gpu"], "temperature_c", "utilization_pct"),
+    "loop": (*RESTLESS_S["loop"], "pressure_drop_kpa"),
     "link": ("counters_saturated",),
 }
-_PROFILING = {"gpu": ("sm_active_ratio", "utilization_pct", "power_w")}
+_COMPARED = {"gpu": ("sm_active_ratio", "utilization_pct", "power_w", "temperature_c")}
 
 RULES = (
     SampleRule("telemetry.stuck", Settings, _WATCHED, _stuck),
-    SampleRule("telemetry.contradiction", Settings, _PROFILING, _contradiction),
+    SampleRule("telemetry.contradiction", Settings, _COMPARED, _contradiction),
     SampleRule("telemetry.source_down", Settings, {"source": ("up",)}, _source_down),
     EventRule("telemetry.source", lambda event: _COMPLAINTS.get(event.code)),
 )
