@@ -24,14 +24,17 @@ def inventory(time_ms, serial):
     return Inventory(time_ms, "n1", gpus, driver="570.86", jobs={0: ("secret-project",)})
 
 
-ITEMS = [
-    inventory(AT_MS - 2 * DAY, "1650001"),
-    Inventory(
-        AT_MS - 5000, "n1", allocations=(Allocation("slurm:7", AT_MS, (0,), user="secret-user"),)
-    ),
-    block(COUNTERS, [("n1/gpu0", AT_MS - 1000, 0, 1), ("n1/gpu0", AT_MS + 1000, 1, 2)]),
-    Event(AT_MS, "n1/0000:19:00", "xid.48", LINE),
-]
+def items(at_ms):
+    return [
+        inventory(at_ms - 2 * DAY, "1650001"),
+        Inventory(
+            at_ms - 5000,
+            "n1",
+            allocations=(Allocation("slurm:7", at_ms, (0,), user="secret-user"),),
+        ),
+        block(COUNTERS, [("n1/gpu0", at_ms - 1000, 0, 1), ("n1/gpu0", at_ms + 1000, 1, 2)]),
+        Event(at_ms, "n1/0000:19:00", "xid.48", LINE),
+    ]
 
 
 def output_of(*arguments):
@@ -45,7 +48,8 @@ def service(tmp_path_factory):
     folder = tmp_path_factory.mktemp("service")
     (folder / "site.yaml").write_text("history: {interval_s: 2}")
     with Serving(folder, "--config", folder / "site.yaml") as service:
-        service.send(*ITEMS)
+        # Evidence is kept from around an incident's opening, and that is now.
+        service.send(*items(now_ms() - 180_000))
         service.settle()
         yield service
 
@@ -68,7 +72,7 @@ def check_bundle(path):
 
 def test_a_bundle_from_recordings_names_the_card_that_failed(tmp_path):
     trace, bundle = tmp_path / "t.rwt", tmp_path / "case.zip"
-    export.write([*ITEMS, inventory(AT_MS + HOUR, "replacement")], trace)
+    export.write([*items(AT_MS), inventory(AT_MS + HOUR, "replacement")], trace)
     [found] = json.loads(output_of("replay", "--json", trace))["incidents"]
     output_of("bundle", found["id"], trace, "-o", bundle)
     check_bundle(bundle)

@@ -87,7 +87,7 @@ def caveat(coverage: Json) -> str:
         return ", but nothing was judged"
     idle = sum(not each["judged"] for each in coverage["detectors"])
     return (
-        f"; {idle} of {len(coverage['detectors'])} detectors had nothing to judge" if idle else ""
+        f". {idle} of {len(coverage['detectors'])} detectors had nothing to judge" if idle else ""
     )
 
 
