@@ -1,3 +1,4 @@
+import gc
 from dataclasses import replace
 
 import numpy as np
@@ -7,6 +8,7 @@ from rackwatch.core.findings import Finding
 from rackwatch.core.report import Report
 from rackwatch.models.engine import checkpoint
 from rackwatch.models.engine.live import LiveRuntime
+from rackwatch.models.engine.window import Window
 from rackwatch.traces.replay import Replayer
 from tests.support.scenes import START_MS, Scene, second
 
@@ -154,3 +156,14 @@ def test_our_own_downtime_is_not_the_nodes_silence():
     scene = Scene(nodes=1, seconds=700).mute("", 45, 620)
     seconds = [*range(50), *range(600, 700)]
     assert run_live(LiveRuntime(scene.site), list(scene.blocks()), seconds) == []
+
+
+def test_a_window_is_freed_without_the_cycle_collector_which_a_service_seldom_runs():
+    scene = Scene(seconds=12)
+    gc.collect()
+    gc.disable()
+    try:
+        run_live(LiveRuntime(scene.site), list(scene.blocks()), range(12))
+        assert not [each for each in gc.get_objects() if type(each) is Window]
+    finally:
+        gc.enable()

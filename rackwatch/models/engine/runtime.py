@@ -239,18 +239,21 @@ class Runtime:
                 yield from self._failures.guard(rule.name, findings, window.steps_s)
 
     def _apply_rule(self, rule: SampleRule, window: Window) -> Iterator[Finding]:
+        # The window keeps these functions, so one that named it would keep it from being freed.
+        table, slots = window.table, window.slots
+
         def setting(name: str) -> Floats:
             numbers = self._scopes.numbers(rule.name, name)
             if len(numbers) == 1:
-                return np.broadcast_to(numbers, window.slots.shape)
-            return numbers[window.table.scope[window.slots]]
+                return np.broadcast_to(numbers, slots.shape)
+            return numbers[table.scope[slots]]
 
         def settings_of(slot: int) -> HoldSettings:
-            return cast(HoldSettings, self._scopes.settings[window.table.scope[slot]][rule.name])
+            return cast(HoldSettings, self._scopes.settings[table.scope[slot]][rule.name])
 
         def is_in_job(slot: int, at_s: int) -> bool:
             at_ms = LATEST_MS if self._live else at_s * 1000  # Its clock may not be its job's.
-            return has_partners(self.state.identities, window.table.names[slot], at_ms)
+            return has_partners(self.state.identities, table.names[slot], at_ms)
 
         window.setting, window.live, window.has_partners = setting, self._live, is_in_job
         with np.errstate(all="ignore"):  # NaN is how a rule says "unknown".
