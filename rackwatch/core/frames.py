@@ -320,6 +320,7 @@ class Decoder:
     def __init__(self, decompress_matrix: Decompress = decompress) -> None:
         self._decompress_matrix = decompress_matrix
         self._layouts: _Cache[bytes, Layout] = _Cache()
+        self.known_layout = self._layouts.get
         self._schemas: WeakValueDictionary[tuple[object, ...], Schema] = WeakValueDictionary()
 
     def decode(
@@ -345,7 +346,8 @@ class Decoder:
                 expand = self._decompress_matrix if number == _SAMPLES else decompress
                 payload = expand(frame[layout_end:])
                 if number == _SAMPLES:
-                    layout = self._layout(frame[_HEADER.size : layout_end])
+                    encoded = frame[_HEADER.size : layout_end]
+                    layout = self.known_layout(encoded) or self._learn_layout(encoded)
                     if len(payload) % layout.row_bytes:
                         raise InputError("the matrix does not fit its layout")
                     parts[layout.schema_number].append((position, layout, payload))
@@ -370,9 +372,7 @@ class Decoder:
                 decoded.origins.append(origin)
         return decoded
 
-    def _layout(self, encoded: bytes) -> Layout:
-        if known := self._layouts.get(encoded):
-            return known
+    def _learn_layout(self, encoded: bytes) -> Layout:
         layout = _parse_layout(decompress(encoded))
         size_bytes = len(encoded) + _names_bytes(layout.devices)
         key = layout.source, layout.kind, layout.metrics
@@ -384,8 +384,14 @@ class Decoder:
         return self._layouts.put(encoded, known, size_bytes)
 
 
-def batches(frames: Iterable[bytes], batch_bytes: int = 2**25) -> Iterator[list[bytes]]:
-    """Runs of frames that each decode to about `batch_bytes` at most, to bound memory."""
+def batches(
+    frames: Iterable[bytes], batch_bytes: int = 2**25, decoder: Decoder | None = None
+) -> Iterator[list[bytes]]:
+    """Runs of frames that each decode to about `batch_bytes` at most, to bound memory.
+
+    The layouts that `decoder` knows already take no more of it.
+    """
+    knows = (decoder or Decoder()).known_layout
     batch: list[bytes] = []
     layouts: set[bytes] = set()  # Frames that have the same one share it once it is decoded.
     size = 0
@@ -393,7 +399,7 @@ def batches(frames: Iterable[bytes], batch_bytes: int = 2**25) -> Iterator[list[
         batch.append(frame)
         layout, payload_bytes = _layout_and_payload_bytes(frame)
         size += payload_bytes if layout else _TEXT_WEIGHT * payload_bytes
-        if layout not in layouts:
+        if not knows(layout) and layout not in layouts:
             layouts.add(layout)
             size += _TEXT_WEIGHT * _stated_bytes(layout)
         if size >= batch_bytes:

@@ -47,7 +47,7 @@ class Checked:
 
 class _Decoders(threading.local):
     def __init__(self, decompress: frames.Decompress) -> None:
-        self.decode = frames.Decoder(decompress).decode
+        self.own = frames.Decoder(decompress)
 
 
 class Ingest:
@@ -87,14 +87,14 @@ class Ingest:
         """Without the other rows of their frames, which the writer would store."""
         earliest_ms, latest_ms = self._bounds_ms()
         for batch in frames.batches(sent, _BATCH_BYTES):
-            for block in self._decoders.decode(batch).blocks:
+            for block in self._decoders.own.decode(batch).blocks:
                 yield block.take((block.time_ms < earliest_ms) | (block.time_ms > latest_ms))
 
     def check(self, sent: Iterable[bytes], scope: SenderScope | None = None) -> Checked:
         """Raises `LimitError` if there is too much, before it has decompressed any of it."""
         own, decoded_bytes = _limited(sent)
         checked = Checked(decoded_bytes=decoded_bytes)
-        for batch in frames.batches(own, _BATCH_BYTES):
+        for batch in frames.batches(own, _BATCH_BYTES, self._decoders.own):
             self._check_batch([(batch, scope)], [checked])
         return checked
 
@@ -113,7 +113,7 @@ class Ingest:
         """Adds each sender's frames and counts to its result."""
         earliest_ms, latest_ms = self._bounds_ms()
         batch = [frame for own, _ in senders for frame in own]
-        decoded = self._decoders.decode(batch, earliest_ms=earliest_ms, latest_ms=latest_ms)
+        decoded = self._decoders.own.decode(batch, earliest_ms=earliest_ms, latest_ms=latest_ms)
         by_frame = np.zeros((2, len(batch)), np.int64)
         for block, origin in zip(decoded.blocks, decoded.origins, strict=True):
             bounded, rejected = block.within_bounds()

@@ -140,6 +140,8 @@ def test_batches_bound_the_decompressed_size_and_count_a_shared_layout_once():
     assert [len(b) for b in frames.batches([handmade(padded, bytes(24))] * 5, 4800)] == [5]
     distinct = [handmade(padded + b" " * count, bytes(24)) for count in range(5)]
     assert [len(b) for b in frames.batches(distinct, 4800)] == [2, 2, 1]
+    (decoder := frames.Decoder()).decode(distinct)
+    assert [len(b) for b in frames.batches(distinct, 4800, decoder)] == [5]
 
 
 def test_split_names_the_byte_where_a_stream_breaks():

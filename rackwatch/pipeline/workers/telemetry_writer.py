@@ -138,7 +138,7 @@ class TelemetryWriter:
     def _checkpoint(self, now_ms: int, final: bool = False) -> None:
         """The order that survives a crash at any point: the log forgets a frame only at the end."""
         began_s = time.monotonic()
-        self._batches.extend(frames.batches(self._buffer, INSERT_BYTES))
+        self._batches.extend(frames.batches(self._buffer, INSERT_BYTES, self._decoder))
         self._buffer, self._buffer_bytes = [], 0
         # 1. Store the rows.
         while self._batches:
