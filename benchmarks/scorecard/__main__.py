@@ -6,13 +6,13 @@ from pathlib import Path
 
 from benchmarks.scorecard import recordings, scenarios, simulated, training_runs
 
-# Seeds under 3000 are for development. Figures that are published never use them.
-FIRST_SEED = 3000
+# Seeds under 4000 are for development. Figures that are published never use them.
+FIRST_SEED = 4000
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks.scorecard", description=__doc__)
 parser.add_argument("--first-seed", type=int, default=FIRST_SEED)
 parser.add_argument("--seeds", type=int, default=4, help="each gives 44 faults at each interval")
-parser.add_argument("--gpu-days", type=int, default=700, help="healthy, at each interval")
+parser.add_argument("--gpu-days", type=int, default=700, help="healthy, at 30 s; a fifth at 1 s")
 parser.add_argument("--intervals", type=int, nargs="*", default=[1, 30], metavar="SECONDS")
 parser.add_argument("--recordings", type=Path, default=Path("../shared/data"))
 parser.add_argument(

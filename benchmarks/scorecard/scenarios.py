@@ -37,7 +37,7 @@ IN_A_RACK = {"low-flow": (0.3, 0.8), "warm-supply": (5, 18), "leak": None, "psu-
 IN_A_CDU = {"pump-failure": (0.3, 0.7), "fluid-loss": (0.6, 1), "slow-loss": (0.3, 0.8)}
 SENSORLESS = {"low-flow": (0.4, 0.7), "warm-supply": (8, 18)}
 SIZES = IN_A_NODE | IN_A_RACK | IN_A_CDU | {"fan-failure": (0.4, 0.6)}
-_RUN_S = 1500
+_RUN_S, _SLOW_RUN_S = 1500, 2700  # The slowest loss takes 20 minutes to lower the level a tenth.
 
 # Each sort of healthy cluster, and its share of the GPU-days.
 HEALTHY = (
@@ -63,7 +63,8 @@ def faulty(seed, interval_s):
     modes = islice(cycle(CDU_MODES), seed % len(CDU_MODES), None)
 
     def scenario(names, sizes=SIZES, **settings):
-        plan = Scenario(duration_s=_RUN_S, interval_s=interval_s, **settings)
+        duration_s = _SLOW_RUN_S if "slow-loss" in names else _RUN_S
+        plan = Scenario(duration_s=duration_s, interval_s=interval_s, **settings)
         while True:  # Until the jobs are dealt so that each fault can have its own.
             metrics = rng.random() < 1 / 3  # Many sites do not collect tensor activity.
             plan = replace(plan, seed=int(rng.integers(2**32)), all_metrics=bool(metrics))

@@ -14,6 +14,7 @@ from rackwatch.core.topology import Topology
 from rackwatch.traces.replay import Replayer
 from rackwatch.traces.simulator import Simulation
 
+_SLOW_S, _QUICK_SHARE = 10, 0.2  # A day of quicker readings costs far more to simulate.
 _PLANNED_ABSENCES = ("reboot", "rolling-reboot", "tray-pull")
 
 
@@ -147,7 +148,8 @@ def healthy_table(seed, intervals_s, gpu_days, notes):
     )
     yield "|---" * 8 + "|"
     for interval_s in intervals_s:
-        runs = scenarios.healthy(seed, interval_s, gpu_days)
+        share = 1 if interval_s >= _SLOW_S else _QUICK_SHARE
+        runs = scenarios.healthy(seed, interval_s, gpu_days * share)
         rows = {scenarios.cluster_name(each): _healthy_counts(each, notes) for each in runs}
         rows["All"] = [sum(column) for column in zip(*rows.values(), strict=True)]
         for name, counts in rows.items():

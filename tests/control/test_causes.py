@@ -57,6 +57,13 @@ def test_one_blocked_rack_of_two_is_not_its_cdu():
     )
 
 
+def test_valves_that_close_beside_a_blocked_rack_do_not_make_it_the_cdu_s_fault():
+    scene = Scene(racks=3, nodes=1).set("r", 200, pressure_drop_kpa=160)
+    assert found(scene.set("r1", 200, flow_lpm=50).replay()) == [
+        ("coolant.low_flow", "r1", "warning")
+    ]
+
+
 def test_a_symptom_that_outlasts_its_cause_opens_on_its_own():
     scene = Scene(seconds=900).set("r1", 100, 200, flow_lpm=20).set("n1/gpu0", 110, **THERMAL)
     cooling, gpu = scene.replay().incidents

@@ -231,6 +231,18 @@ def test_a_node_that_was_never_seen_idle_is_compared_over_the_same_inlet():
     assert found(scene.mute("r1", 0).replay()) == []
 
 
+def test_nodes_that_are_still_warming_make_no_other_look_hot():
+    scene = Scene(seconds=900, interval_s=10)
+    heated(
+        scene,
+        lambda device, s: np.where((s < 400) & (device >= "n2"), 120, 800),
+        lambda device, s: (
+            -0.3 * np.exp((400 - s).clip(max=0) / 150) * (s >= 400) * (device >= "n2")
+        ),
+    )
+    assert found(scene.mute("r1", 0).replay()) == []
+
+
 def test_a_node_of_another_make_is_not_a_starved_one():
     scene = heated(Scene(interval_s=5), loss=on("n2/", lambda s: 0.35))
     assert found(scene.set("n", power_limit_w=1200).set("n2/", power_limit_w=900).replay()) == []

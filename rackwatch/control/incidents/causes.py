@@ -248,6 +248,8 @@ def _by_cdu(groups: Groups, topology: Topology) -> Folds:
         served = len(topology.racks_of_cdu.get(name, ()))
         # One blocked rack disturbs its neighbours' flow, so a mere anomaly is no vote.
         certain = [rack for rack in troubled if not _only_disturbed(groups[rack])]
+        # Nor is a higher resistance beside a graver fault: valves close as the pumps speed up.
+        certain = [rack for rack in certain if not _only_resists(groups[rack])] or certain
         most = len(certain or troubled) > max(1, served / 2)
         if most or (own and _cdu_is_at_fault(own, [groups[rack] for rack in certain], served)):
             yield from ((rack, cdu) for rack in troubled)
@@ -260,6 +262,10 @@ def _by_cdu(groups: Groups, topology: Topology) -> Folds:
 
 def _only_disturbed(findings: list[Finding]) -> bool:
     return all(finding.rule == "coolant.anomaly" for finding in findings)
+
+
+def _only_resists(findings: list[Finding]) -> bool:
+    return _only_disturbed([finding for finding in findings if finding.signal != "blockage"])
 
 
 def _upstream(findings: list[Finding]) -> bool:

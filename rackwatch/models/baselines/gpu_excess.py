@@ -17,6 +17,7 @@ _LEAST_C = 2  # Sensors read whole degrees.
 _LEAST_BETWEEN_NODES_C = 4
 _BLIND = 0.5  # Where even this loss would be within the doubt, a GPU has not been judged.
 _ALIKE = 0.2  # Loads that differ by no more than this share.
+_WARMED = 0.9
 _MANY = 8
 _MOST_UNSEEN = 0.7  # In its first minute, a GPU's heat is mostly from before.
 _SIDE_SHARE = 0.7  # Of a node's limit: the two sides of one node differ less than two nodes do.
@@ -86,7 +87,9 @@ def against_same_slot(window: Window, model: Thermal, cap_w: Floats) -> tuple[Ex
     """
     slots, nodes = same_slot(window), window.nodes
     # Preheating is alike only where the GPUs of a node work alike.
-    uneven = nodes.total(np.abs(model.sink_w / nodes.median(model.sink_w) - 1) > _ALIKE) > 0
+    uneven = np.abs(model.sink_w / nodes.median(model.sink_w) - 1) > _ALIKE
+    # A node that is still warming runs cool for its power, and would make the others look hot.
+    uneven = nodes.total(uneven | (model.chassis_w < _WARMED * model.sink_w)) > 0
     power_w = np.where(uneven, np.nan, _settled_w(model))
     resistance = np.where(uneven, np.nan, _resistance(window, model))
     warmth = model.chassis_w / power_w

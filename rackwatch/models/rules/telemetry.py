@@ -13,7 +13,7 @@ from rackwatch.models.rule import Condition, EventRule, HoldSettings, SampleRule
 from rackwatch.models.xid_catalogue import Diagnosis
 
 _KIND = "telemetry.fault"
-_CHANCE_READINGS = 60
+_CHANCE_READINGS = {"gpu": 12, "loop": 60}  # Fewer may repeat by chance.
 _BUSY_PCT = 90
 _BUSY_W = 150
 
@@ -80,10 +80,9 @@ def _stuck(window: Window) -> Iterator[Condition]:
 def _frozen(window: Window, metric: str, for_s: Floats) -> Condition:
     """A sensor, or an exporter that has lost its engine, may serve its last value for ever."""
     bad = for_s >= RESTLESS_S[window.kind][metric]
+    bad &= for_s >= _CHANCE_READINGS[window.kind] * window.period_s
     if window.kind == "gpu":
         bad &= window.mean("utilization_pct") >= _BUSY_PCT
-    else:  # Tenths of a degree repeat by chance, so it takes many readings.
-        bad &= for_s >= _CHANCE_READINGS * window.period_s
     return Condition(
         signal=f"frozen {metric}",
         kind=_KIND,

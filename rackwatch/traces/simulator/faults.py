@@ -202,7 +202,7 @@ FAULT_TYPES: dict[str, FaultType] = {
     ),
     "slow-loss": FaultType(
         "A CDU's coolant seeps away where no leak detector is",
-        "coolant.low_flow",
+        "coolant.pressure",
         ("cdu",),
         effects.slow_loss,
         Size(0.2, 0.001, 2, "share of the reservoir lost in an hour"),
