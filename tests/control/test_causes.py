@@ -58,7 +58,7 @@ def test_one_blocked_rack_of_two_is_not_its_cdu():
 
 
 def test_valves_that_close_beside_a_blocked_rack_do_not_make_it_the_cdu_s_fault():
-    scene = Scene(racks=3, nodes=1).set("r", 200, pressure_drop_kpa=160)
+    scene = Scene(racks=3, nodes=1).set("r", 200, pressure_drop_kpa=135)
     assert found(scene.set("r1", 200, flow_lpm=50).replay()) == [
         ("coolant.low_flow", "r1", "warning")
     ]
