@@ -64,6 +64,20 @@ def test_valves_that_close_beside_a_blocked_rack_do_not_make_it_the_cdu_s_fault(
     ]
 
 
+def test_a_cdu_that_a_blocked_rack_disturbs_explains_nothing_in_its_other_racks():
+    scene = Scene(racks=3, nodes=2)
+    scene.add("loop", "cdu1", flow_lpm=240)
+    scene.set("r1", 100, flow_lpm=20).set("cdu1", 100, flow_lpm=180)
+    report = scene.set("n3/gpu0", 200, **HALVED).set("n5/gpu0", 200, **THERMAL).replay()
+    assert targets(report, "drain") == ["r1", "n3"]
+
+
+def test_a_cool_gpu_s_slowdown_is_not_its_rack_s_cooling():
+    scene = Scene().set("r1", 100, flow_lpm=55).set("n2/gpu0", 100, temperature_c=78)
+    report = scene.set("n1/gpu0", 200, clock_event_reasons=8, temperature_c=39).replay()
+    assert targets(report, "drain") == ["n1"]
+
+
 def test_a_symptom_that_outlasts_its_cause_opens_on_its_own():
     scene = Scene(seconds=900).set("r1", 100, 200, flow_lpm=20).set("n1/gpu0", 110, **THERMAL)
     cooling, gpu = scene.replay().incidents

@@ -28,6 +28,7 @@ _UPSTREAM = frozenset(
 _BUS_SIGNALS = ("pcie.", "apei.")
 _BURST_MS = 60_000
 
+_COOL_C = 50  # No GPU slows down for heat under this.
 _CROWD = 3  # Fewer than this with one trouble may be chance.
 _TOGETHER_MS = 300_000  # Nodes that were last heard this close in time fell silent together.
 
@@ -210,13 +211,14 @@ def _never_started(finding: Finding) -> bool:
 def _by_plant(groups: Groups, topology: Topology) -> Folds:
     """Cooling explains heat, and power explains a brake."""
     suspects: dict[Cause, list[Cause]] = defaultdict(list)
+    # A CDU whose flow is short because one rack is blocked explains nothing in its other racks.
+    blameless = {cause for cause, _ in _by_cdu(groups, topology) if cause.scope == Scope.CDU}
     for cause, findings in groups.items():
-        if cause.family == "slowdown":
-            lead = _lead(findings)
+        if cause.family == "slowdown" and not _slowed_while_cool(lead := _lead(findings)):
             family = "power" if lead.kind == "gpu.power_brake" else "cooling"
             plants = [Cause(Scope.RACK, family, lead.place.rack)]
             plants.append(Cause(Scope.CDU, family, lead.place.cdu))
-            if plant := next((plant for plant in plants if plant in groups), None):
+            if plant := next((p for p in plants if p in groups and p not in blameless), None):
                 suspects[plant].append(cause)
     for plant, symptoms in suspects.items():
         # A mild excursion does not explain one GPU that throttles, nor may it drain the rack.
@@ -228,6 +230,11 @@ def _by_plant(groups: Groups, topology: Topology) -> Folds:
             merely_warm = all(finding.kind == "gpu.overheating" for finding in groups[symptom])
             if shared or (merely_warm and not vague and not _critical(groups[symptom])):
                 yield symptom, plant
+
+
+def _slowed_while_cool(finding: Finding) -> bool:
+    heat_c = float(finding.evidence.get("temperature_c", _COOL_C))
+    return finding.kind == "gpu.hw_slowdown" and heat_c < _COOL_C
 
 
 def _by_leak(groups: Groups, topology: Topology) -> Folds:

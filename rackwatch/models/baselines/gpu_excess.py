@@ -75,7 +75,11 @@ def against_its_rack_s_past(window: Window, model: Thermal) -> Excess:
     both = np.stack([warming_c, warming_c / alone_c])
     added, scaled = same_slot(window).median_of_others(both, at_least=2)
     over_c = warming_c - np.maximum(np.maximum(added, scaled * alone_c), 0)
-    limit_c = _PAST_SHARE * window.setting("node_loss_ratio") * (model.rise_c - over_c)
+    # When other jobs end, the rack's pumps may slow and warm the nodes that still work.
+    racks, doubt_c = window.rack_groups, model.warming_doubt_c
+    unsettled_c = racks.total(doubt_c) / racks.total(~np.isnan(doubt_c))
+    limit_c = window.setting("node_loss_ratio") * (model.rise_c - over_c)
+    limit_c = np.minimum(limit_c, _PAST_SHARE * limit_c + unsettled_c)
     limit_c = np.maximum(limit_c, _LEAST_BETWEEN_NODES_C)
     return Excess(over_c, limit_c, limit_c + model.warming_doubt_c)
 
