@@ -94,6 +94,7 @@ def test_every_kind_of_device_has_columns(store):
     store.roll_up(store.write(blocks))
     for kind in CATALOGUE:
         assert store.database.rows(f"SELECT count() FROM {kind}_samples") == [(1,)]
+    assert store.database.rows("SELECT count() FROM packed_samples") == [(0,)]
     assert stored(store) == samples(blocks)
     assert stored_rollups(store) == expected_rollups(blocks)
 
