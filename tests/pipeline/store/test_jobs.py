@@ -1,7 +1,5 @@
 from dataclasses import replace
 
-import pytest
-
 from rackwatch.core.findings import Place
 from rackwatch.core.jobs import EVERY_GPU
 from rackwatch.core.records import Allocation, Gpu, Inventory
@@ -9,21 +7,10 @@ from rackwatch.core.settings.site import Site
 from rackwatch.core.times import to_iso
 from rackwatch.pipeline.workers.trends import run_trends
 from tests.support.histories import fault
-from tests.support.stores import BACKENDS, DAY, HOUR, MINUTE, T0, emptied, running_store
+from tests.support.stores import DAY, HOUR, MINUTE, T0
 
 A = ("slurm:7",)
 RUN = Allocation("slurm:7", T0, (0,), user="ada")
-
-
-@pytest.fixture(scope="module", params=BACKENDS)
-def shared_store(request, tmp_path_factory):
-    with running_store(request.param, tmp_path_factory.mktemp("store")) as store:
-        yield store
-
-
-@pytest.fixture
-def store(shared_store):
-    return emptied(shared_store)
 
 
 def at(minute):

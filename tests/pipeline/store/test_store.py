@@ -25,7 +25,6 @@ from rackwatch.pipeline.store.rollup_totals import RollupTotals
 from rackwatch.pipeline.store.samples import scan
 from tests.support.serving import eventually
 from tests.support.stores import (
-    BACKENDS,
     DAY,
     HOUR,
     MINUTE,
@@ -36,7 +35,6 @@ from tests.support.stores import (
     emptied,
     expected_rollups,
     incident,
-    running_store,
     samples,
     stored_rollups,
 )
@@ -44,17 +42,6 @@ from tests.support.stores import (
 WIDE_AND_PACKED = pytest.mark.parametrize("metric", ["power_w", "vendor_metric"])
 GPU = "n1/gpu0"
 NO_RACKS = Topology(Site())
-
-
-@pytest.fixture(scope="module", params=BACKENDS)
-def backend(request, tmp_path_factory):
-    with running_store(request.param, tmp_path_factory.mktemp("store")) as store:
-        yield store
-
-
-@pytest.fixture
-def store(backend):
-    return emptied(backend)
 
 
 def stored(store):

@@ -16,21 +16,10 @@ from rackwatch.pipeline.log.sqlite import SqliteLog
 from rackwatch.pipeline.store import gpu_days, watchlist
 from rackwatch.pipeline.workers.trends import TrendsWorker, run_trends, train_watch_list
 from tests.support.histories import History, card, fault
-from tests.support.stores import BACKENDS, DAY, HOUR, MINUTE, T0, block, emptied, running_store
+from tests.support.stores import DAY, HOUR, MINUTE, T0, block
 
 GPU = "n1/gpu0"
 TODAY = T0 // DAY
-
-
-@pytest.fixture(scope="module", params=BACKENDS)
-def shared_store(request, tmp_path_factory):
-    with running_store(request.param, tmp_path_factory.mktemp("store")) as store:
-        yield store
-
-
-@pytest.fixture
-def store(shared_store):
-    return emptied(shared_store)
 
 
 @pytest.fixture
