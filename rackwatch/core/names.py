@@ -18,7 +18,7 @@ CardsOf = Callable[[str], Sequence[Gpu]]
 _NO_DOMAIN = ("localdomain", "local")  # What a host that has none may call it.
 
 
-@lru_cache(maxsize=2**16)  # The door asks for each frame.
+@lru_cache(maxsize=2**16)
 def _split(spelling: str) -> tuple[str, str]:
     """The host and the domain, in lower case. `10.0.0.1` and `cdu1.2` have no domain."""
     whole = spelling.lower().rstrip(".")

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import replace
+from functools import lru_cache
 
 from rackwatch.core.devices import PLANT_KINDS, owner_of
 from rackwatch.core.findings import Place
@@ -27,8 +28,9 @@ class Topology:
                 self._node_sections[racked.name_of(node)].append(section)
         owners = (*self.racks, *self.rack_of_node, *self.racks_of_cdu, *self._node_sections)
         self.listing = Listing((*owners, *site.scheduler_names), site.dns_domains)
+        self.log_key = lru_cache(maxsize=2**16)(self._log_key)  # The door asks for each frame.
 
-    def log_key(self, owner: str) -> str:
+    def _log_key(self, owner: str) -> str:
         """Telemetry with one key stays in order and meets one detector, however it is spelt."""
         name = self.listing.name_of(owner)
         if rack := self.rack_of_node.get(name):

@@ -25,7 +25,7 @@ MAX_FRAMES = 100_000
 Sender = tuple[list[bytes], SenderScope | None]  # Frames, and the limit on what they are about.
 
 _BATCH_BYTES = 8 * 2**20
-_TOGETHER_BYTES = 16 * 2**20  # Decoded in one batch.
+_TOGETHER_BYTES = 16 * 2**20
 _DEAD_LETTERS_PER_S = 20  # Each costs a sync, and a broken fleet would send thousands.
 
 
@@ -86,16 +86,15 @@ class Ingest:
     def _rows_out_of_time(self, sent: list[bytes]) -> Iterator[Block]:
         """Without the other rows of their frames, which the writer would store."""
         earliest_ms, latest_ms = self._bounds_ms()
-        for batch in frames.batches(sent, _BATCH_BYTES):
-            for block in self._decoders.own.decode(batch).blocks:
+        for decoded in self._decoders.own.batches(sent, _BATCH_BYTES):
+            for block in decoded.blocks:
                 yield block.take((block.time_ms < earliest_ms) | (block.time_ms > latest_ms))
 
     def check(self, sent: Iterable[bytes], scope: SenderScope | None = None) -> Checked:
         """Raises `LimitError` if there is too much, before it has decompressed any of it."""
         own, decoded_bytes = _limited(sent)
         checked = Checked(decoded_bytes=decoded_bytes)
-        for batch in frames.batches(own, _BATCH_BYTES, self._decoders.own):
-            self._check_batch([(batch, scope)], [checked])
+        self._sort([(own, scope)], [checked])
         return checked
 
     def check_together(self, senders: Sequence[Sender]) -> list[Checked]:
@@ -106,25 +105,22 @@ class Ingest:
         results = [Checked(decoded_bytes=_limited(own)[1]) for own, _ in senders]
         if sum(checked.decoded_bytes for checked in results) > _TOGETHER_BYTES:
             raise LimitError(f"together they decompress to more than {_TOGETHER_BYTES} bytes")
-        self._check_batch(senders, results)
+        self._sort(senders, results)
         return results
 
-    def _check_batch(self, senders: Sequence[Sender], results: Sequence[Checked]) -> None:
+    def _sort(self, senders: Sequence[Sender], results: Sequence[Checked]) -> None:
         """Adds each sender's frames and counts to its result."""
-        earliest_ms, latest_ms = self._bounds_ms()
-        batch = [frame for own, _ in senders for frame in own]
-        decoded = self._decoders.own.decode(batch, earliest_ms=earliest_ms, latest_ms=latest_ms)
-        by_frame = np.zeros((2, len(batch)), np.int64)
-        for block, origin in zip(decoded.blocks, decoded.origins, strict=True):
-            bounded, rejected = block.within_bounds()
-            kept = _present(bounded)
-            np.add.at(by_frame[0], origin, kept)
-            if rejected:
-                np.add.at(by_frame[1], origin, _present(block) - kept)
-        samples, rejected_values = by_frame.tolist()
-        topology, start = self._topology(), 0
-        for (own, scope), into in zip(senders, results, strict=True):
-            for index, frame in enumerate(own, start):
+        topology, (earliest_ms, latest_ms) = self._topology(), self._bounds_ms()
+        sent = (frame for own, _ in senders for frame in own)
+        whose = (
+            (scope, into) for (own, scope), into in zip(senders, results, strict=True) for _ in own
+        )
+        for decoded in self._decoders.own.batches(
+            sent, _BATCH_BYTES, earliest_ms=earliest_ms, latest_ms=latest_ms
+        ):
+            samples, rejected = _counts(decoded)
+            for index, frame in enumerate(decoded.frames):
+                scope, into = next(whose)
                 owner, subject = decoded.owners[index], decoded.subjects[index]
                 error = _objection(subject)
                 if scope and subject and not error:
@@ -134,10 +130,9 @@ class Ingest:
                 else:
                     into.accepted += 1
                     into.samples += samples[index]
-                    into.rejected += rejected_values[index]
+                    into.rejected += rejected[index]
                 if not error or _is_for_time(error):
                     into.messages.append((topology.log_key(owner), frame))
-            start += len(own)
 
     def _bounds_ms(self) -> tuple[int, int]:
         store, time_ms = self._topology().site.store, service_ms()
@@ -192,6 +187,18 @@ def _objection(subject: frames.Subject | None) -> InputError | None:
 
 def _is_for_time(error: InputError) -> bool:
     return isinstance(error, frames.OutOfTimeError)
+
+
+def _counts(decoded: frames.Decoded) -> tuple[list[int], list[int]]:
+    """Each frame's samples, and its values that are outside physical bounds."""
+    samples, rejected = np.zeros((2, len(decoded.frames)), np.int64)
+    for block, origin in zip(decoded.blocks, decoded.origins, strict=True):
+        bounded, outside = block.within_bounds()
+        kept = _present(bounded)
+        np.add.at(samples, origin, kept)
+        if outside:
+            np.add.at(rejected, origin, _present(block) - kept)
+    return samples.tolist(), rejected.tolist()
 
 
 def _present(block: Block) -> Ints:

@@ -140,8 +140,24 @@ def test_batches_bound_the_decompressed_size_and_count_a_shared_layout_once():
     assert [len(b) for b in frames.batches([handmade(padded, bytes(24))] * 5, 4800)] == [5]
     distinct = [handmade(padded + b" " * count, bytes(24)) for count in range(5)]
     assert [len(b) for b in frames.batches(distinct, 4800)] == [2, 2, 1]
-    (decoder := frames.Decoder()).decode(distinct)
-    assert [len(b) for b in frames.batches(distinct, 4800, decoder)] == [5]
+
+
+def test_a_decoder_bounds_each_batch_and_counts_only_the_layouts_that_are_new_to_it():
+    def sizes(decoder, sent):
+        return [len(decoded.frames) for decoded in decoder.batches(sent, 4800)]
+
+    assert sizes(frames.Decoder(), [handmade(LAYOUT, bytes(2400))] * 5) == [2, 2, 1]
+    assert sizes(frames.Decoder(), [frame_of(Event(1, "n1", "note", "x" * 600))] * 3) == [2, 1]
+    distinct = [handmade(LAYOUT + b" " * (1000 + count), bytes(24)) for count in range(5)]
+    assert sizes(decoder := frames.Decoder(), distinct) == [2, 2, 1]
+    assert sizes(decoder, distinct) == [5]
+
+
+def test_each_batch_has_its_own_frames_and_refusals():
+    sent = [frame_of(reading("a")), b"rubbish", frame_of(reading("b", 9000))]
+    first, second = frames.Decoder().batches(sent, 1, latest_ms=5000)
+    assert (first.frames, first.owners, first.refused) == (sent[:1], ["a"], {})
+    assert (second.frames, sorted(second.refused), second.blocks) == (sent[1:], [0, 1], [])
 
 
 def test_split_names_the_byte_where_a_stream_breaks():

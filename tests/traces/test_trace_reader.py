@@ -34,9 +34,11 @@ def test_reading_goes_on_after_more_rubbish_than_the_buffer_holds():
 
 
 def test_a_frame_that_holds_the_magic_is_whole(monkeypatch):
-    monkeypatch.setattr(frames, "MAGIC", FRAMES[0][-4:])
-    frame = frames.MAGIC + FRAMES[0][4:]
-    assert frame.count(frames.MAGIC) == 2
+    magic = FRAMES[0][-4:]
+    monkeypatch.setattr(frames.wire, "MAGIC", magic)
+    monkeypatch.setattr(frames.streams, "MAGIC", magic)
+    frame = magic + FRAMES[0][4:]
+    assert frame.count(magic) == 2
     assert times(Reading(trace, frame * 2)) == [0, 0]
 
 

@@ -146,8 +146,7 @@ class DetectorWorker:
             records = self._unseen(partition, records)
         runtime, outputs = partition.runtime, self._work.outputs
         for _, run in groupby((record.value for record in records), frames.is_tick):
-            for batch in frames.batches(run, decoder=self._decoder):
-                decoded = self._decoder.decode(batch)
+            for decoded in self._decoder.batches(run):
                 runtime.names.meet(spellings := decoded.spellings, decoded.inventories)
                 renames = runtime.names.renames(spellings)
                 for record in decoded.records:

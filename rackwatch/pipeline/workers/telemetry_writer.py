@@ -75,7 +75,7 @@ class TelemetryWriter:
         self._decoder = frames.Decoder(decompress)
         # A frame moves down this list, and leaves a stage only when the next one has it.
         self._buffer: list[bytes] = []
-        self._batches: deque[list[bytes]] = deque()
+        self._due: list[bytes] = []
         self._refused: deque[tuple[bytes, str]] = deque()
         self._stale: dict[int, _StaleMinute] = {}
         self._rolling: dict[int, _StaleMinute] = {}
@@ -95,7 +95,7 @@ class TelemetryWriter:
 
     def step(self) -> None:
         try:
-            if not self._batches and not self._refused:  # Otherwise the backlog stays in the log.
+            if not self._due and not self._refused:  # Otherwise the backlog stays in the log.
                 self._poll()
             now_ms = self._clock()
             flush_ms = FLUSH_MS if self._buffer_bytes < HEAVY_BYTES else HEAVY_FLUSH_MS
@@ -112,7 +112,7 @@ class TelemetryWriter:
 
     def lag(self) -> int:
         """Frames that are not yet stored."""
-        return self._reader.lag() + len(self._buffer) + sum(map(len, list(self._batches)))
+        return self._reader.lag() + len(self._buffer) + len(self._due)
 
     def close(self) -> None:
         try:
@@ -138,12 +138,11 @@ class TelemetryWriter:
     def _checkpoint(self, now_ms: int, final: bool = False) -> None:
         """The order that survives a crash at any point: the log forgets a frame only at the end."""
         began_s = time.monotonic()
-        self._batches.extend(frames.batches(self._buffer, INSERT_BYTES, self._decoder))
+        self._due += self._buffer
         self._buffer, self._buffer_bytes = [], 0
         # 1. Store the rows.
-        while self._batches:
-            self._write(self._batches[0], now_ms)
-            self._batches.popleft()
+        while self._due:
+            self._write_next(now_ms)
         self._buffered_from = {}
         # 2. Keep what could not be read.
         while self._refused:
@@ -158,8 +157,9 @@ class TelemetryWriter:
         # 4. Commit, up to the first frame of any minute that still waits.
         self._commit()
 
-    def _write(self, batch: list[bytes], now_ms: int) -> None:
-        decoded = self._decode(batch, now_ms)
+    def _write_next(self, now_ms: int) -> None:
+        """Stores as many of the frames that are due as make one insert."""
+        decoded = self._decode_next(now_ms)
         checked = [block.within_bounds() for block in decoded.blocks]
         renames = self._renames(decoded)
         items = [*decoded.records, *(block for block, _ in checked)]
@@ -169,7 +169,8 @@ class TelemetryWriter:
             stale.last_ms = now_ms
             stale.devices |= devices
             _lower(stale.offsets, self._buffered_from)
-        self._refuse([(batch[i], str(error)) for i, error in sorted(decoded.refused.items())])
+        self._refuse([(self._due[i], str(error)) for i, error in sorted(decoded.refused.items())])
+        del self._due[: len(decoded.frames)]
         self.samples_stored += sum(block.sample_count for block, _ in checked)
         self.values_rejected += sum(rejected for _, rejected in checked)
 
@@ -182,13 +183,14 @@ class TelemetryWriter:
             self._names |= self._store.settle_names(listing, new, decoded.inventories)
         return {each: name for each in spelt if (name := self._names[each]) != each}
 
-    def _decode(self, batch: list[bytes], now_ms: int) -> frames.Decoded:
+    def _decode_next(self, now_ms: int) -> frames.Decoded:
         """Refuses samples for their time only if the store bears the clock out."""
         decode, settings = self._decoder.decode, self.settings
         earliest_ms, latest_ms = settings.earliest_ms(now_ms), settings.latest_ms(now_ms)
-        decoded = decode(batch, earliest_ms=earliest_ms, latest_ms=latest_ms)
+        decoded = decode(self._due, INSERT_BYTES, earliest_ms=earliest_ms, latest_ms=latest_ms)
         if not decoded.refused:
             return decoded
+        batch = decoded.frames
         held_ms = self._store.sample_times_ms() or self._nearest_ms(batch, now_ms)
         earliest_ms = horizon_ms(held_ms, now_ms, settings.raw_retention_ms, HOUR_MS)
         latest_ms = settings.latest_ms(max([now_ms, *held_ms]))
@@ -264,12 +266,12 @@ class TelemetryWriter:
         if self._evidence_due:
             self._evidence_due = False
             # While we are behind, an incident's samples may still be in the log.
-            caught_up = not self._batches and self.lag() <= CAUGHT_UP_RECORDS
+            caught_up = not self._due and self.lag() <= CAUGHT_UP_RECORDS
             delay_ms = EVIDENCE_DELAY_MS if caught_up else self.settings.raw_retention_ms
             # A copy is made once, so a clock that is ahead must not bring it on early.
             settled_ms = horizon_ms(self._store.sample_times_ms(), now_ms, delay_ms, MINUTE_MS)
             self._evidence_due = self._store.keep_evidence(settled_ms, self._topology)
-        if (topology := self._topology) is not self._placed and not self._batches:
+        if (topology := self._topology) is not self._placed and not self._due:
             self._store.write_places(topology)
             self._placed = topology
 
