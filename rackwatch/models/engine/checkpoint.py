@@ -70,13 +70,17 @@ def dump(state: State, next_offset: int) -> bytes:
     )
     arrays: list[Any] = [a for table in state.tables.values() for a in table.memory.values()]
     arrays += [a for rows in state.waiting for a in (rows.slot, rows.time_ms, rows.values)]
-    body = io.BytesIO()
-    body.write(to_json(index) + b"\n")
-    for array in arrays:
-        np.save(body, array, allow_pickle=False)
-    return bytes([VERSION]) + zstandard.ZstdCompressor(1, write_checksum=True).compress(
-        body.getvalue()
-    )
+    pieces = [to_json(index) + b"\n", *(piece for array in arrays for piece in _npy(array))]
+    # Piece by piece, since a copy of the whole would be the peak of the process's memory.
+    packer = zstandard.ZstdCompressor(1, write_checksum=True).compressobj(sum(map(len, pieces)))
+    return b"".join([bytes([VERSION]), *map(packer.compress, pieces), packer.flush()])
+
+
+def _npy(array: Any) -> tuple[bytes, Any]:
+    """What `np.save` would write: a header, and a view of the array's bytes."""
+    header = io.BytesIO()
+    np.lib.format.write_array_header_1_0(header, np.lib.format.header_data_from_array_1_0(array))
+    return header.getvalue(), array.ravel("A").view(np.uint8)
 
 
 class DamagedError(ValueError):
