@@ -92,7 +92,7 @@ class Names:
     def meet(self, spellings: Iterable[str], inventories: Iterable[Inventory] = ()) -> None:
         """Settles those that are new, with the help of any inventory that came with them."""
         new: dict[str, list[str]] = defaultdict(list)
-        for spelling in set(spellings) - self.settled.keys():
+        for spelling in set(spellings).difference(self.settled):
             new[host_of(spelling)].append(spelling)
         brought: dict[str, list[Gpu]] = defaultdict(list)
         for inventory in inventories if new else ():

@@ -74,7 +74,8 @@ class Rows:
     def take(self, rows: Bools) -> "Rows":
         if rows.all():
             return self
-        return Rows(self.schema, self.slot[rows], self.time_ms[rows], self.values[rows], self.tick)
+        values = self.values.T.compress(rows, axis=1).T  # Each metric stays in one run of memory.
+        return Rows(self.schema, self.slot[rows], self.time_ms[rows], values, self.tick)
 
 
 def split(batch: Sequence[Rows], at_ms: int) -> tuple[list[Rows], list[Rows]]:
@@ -82,6 +83,24 @@ def split(batch: Sequence[Rows], at_ms: int) -> tuple[list[Rows], list[Rows]]:
     before = (rows.take(rows.time_ms < at_ms) for rows in batch)
     after = (rows.take(rows.time_ms >= at_ms) for rows in batch)
     return [rows for rows in before if len(rows.slot)], [rows for rows in after if len(rows.slot)]
+
+
+def joined(batch: Iterable[Rows]) -> list[Rows]:
+    """One `Rows` for each schema, in the order of a grid: by second, and then by slot."""
+    by_schema: dict[Schema, list[Rows]] = {}
+    for rows in batch:
+        by_schema.setdefault(rows.schema, []).append(rows)
+    return list(map(_join, by_schema.values()))
+
+
+def _join(group: Sequence[Rows]) -> Rows:
+    slot = np.concatenate([rows.slot for rows in group])
+    time_ms = np.concatenate([rows.time_ms for rows in group])
+    values = np.empty((len(group[0].schema.metrics), len(slot)))  # Each metric in one run.
+    np.concatenate([rows.values.T for rows in group], axis=1, out=values)
+    order = np.lexsort((slot, np.concatenate([rows.step_s for rows in group])))
+    values = values.take(order, axis=1).T
+    return replace(group[0], slot=slot[order], time_ms=time_ms[order], values=values)
 
 
 def timely(table: Table, batch: Sequence[Rows]) -> tuple[list[Rows], int]:
@@ -146,7 +165,7 @@ def take_old_leaks(table: Table, rows: Rows) -> Iterator[Block]:
 def windows(
     tables: Mapping[Table, tuple[Ints, Sequence[Rows]]], steps_s: Ints
 ) -> Iterator[dict[str, Window]]:
-    """Each table's slots and rows on the same seconds, cut in time to bound the grids' size."""
+    """Each table's slots and `joined` rows on the same seconds, cut in time to bound the grids."""
     sources = {table: _sources(table, *tables[table], steps_s) for table in tables}
     height = max(1, _MAX_WINDOW_CELLS // max(1, *(len(slots) for slots, _ in tables.values())))
     for top in range(0, len(steps_s), height):
@@ -165,14 +184,8 @@ def windows(
 def _sources(table: Table, slots: Ints, batch: Sequence[Rows], steps_s: Ints) -> list[Readings]:
     column_of = np.zeros(len(table.names), np.int64)
     column_of[slots] = np.arange(len(slots))
-    by_schema: dict[Schema, list[Rows]] = {}
-    for rows in batch:
-        by_schema.setdefault(rows.schema, []).append(rows)
     sources = []
-    for schema, group in sorted(by_schema.items(), key=lambda pair: pair[0].id):
-        row = np.searchsorted(steps_s, np.concatenate([rows.step_s for rows in group]))
-        cells = row * len(slots) + column_of[np.concatenate([rows.slot for rows in group])]
-        values = np.empty((len(schema.metrics), len(cells)))  # Each metric in one run of memory.
-        np.concatenate([rows.values.T for rows in group], axis=1, out=values)
-        sources.append(Readings(schema.columns, cells, values))
+    for rows in sorted(batch, key=lambda rows: rows.schema.id):
+        cells = np.searchsorted(steps_s, rows.step_s) * len(slots) + column_of[rows.slot]
+        sources.append(Readings(rows.schema.columns, cells, rows.values.T))
     return sources

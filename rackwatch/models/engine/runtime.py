@@ -24,7 +24,7 @@ from rackwatch.core.times import LATEST_MS
 from rackwatch.models.engine import events, sight
 from rackwatch.models.engine.census import Census, note_parts
 from rackwatch.models.engine.hysteresis import follow
-from rackwatch.models.engine.intake import Narrower, Rows, split, timely, windows
+from rackwatch.models.engine.intake import Narrower, Rows, joined, split, timely, windows
 from rackwatch.models.engine.scopes import Scopes
 from rackwatch.models.engine.state import State
 from rackwatch.models.engine.table import OWNERS, RACKS, Table
@@ -195,7 +195,8 @@ class Runtime:
         speaking = np.zeros(len(self.state.table(RACKS).names), bool)
         for kind in self._kinds:
             table = self.state.table(kind)
-            kept[table], late = timely(table, [rows for rows in batch if rows.schema.kind == kind])
+            own, late = timely(table, [rows for rows in batch if rows.schema.kind == kind])
+            kept[table] = joined(own)
             self.late_rows += late
             self._unsummarised += kept[table] if kind == "gpu" else ()
             for rows in kept[table]:
@@ -226,7 +227,7 @@ class Runtime:
         slots = np.arange(len(owners.names)) if slots is None else slots
         if self._census.owners != len(owners.names):
             self._census = Census(self.state.tables, self.state.identities, len(owners.names))
-        for related in windows({owners: (slots, presence)}, steps_s):
+        for related in windows({owners: (slots, joined(presence))}, steps_s):
             related[OWNERS].census = self._census
             yield from self._apply_rules(related[OWNERS])
 

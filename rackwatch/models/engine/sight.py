@@ -31,7 +31,7 @@ def note_judged(
     window: Window, rule: str, conditions: Sequence[Condition], tick: int, scopes: Scopes
 ) -> None:
     seen = window.table.column(_SEEN + rule)
-    if not conditions or (tick - seen[window.slots] < LATELY_TICKS / 3).all():
+    if not conditions or tick - seen[window.at].min(initial=tick) < LATELY_TICKS / 3:
         return  # Most calls would change nothing.
     known = np.zeros(window.shape, bool)
     for condition in conditions:

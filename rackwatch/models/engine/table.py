@@ -63,7 +63,7 @@ class Table:
     def column(self, name: str, *shape: int) -> Floats:
         """A remembered number, or array of `shape`, for each slot. It starts as NaN."""
         self._used.add(name)
-        column = self.memory.get(name, np.zeros((0, *shape)))
+        column = self.memory[name] if name in self.memory else np.zeros((0, *shape))
         if len(column) < len(self.names):
             room = np.full((len(self.names) - len(column), *column.shape[1:]), np.nan)
             column = self.memory[name] = np.concatenate([column, room])

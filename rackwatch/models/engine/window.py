@@ -32,12 +32,11 @@ class Readings:
     """One source's samples within a window."""
 
     columns: dict[str, int]
-    cells: Ints  # Each sample's place in a flattened grid.
+    cells: Ints  # Each sample's place in a flattened grid, in order.
     values: Floats  # Metrics by samples.
 
     def between(self, first: int, end: int) -> "Readings":
-        inside = (self.cells >= first) & (self.cells < end)
-        kept = slice(None) if inside.all() else inside
+        kept = slice(*np.searchsorted(self.cells, [first, end]))
         return Readings(self.columns, self.cells[kept] - first, self.values[:, kept])
 
 
@@ -61,7 +60,7 @@ class Window:
         self.kind = table.kind
         self.slots = slots
         # Slots are sorted, so when all are here a slice does, and indexing copies nothing.
-        self._at: Ints | slice = slice(None) if len(slots) == len(table.names) else slots
+        self.at: Ints | slice = slice(None) if len(slots) == len(table.names) else slots
         self.steps_s = steps_s
         self.time_s: Floats = steps_s.astype(float)[:, None]
         self.shape = (len(steps_s), len(slots))
@@ -97,12 +96,7 @@ class Window:
     @cached_property
     def _crowded(self) -> bool:
         """Whether a source has several samples in one cell, as at 10 Hz."""
-        return any(np.bincount(each.cells).max(initial=0) > 1 for each in self.readings)
-
-    @cached_property
-    def _in_grid_order(self) -> bool:
-        every_cell = np.arange(self.shape[0] * self.shape[1])
-        return all(np.array_equal(each.cells, every_cell) for each in self.readings)
+        return any((each.cells[1:] == each.cells[:-1]).any() for each in self.readings)
 
     def _grid(self, metric: str, mean: bool, test: Callable[[Floats], Bools] | None) -> Floats:
         size = self.shape[0] * self.shape[1]
@@ -116,10 +110,11 @@ class Window:
         )
         if test:
             values = np.where(np.isnan(values), np.nan, test(_or(values, 0)))
-        if len(found) == 1 and self._in_grid_order:
+        is_plain = len(found) == 1 and not self._crowded
+        if is_plain and len(cells) == size:
             return values.reshape(self.shape)
         grid = np.full(size, np.nan)
-        if len(found) == 1 and not self._crowded:
+        if is_plain:
             grid[cells] = values
         elif mean:
             present = ~np.isnan(values)
@@ -153,9 +148,9 @@ class Window:
         def make() -> Floats:
             column = self.table.column(name)
             before = np.empty(grid.shape)
-            before[0], before[1:] = column[self._at], grid[:-1]
+            before[0], before[1:] = column[self.at], grid[:-1]
             before = _fill_down(before)
-            column[self._at] = _or(grid[-1], before[-1])
+            column[self.at] = _or(grid[-1], before[-1])
             return before
 
         return self._cached("previous", name, make)
@@ -174,13 +169,13 @@ class Window:
 
     def _running(self, name: str, combine: np.ufunc, grid: Floats | Bools, start: float) -> Floats:
         column = self.table.column(name)
-        running: Floats = np.vstack([_or(column[self._at], start), grid])
+        running: Floats = np.vstack([_or(column[self.at], start), grid])
         if len(running) > _LOOP_ROWS:
             running = combine.accumulate(running)
         else:
             for row in range(1, len(running)):
                 combine(running[row - 1], running[row], out=running[row])
-        column[self._at] = _finite(running[-1])
+        column[self.at] = _finite(running[-1])
         return running[1:]
 
     def smoothed(self, name: str, keep: Floats, add: Floats) -> Floats:
@@ -189,13 +184,13 @@ class Window:
         def make() -> Floats:
             column = self.table.column(name)
             factor, result = keep.copy(), add.copy()
-            result[0] += factor[0] * _or(column[self._at], 0)
+            result[0] += factor[0] * _or(column[self.at], 0)
             stride = 1
             while stride < len(result):  # A prefix scan: log2(rows) passes in place of a loop.
                 result[stride:] += factor[stride:] * result[:-stride]
                 factor[stride:] *= factor[:-stride]
                 stride *= 2
-            column[self._at] = _finite(result[-1])
+            column[self.at] = _finite(result[-1])
             return result
 
         return self._cached("smoothed", name, make)
@@ -209,13 +204,13 @@ class Window:
 
         def make() -> Floats:
             column = self.table.column(f"{name} read_s")
-            reached_s = column[self._at].copy()
+            reached_s = column[self.at].copy()
             before_s = self.previous(
                 f"{name} read_s", np.where(np.isnan(grid), np.nan, self.time_s)
             )
             if (reached_s >= self.steps_s[0]).any():
                 before_s = np.fmax(before_s, reached_s)
-                column[self._at] = np.fmax(column[self._at], reached_s)
+                column[self.at] = np.fmax(column[self.at], reached_s)
             return self.time_s - before_s
 
         return self._cached("gap", name, make)
@@ -358,9 +353,9 @@ def _finite(values: Floats) -> Floats:
 
 
 def _fill_down(grid: Floats) -> Floats:
-    missing = np.isnan(grid)
-    if not missing[1:].any():
+    if not np.isnan(grid[1:]).any():
         return grid
+    missing = np.isnan(grid)
     if len(grid) <= _LOOP_ROWS:
         for row in range(1, len(grid)):
             np.copyto(grid[row], grid[row - 1], where=missing[row])

@@ -63,8 +63,8 @@ class Beat:
             self.job.columns[name] = np.full(len(self.gpus), np.nan)
         return self.job.columns[name]
 
-    def recall(self, name: str) -> float:
-        return self.job.numbers.get(name, math.nan)
+    def recall(self, name: str, otherwise: float = math.nan) -> float:
+        return self.job.numbers.get(name, otherwise)
 
     def remember(self, name: str, number: float) -> float:
         """Keeps the old number unless this one is finite, and returns the one that is kept."""

@@ -1,7 +1,8 @@
 """Boils each beat's samples down to one row for each GPU of a job."""
 
-from collections import defaultdict, deque
+from collections import deque
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from rackwatch.core.arrays import Bools, Floats, Ints
 from rackwatch.core.devices import owner_of
 from rackwatch.core.job_summaries import BEAT_S, READINGS, JobSummary
 from rackwatch.models.engine import clocks
-from rackwatch.models.engine.intake import JUDGED, Rows
+from rackwatch.models.engine.intake import JUDGED, Rows, joined
 from rackwatch.models.engine.state import State
 from rackwatch.models.engine.table import OWNERS
 from rackwatch.models.jobs.beat import BUSY_PCT, BUSY_W, FORGET_S, LOCKED, POWER_CAP
@@ -117,18 +118,14 @@ class Summariser:
 
 def by_beat(batch: Sequence[Rows]) -> deque[tuple[int, Rows]]:
     """The rows in runs, each with the end of its beat, in order of time."""
-    by_schema = defaultdict(list)
-    for rows in batch:
-        by_schema[rows.schema].append((rows.slot, rows.time_ms, rows.values))
     runs = []
-    for schema, group in by_schema.items():
-        slot, time_ms, values = map(np.concatenate, zip(*group, strict=True))
-        beat_s = -(-time_ms // (BEAT_S * 1000)) * BEAT_S
-        order = np.argsort(beat_s, kind="stable")
-        for own in np.split(order, np.flatnonzero(np.diff(beat_s[order])) + 1):
-            runs.append(
-                (int(beat_s[own[0]]), Rows(schema, slot[own], time_ms[own], values[own], 0))
-            )
+    for rows in joined(batch):
+        beat_s = -(-rows.step_s // BEAT_S) * BEAT_S
+        beats_s, starts = np.unique(beat_s, return_index=True)
+        for end_s, edges in zip(beats_s.tolist(), pairwise([*starts, None]), strict=True):
+            own = slice(*edges)
+            run = Rows(rows.schema, rows.slot[own], rows.time_ms[own], rows.values[own], 0)
+            runs.append((end_s, run))
     return deque(sorted(runs, key=lambda run: run[0]))
 
 

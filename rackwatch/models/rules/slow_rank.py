@@ -200,7 +200,7 @@ def _share(beat: Beat, name: str, values: Floats) -> _Share:
     last, recent = beat.column(f"last {name}"), beat.column(f"recent {name}")
     steps = np.abs(share - last)
     if len(steps := steps[~np.isnan(steps)]):
-        count = beat.remember(f"{name} beats", np.nan_to_num(beat.recall(f"{name} beats")) + 1)
+        count = beat.remember(f"{name} beats", beat.recall(f"{name} beats", 0) + 1)
         # The largest step is left out, since it may be the fault's.
         step, noise = (steps.sum() - steps.max()) / max(1, len(steps) - 1), f"{name} noise"
         beat.remember(noise, _blend(beat.recall(noise), step, max(_USUAL, 1 / count)).item())
@@ -232,7 +232,7 @@ def _if_job_slowed(beat: Beat, size: Floats, pace: Floats) -> Floats:
 
 
 def _learn(beat: Beat, *shares: _Share) -> None:
-    count = beat.remember("learned", np.nan_to_num(beat.recall("learned")) + 1)
+    count = beat.remember("learned", beat.recall("learned", 0) + 1)
     weight = max(_USUAL, 1 / count)
     for share in shares:
         share.usual[:] = _blend(share.usual, share.recent, weight)
