@@ -89,8 +89,10 @@ class Block:
     def within_bounds(self) -> tuple["Block", int]:
         """The block with impossible values made missing, and how many there were."""
         low, high = self.schema.bounds
-        outside = (self.values < low) | (self.values > high)
-        count = int(np.count_nonzero(outside))
-        if not count:
+        least = np.fmin.reduce(self.values, dtype=float, initial=np.inf)
+        most = np.fmax.reduce(self.values, dtype=float, initial=-np.inf)
+        if ((least >= low) & (most <= high)).all():
             return self, 0
-        return replace(self, values=np.where(outside, np.nan, self.values)), count
+        outside = (self.values < low) | (self.values > high)
+        bounded = replace(self, values=np.where(outside, np.nan, self.values))
+        return bounded, int(np.count_nonzero(outside))

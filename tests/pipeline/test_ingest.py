@@ -118,7 +118,9 @@ def test_damage_to_any_byte_of_a_frame_costs_only_that_frame(ingest):
         assert checked.refused or checked.samples == 6
 
 
-def test_senders_checked_together_get_what_each_would_alone(ingest):
+@pytest.mark.parametrize("batch_bytes", [1, 2**20])
+def test_senders_checked_together_get_what_each_would_alone(ingest, monkeypatch, batch_bytes):
+    monkeypatch.setattr("rackwatch.pipeline.ingest._BATCH_BYTES", batch_bytes)
     bodies = [
         body_of(power("n1", [1, -5, np.nan]), Event(5, "n1", "node.boot")),
         body_of(power("n2", [1], 0), power("n2", [1, 2])),

@@ -138,6 +138,20 @@ def fail_once(monkeypatch, owner, name, call=1, done=False):
     monkeypatch.setattr(owner, name, failing)
 
 
+def test_a_backlog_of_many_inserts_carries_on_from_the_one_that_failed(
+    log, store, clock, start, monkeypatch
+):
+    monkeypatch.setattr("rackwatch.pipeline.workers.telemetry_writer.INSERT_BYTES", 1)
+    writer, sent = start(), [reading(T0, node) for node in ("n1", "n2", "n3")]
+    log.send(sent[0], b"junk", *sent[1:])
+    fail_once(monkeypatch, store, "write", call=3)
+    with pytest.raises(UnavailableError):
+        clock.run(writer, 4)
+    assert writer.lag() == 1
+    clock.run(writer, 1)
+    assert (stored(store), writer.samples_stored, len(log.reasons)) == (samples(sent), 6, 1)
+
+
 def test_samples_are_readable_in_seconds_and_committed_after_their_rollup(log, store, clock, start):
     writer = start()
     log.send(Tick(T0), reading(T0), JobSummary(T0, "slurm:1"))

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pyarrow as pa
 
-from rackwatch.core.arrays import Bools, Floats, Ints
+from rackwatch.core.arrays import Bools, Floats
 from rackwatch.core.blocks import Block, Schema
 from rackwatch.core.records import Event, Inventory, to_json
 from rackwatch.pipeline.store.database import DAY_MS, MINUTE_MS, Database, named
@@ -27,7 +27,7 @@ Touched = dict[int, set[str]]  # The devices that got rows, by the first instant
 
 TIME = pa.timestamp("ms", "UTC")
 
-_TILE_ROWS = 256  # Transposing in pieces that fit the CPU's cache is several times faster.
+_TILE_ROWS = 1024  # Transposing in pieces that fit the CPU's cache is several times faster.
 
 
 def write_samples(tables: Tables, blocks: Sequence[Block], totals: RollupTotals | None) -> Touched:
@@ -36,8 +36,7 @@ def write_samples(tables: Tables, blocks: Sequence[Block], totals: RollupTotals 
     tables.register(_needs(tables, block) for block in blocks)
     pieces: dict[str, list[pa.Table]] = defaultdict(list)
     touched: Touched = defaultdict(set)
-    for given in stacked(blocks, tables.columns_of):
-        stack = given.take(_stored_order(given.block))
+    for stack in stacked(blocks, tables.columns_of):
         stamps = totals.add(stack) if totals else np.zeros(len(stack.block), np.int64)
         if stack.shape.columns:
             rows = _wide_rows(stack).append_column("tally", [stamps])
@@ -113,12 +112,6 @@ def packed_rows(stack: Stack) -> tuple[pa.Table, pa.Array]:
     return pa.table(rows), _gaps(np.isnan(places))
 
 
-def _stored_order(block: Block) -> Ints:
-    """Rows in the table's own order, which spares ClickHouse from shuffling every column."""
-    rank = np.argsort(sorted(range(len(block.devices)), key=block.devices.__getitem__))
-    return np.lexsort((block.time_ms, rank[block.device_index], block.time_ms // MINUTE_MS))
-
-
 def _keys(stack: Stack, repeats: int) -> dict[str, pa.Array]:
     block = stack.block
     layouts = np.array([layout.schema.id for layout in stack.layouts], np.uint64)
@@ -130,14 +123,11 @@ def _keys(stack: Stack, repeats: int) -> dict[str, pa.Array]:
 
 
 def _devices_by_minute(block: Block) -> Iterator[tuple[int, list[str]]]:
-    count = len(block.devices)
-    minutes, devices = np.divmod(
-        np.unique(block.time_ms // MINUTE_MS * count + block.device_index), count
-    )
-    names = np.array(block.devices, object)[devices]
-    distinct, starts = np.unique(minutes, return_index=True)
-    for minute, group in zip(distinct.tolist(), np.split(names, starts[1:]), strict=True):
-        yield minute * MINUTE_MS, group.tolist()
+    """Of a stack's block."""
+    minutes, starts = np.unique(block.time_ms // MINUTE_MS, return_index=True)
+    for minute, own in zip(minutes.tolist(), np.split(block.device_index, starts[1:]), strict=True):
+        devices = np.flatnonzero(np.bincount(own)).tolist()
+        yield minute * MINUTE_MS, list(map(block.devices.__getitem__, devices))
 
 
 def write_events(database: Database, events: Sequence[Event]) -> None:
