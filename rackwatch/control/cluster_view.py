@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from rackwatch.control.adapters.protocols import NodeState
+from rackwatch.control.adapters.protocols import NodeState, TaskName
 from rackwatch.core.coverage import Coverage, combined
 from rackwatch.core.decisions import Pulse
 from rackwatch.core.holds import Silence
@@ -24,6 +24,7 @@ class Wiring:
 
     scheduler: bool = False
     pagers: tuple[str, ...] = ()
+    tasks: frozenset[TaskName] = frozenset()  # Those that the site has a way to carry out.
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,6 +75,7 @@ class ClusterView:
         self.has_scheduler = bool(wiring and wiring.scheduler)
         if not self.has_scheduler:
             self.reading = _UNREAD
+        self.tasks = wiring.tasks if wiring else frozenset()
         self.pagers = wiring.pagers if wiring and site.actions.paging.enabled else ()
         self._listed = sum(map(self.topology.is_active, self.topology.rack_of_node))
         self.maintenance = [
@@ -188,6 +190,10 @@ class ClusterView:
 
     def coverage(self) -> Coverage:
         return combined(pulse.coverage for pulse in self._pulses.values())
+
+    def has_judged(self, at_ms: int) -> bool:
+        """Whether every detector has got as far as this."""
+        return self._judged_ms >= at_ms
 
     def sight_ms(self, now_ms: int) -> int | None:
         """Since when every detector has kept up without a break. None if one is behind now."""

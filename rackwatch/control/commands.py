@@ -8,12 +8,14 @@ from rackwatch.control.cluster_view import ClusterView
 from rackwatch.control.drains import transitions
 from rackwatch.control.drains.lifecycle import HoldLifecycle
 from rackwatch.control.incidents.lifecycle import IncidentLifecycle
+from rackwatch.control.repairs import transitions as repairs
 from rackwatch.control.state import State
 from rackwatch.core import hostlist
 from rackwatch.core.commands import Command, Receipt, event_of_clear
 from rackwatch.core.devices import owner_of
 from rackwatch.core.holds import Hold, Silence
 from rackwatch.core.kinds import kind_of
+from rackwatch.core.repairs import RepairState, in_words
 from rackwatch.core.times import to_iso
 
 # These change what is in service, so one that has lain in the log may no longer be meant.
@@ -72,6 +74,12 @@ class CommandHandler:
         self._holds.budgets.recount()
         return f"recorded as a {'real fault' if command.real else 'false alarm'}"
 
+    def _return_card(self, command: Command) -> str:
+        return "recorded as returned to its vendor"
+
+    def _keep_card(self, command: Command) -> str:
+        return "no longer recorded as returned"
+
     def _configure(self, command: Command) -> str:
         raise _Refusal("settings are changed in the site file")
 
@@ -87,10 +95,28 @@ class CommandHandler:
             )
         ]
         if not found:
-            raise _NotFound(f"no drain of {target!r} is waiting")
+            raise _NotFound(f"no drain or repair of {target!r} is waiting")
         for hold in found:
             self._check_hold(command, hold)
         return found
+
+    def _repair_of(self, command: Command, *states: RepairState) -> Hold | None:
+        """The hold on the node named, if its latest repair is in one of these states."""
+        hold = self._state.holds.get(command.target)
+        if not hold or hold.mending.state not in states:
+            return None
+        if hold.state != "held" and hold.mending.state != "running":  # Its drain comes first.
+            return None
+        self._check_hold(command, hold)
+        return hold
+
+    def _check_not_in_repair(self, hold: Hold) -> None:
+        """A node that went back in service now would reboot under its next job."""
+        if (repair := hold.mending.repair) and repair.state == "running":
+            raise _Refusal(
+                f"{hold.target} is in the middle of a {in_words(repair.step)}; wait for that, or "
+                "first take it over with `reject`"
+            )
 
     def _check_hold(self, command: Command, hold: Hold) -> None:
         """Refuses a command that was meant for an earlier hold."""
@@ -114,6 +140,8 @@ class CommandHandler:
 
     def _approve(self, command: Command) -> str:
         now_ms, settings = self._state.now_ms, self._view.settings
+        if mending := self._repair_of(command, "planned", "waiting"):
+            return self._approve_repair(mending, command)
         waiting = self._waiting_for(command)
         holds = [h for h in waiting if h.drained_by or self._view.mode(h.kind) != "observe"]
         if not holds:
@@ -126,7 +154,25 @@ class CommandHandler:
                     self._state.marks.approve(incident_id, command.who, now_ms, until_ms)
         return f"approved the drain of {_names(holds)}{self._unless_paused()}"
 
+    def _approve_repair(self, hold: Hold, command: Command) -> str:
+        if hold.mending.state == "planned":
+            raise _Refusal("nothing is repaired in observe mode; set `actions.repair.mode`")
+        self._put(transitions.mend(hold, repairs.approve(hold.mending, command.who)))
+        step = in_words(hold.mending.repairs[-1].step)
+        return f"approved a {step} of {hold.target}{self._unless_paused()}"
+
+    def _reject_repair(self, hold: Hold, command: Command) -> str:
+        mending, why = hold.mending, f"taken over by {_by(command)}"
+        begun = mending.state == "running"
+        mending = repairs.fail(mending, why, self._state.now_ms) if begun else mending
+        mending = repairs.tell(repairs.hand_over(mending, why), "")
+        self._put(transitions.stop_task(transitions.mend(hold, mending)))
+        warning = ", but the one that has begun may still happen" * begun
+        return f"{hold.target} stays out, and Rackwatch will take no step on it{warning}"
+
     def _reject(self, command: Command) -> str:
+        if repairing := self._repair_of(command, "planned", "waiting", "running"):
+            return self._reject_repair(repairing, command)
         holds = self._waiting_for(command)
         for hold in holds:
             self._check_faults(command, hold)
@@ -173,6 +219,7 @@ class CommandHandler:
         if not hold:
             raise _NotFound(f"Rackwatch has no hold on {target!r}")
         self._check_hold(command, hold)
+        self._check_not_in_repair(hold)
         faults = self._check_faults(command, hold)
         self._state.marks.overrule(target, self._state.now_ms)
         self._let_go(hold, f"released by {_by(command)}")
@@ -190,6 +237,7 @@ class CommandHandler:
         self._check_names(target, [target])
         if named := self._state.holds.get(owner_of(target)):
             self._check_hold(command, named)
+            self._check_not_in_repair(named)
         if self._is_job(target):
             raise _Refusal(f"{target} is a job; its ticket ends when it computes again or ends")
         count = self._incidents.findings.clear(target, command.at_ms)
@@ -221,7 +269,7 @@ class CommandHandler:
         """A rack's nodes are tested only if its fault was one that a test can show."""
         was_out = hold.state == "held" or (hold.state == "waiting" and hold.retakes)
         testable = hold.scope == "node" or hold.gate == "check"
-        return bool(self._view.settings.release.check and was_out and testable)
+        return bool("check" in self._view.tasks and was_out and testable)
 
     def _silence(self, command: Command) -> str:
         targets = (command.target,) if command.target else ()
@@ -259,7 +307,7 @@ class CommandHandler:
 
     def _pause(self, command: Command) -> str:
         self._state.marks.pause(_by(command), self._state.now_ms)
-        return "drains and automatic releases are paused"
+        return "drains, repairs and automatic releases are paused"
 
     def _resume(self, command: Command) -> str:
         if not self._state.marks.paused_by:

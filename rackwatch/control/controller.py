@@ -157,6 +157,8 @@ class Controller:
         self.view.nodes_seen = sum(marks.gpu_nodes.values())
         if self.view.take_pulse(pulse, now_ms):
             self._targets.update(self.state.holds)
+        holds = self.state.holds.values()
+        self._targets.update(h.target for h in holds if h.check and h.check.state == "judging")
 
     def _take_reading(self, reading: SchedulerReading) -> None:
         self._incidents.findings.unsettle_silent(self.view.take_reading(reading))
@@ -166,12 +168,13 @@ class Controller:
 
     def _renew(self, renewal: Renewal) -> None:
         state, dating = self.state, dating_of(renewal)
-        self._incidents.findings.renew(renewal)
+        ended = self._incidents.findings.renew(renewal)
         is_history = dating.certain and dating.true_ms < (state.marks.boot_ms(renewal.target) or 0)
         if renewal.is_boot and not is_history:
             state.marks.note_boot(renewal, state.now_ms)
             for hold in reconcile.after_boot(renewal.target, dating.true_ms, state, self.view):
                 self._holds.recorder.put(hold)
+        self._holds.take_renewal(renewal, ended)
 
     def _recall(self, stored: Recollection) -> None:
         self._incidents.settle()
@@ -181,6 +184,8 @@ class Controller:
             self._delivery.recall(sent)
         for hold in self.state.holds.values():
             self._holds.budgets.recall(hold)
+        for hold in (*stored.repaired, *self.state.holds.values()):
+            self._holds.budgets.count_repairs(hold)
         self._assemble()
         self._has_new_reading = self.view.sees_nodes
 

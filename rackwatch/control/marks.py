@@ -10,6 +10,7 @@ from rackwatch.core.decisions import RECALLING, Mark
 from rackwatch.core.findings import Dating, Renewal, Severity, dating_of
 from rackwatch.core.holds import Hold, HoldScope
 from rackwatch.core.pages import Page
+from rackwatch.core.repairs import Step
 from rackwatch.core.times import LATEST_MS
 
 REMEMBER_MS = 30 * 86_400_000  # How long a boot, a clear or an overruling counts.
@@ -18,6 +19,7 @@ _LATE_NEWS_MS = 86_400_000  # How long an agent may take to tell of a boot.
 _BOOTED, _CLEARED, _OVERRULED = "booted", "cleared", "overruled"
 _APPROVED, _PAUSED, _UNCONFIRMED = "approved", "paused", "unconfirmed"
 _RESUMED, _RETAKEN, _SETTINGS, _GPU_NODES = "resumed", "retaken", "settings", "gpu nodes"
+_REPAIRS = "made repairs"
 _SPENT = {
     (scope, planned): f"{'planned' if planned else 'made'} {scope} drains"
     for scope in ("node", "rack")
@@ -40,6 +42,15 @@ class Resumed(NamedTuple):
     doubt_ms: int  # A boot within this time before it would explain it.
     kind: str
     gate: str
+
+
+class PastRepair(NamedTuple):
+    """A step that a node has lately been through."""
+
+    at_ms: int
+    step: Step
+    kind: str
+    hold: str  # Its id.
 
 
 class Marks:
@@ -172,6 +183,28 @@ class Marks:
     def uncount_drain(self, hold: Hold) -> None:
         self._put(_SPENT[hold.scope, False], hold.id, None)
 
+    @property
+    def recent_repairs(self) -> int:
+        """How many count against the site's rate."""
+        return len(self._groups[_REPAIRS])
+
+    def repairs_of(self, node: str) -> list[PastRepair]:
+        marks = self._groups.get(_repairs_of(node), {}).values()
+        return sorted(PastRepair(mark.at_ms, *json.loads(mark.note)) for mark in marks)
+
+    def count_repair(
+        self, hold: Hold, number: int, at_ms: int, node_until_ms: int, site_until_ms: int | None
+    ) -> None:
+        name, repair = f"{hold.id} {number}", hold.mending.repairs[number]
+        note = json.dumps([repair.step, repair.kind, hold.id])
+        self._put(_repairs_of(hold.target), name, Mark(at_ms, node_until_ms, note))
+        if site_until_ms is not None:
+            self._put(_REPAIRS, name, Mark(at_ms, site_until_ms))
+
+    def uncount_repair(self, hold: Hold, number: int) -> None:
+        for group in (_repairs_of(hold.target), _REPAIRS):
+            self._put(group, f"{hold.id} {number}", None)
+
     def recent_pages(self, reach: str, like: Page) -> dict[str, str]:
         """By key and oldest first, the storm that each page of this sort went into, if any."""
         return {key: mark.note for key, mark in self._groups[_paged(reach, like)].items()}
@@ -239,6 +272,10 @@ class Marks:
 
 def _paged(reach: str, page: Page) -> str:
     return f"paged {reach} {page.severity} {page.kind}"
+
+
+def _repairs_of(node: str) -> str:
+    return f"repairs of {node}"
 
 
 def _owed(pager: str) -> str:

@@ -24,6 +24,7 @@ _SHOWN = (
     "dns_domains",
     "kernel_patterns",
 )
+_MAY_BE_SECRET = (".links.", ".command", ".bmcs", ".release.check")  # A URL, or a tool's arguments.
 
 
 def audit_site(state: State, site: Site) -> None:
@@ -54,7 +55,8 @@ def _flatten(key: str, value: Any) -> Iterator[tuple[str, str]]:
             yield from _flatten(f"{key}[{name if isinstance(name, str) else i}]", each)
     else:
         text = str(value)
-        shown = key.startswith(_SHOWN) and ".links." not in key and len(text) <= _LONGEST_SHOWN
+        is_plain = key.startswith(_SHOWN) and not any(part in key for part in _MAY_BE_SECRET)
+        shown = is_plain and len(text) <= _LONGEST_SHOWN
         yield key, text if shown else _DIGEST + stable_id(text)[:8]
 
 

@@ -3,6 +3,11 @@
 import heapq
 
 
+def back_off_ms(tries: int) -> int:
+    """The wait after so many earlier tries: two seconds, and twice as long each time, to 256."""
+    return 2000 << min(tries, 7)
+
+
 class Timers:
     """A queue of keys, each due at a time. It is not recorded: a restart sets it again."""
 

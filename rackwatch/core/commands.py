@@ -18,15 +18,17 @@ MAX_WHY_LENGTH = 500
 Verb = Literal[
     "acknowledge",  # An open incident's id.
     "verdict",  # Any incident's id, with `real`.
-    "approve",  # A node or rack whose drain waits; or a CDU or incident id, for all of its drains.
-    "reject",  # The same. Its faults are accepted, and will not ask for that drain again.
+    "approve",  # A node or rack whose drain or repair waits; or a CDU or incident id, for all.
+    "reject",  # The same. A drain's faults are accepted; a repair is left to the person.
     "drain",  # A node or rack. It stays out until a person releases it.
     "release",  # A node or rack that we hold, or its incident. Its faults are then accepted.
     "clear",  # A device, node, rack or CDU: forgets its faults, and releases it if none is left.
     "silence",  # A device, or a host list of nodes, racks or CDUs; empty for all. See `kind`.
     "unsilence",  # A silence's id, which is that of the command that made it.
-    "pause",  # Nothing. Stops all drains and automatic releases.
+    "pause",  # Nothing. Stops all drains, repairs and automatic releases.
     "resume",  # Nothing.
+    "return_card",  # A card, which has gone back to its vendor. Only the audit trail has it.
+    "keep_card",  # A card. It undoes `return_card`.
     "configure",  # Nothing. Only the audit trail has it, for a change of the site file.
 ]
 

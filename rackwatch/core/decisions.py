@@ -106,6 +106,7 @@ class Recollection:
     incidents: list[Incident]
     pages: list[Action]  # The latest under each key that has not been resolved.
     clears: list[Command]  # The latest of each target.
+    repaired: list[Hold] = field(default_factory=list)  # The latest that had repairs, and ended.
 
 
 ControlRecord = Finding | Renewal | Pulse | Command | Decision | Recollection

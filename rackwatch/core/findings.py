@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal, get_args
 
 from rackwatch.core.devices import owner_of
+from rackwatch.core.repairs import Rung
 
 GAUGE_XID = "DCGM reports Xid"  # How the text of an event from that gauge begins.
 _SAME_CLOCK_MS = 60_000
@@ -74,6 +75,7 @@ class Finding:
     lasts_s: float | None = None
     until_renewed: bool = False
     consequence: bool = False  # It usually follows another fault on the same node.
+    rung: Rung | None = None  # The least repair that it calls for, if not its kind's.
     shadow: bool = False
     has_namesake: bool = False  # Another node has the same host name, in another domain.
     dating: Dating | None = None  # None in a replay, where `at_ms` is the only time there is.

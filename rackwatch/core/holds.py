@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal, get_args
 
+from rackwatch.core.repairs import Check, Mending
 from rackwatch.core.times import to_iso
 
 HoldState = Literal[
@@ -14,9 +15,11 @@ HoldState = Literal[
     "ended",
 ]
 HoldScope = Literal["node", "rack"]
-Effect = Literal["drain", "release", "check"]  # What a hold can ask to have done outside.
-# What a release waits for, from the least to the most.
-Gate = Literal["healthy", "check", "person"]
+# What a hold can ask to have done outside: by the scheduler, and then on the node.
+Effect = Literal["drain", "release", "evidence", "repair", "check"]
+SCHEDULER_EFFECTS: tuple[Effect, ...] = ("drain", "release")
+# What a release waits for, from the least to the most. A repair turns `repair` into `check`.
+Gate = Literal["healthy", "check", "repair", "person"]
 GATES: tuple[Gate, ...] = get_args(Gate)
 
 
@@ -61,6 +64,8 @@ class Hold:
     retakes: int = 0  # How often its drain has been lifted or taken over, and so is wanted again.
     spared_ms: int | None = None  # When a person last resumed some of a rack's nodes.
     cleared_by: str = ""  # Who has said that it is mended, and why. Only its check is left.
+    mending: Mending = field(default_factory=Mending)
+    check: Check | None = None
     revision: int = 0  # The highest is current.
 
     @property
@@ -75,6 +80,14 @@ class Hold:
     @property
     def is_out(self) -> bool:
         return self.is_real or self.state == "planned"
+
+    @property
+    def was_mended_unaided(self) -> bool:
+        """Its repairs put it back in service, and no person had a hand in that."""
+        mending = self.mending
+        helped = any(each.by_hand or each.approved_by for each in mending.repairs)
+        helped |= bool(self.approved_by or self.cleared_by)
+        return self.state == "ended" and mending.state == "mended" and not helped
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -93,7 +106,9 @@ class Hold:
             "detail": self.detail,
             "error": self.error or None,
             "approved_by": self.approved_by or None,
-            "release_needs": self.gate,
+            "release_needs": "person" if self.gate == "repair" else self.gate,
+            "repair": self.mending.to_dict(),
+            "check": self.check and self.check.to_dict(),
         }
 
 

@@ -8,7 +8,7 @@ from rackwatch.core.findings import Finding, Place, Severity
 from rackwatch.core.pages import Page
 from rackwatch.core.times import to_datetime, to_iso
 
-ActionType = Literal["drain", "release", "page", "update", "resolve"]
+ActionType = Literal["drain", "repair", "check", "release", "page", "update", "resolve"]
 # `planned` is what would have been done. `pending` is an intent, which ends `done` or `failed`.
 ActionStatus = Literal["planned", "blocked", "pending", "done", "failed"]
 
@@ -78,7 +78,7 @@ class Incident:
 
 @dataclass(frozen=True, slots=True)
 class Action:
-    """The record of one drain, release, page or resolve, and of how it went."""
+    """The record of one drain, repair, check, release, page or resolve, and of how it went."""
 
     id: str
     at_ms: int

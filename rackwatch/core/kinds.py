@@ -9,6 +9,7 @@ from typing import Any, Literal
 from rackwatch.core.errors import InputError
 from rackwatch.core.findings import Severity
 from rackwatch.core.holds import Gate
+from rackwatch.core.repairs import Rung
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -25,8 +26,10 @@ class Kind:
     drains: bool = True  # When it is critical.
     boot_grace: bool = True  # Whether a boot can explain it, as it does links that train.
     # What a release waits for. Plant sensors show a recovery by themselves, an idle GPU or link
-    # proves nothing without a check, and a reboot hides a damaged part from all but a person.
+    # proves nothing without a check, and what nobody knows how to test is for a person.
     gate: Gate = "person"
+    # The least repair that it calls for. With a step here, the release waits for that and a check.
+    rung: Rung | None = "person"
     blinds: bool = False  # While it lasts, a lack of other findings does not show health.
     ticket_when_drained: bool = False  # Whether the paging setting of that name applies.
     hardware_from: Severity | None = None  # The least severity that shows a failing part.
@@ -36,12 +39,17 @@ class Kind:
     plot_peers: Literal["node", "rack"] = "node"
     gpu_plots: tuple[str, ...] = ()  # Metrics of the rack's GPUs, shown beside its own.
 
+    def fails_a_check(self, severity: Severity) -> bool:
+        """Whether a node that shows this under a check's load is unfit: hot, slow or failing."""
+        return severity != "info" and (self.family == "slowdown" or bool(self.hardware_from))
+
 
 # What the kinds of a group have in common. A site's own kind gets this much, by its name.
 _GROUPS: dict[str, dict[str, Any]] = {
     "gpu": {"ticket_when_drained": True},
     "link": {
         "gate": "check",
+        "rung": None,
         "hardware_from": "warning",
         "plots": ("rate_gbps", "nvlink_links_up", "up"),
     },
@@ -49,6 +57,7 @@ _GROUPS: dict[str, dict[str, Any]] = {
         "reach": "plant",
         "boot_grace": False,
         "gate": "healthy",
+        "rung": None,
         "evidence": "rack",
         "plots": ("flow_lpm", "return_temperature_c", "pressure_drop_kpa"),
         "gpu_plots": ("temperature_c",),
@@ -71,21 +80,22 @@ def _row(name: str, title: str, **own: Any) -> Kind:
 
 
 _broken = partial(_row, family="hardware", hardware_from="warning")
-_slowed = partial(_row, family="slowdown", gate="check")
+_slowed = partial(_row, family="slowdown", gate="check", rung=None)
 _link = partial(_row, family="link")
 _cooling = partial(_row, family="cooling")
-_power = partial(_row, family="power")
+_power = partial(_row, family="power", rung=None)
 
 _ROWS = (
-    _broken("gpu.lost", "GPU lost", precedence=0, boot_grace=False),
+    _broken("gpu.lost", "GPU lost", precedence=0, boot_grace=False, rung="reboot"),
     _broken(
         "gpu.memory_failing",
         "GPU memory failing",
         precedence=1,
         boot_grace=False,
+        rung="reset",
         plots=("ecc_uncorrected_total", "ecc_corrected_total", "memory_temperature_c"),
     ),
-    _broken("gpu.hardware_error", "GPU hardware error", precedence=2),
+    _broken("gpu.hardware_error", "GPU hardware error", precedence=2, rung="reset"),
     _row(
         "gpu.application_error", "Application error", family="hardware", precedence=3, drains=False
     ),
@@ -136,7 +146,8 @@ _ROWS = (
     _link("link.flapping", "Link flapping", precedence=1),
     _link("link.errors", "Link errors", precedence=2),
     _link("link.degraded", "Link degraded", precedence=3),
-    _row("coolant.leak", "Coolant leak", family="leak", gate="person"),  # A floor dries by itself.
+    # A floor dries by itself.
+    _row("coolant.leak", "Coolant leak", family="leak", gate="person", rung="person"),
     _cooling("coolant.pump", "Pump fault", precedence=0, plots=("speed_pct",)),
     _cooling("coolant.low_flow", "Low coolant flow", precedence=1),
     _cooling("coolant.pressure", "Coolant pressure", precedence=2),
@@ -154,17 +165,19 @@ _ROWS = (
         "node.silent",
         "Node silent",
         gate="healthy",
+        rung=None,
         blinds=True,
         evidence="rack",
         plot_peers="rack",
     ),
     _row("node.hardware_error", "Node hardware error", boot_grace=False, hardware_from="warning"),
-    _row("node.misconfigured", "Node misconfigured", gate="check"),
+    _row("node.misconfigured", "Node misconfigured", gate="check", rung=None),
     _row("node.repeat_offender", "Node repeat offender"),
     _row("telemetry.fault", "Telemetry fault", drains=False, blinds=True),
     _row("rackwatch.rule", "Rule failed", drains=False),
     _row("rackwatch.budget", "Drains wait for a budget"),
     _row("rackwatch.scheduler", "Scheduler failing"),
+    _row("rackwatch.repair", "Repair in trouble"),
     _row("rackwatch.holds", "Old holds"),
 )
 KINDS = {kind.name: kind for kind in _ROWS}

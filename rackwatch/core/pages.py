@@ -17,7 +17,7 @@ class Page:
     event: PageEvent
     at_ms: int
     opened_ms: int
-    kind: str  # An incident's, or `rackwatch.budget`, `rackwatch.scheduler` or `rackwatch.holds`.
+    kind: str  # An incident's, or one of Rackwatch's own, such as `rackwatch.budget`.
     severity: Severity
     target: str
     summary: str

@@ -2,7 +2,8 @@
 
 from dataclasses import replace
 
-from rackwatch.control.adapters.protocols import NodeState, Order
+from rackwatch.control.adapters.protocols import NodeState, Order, Result
+from rackwatch.control.adapters.tasks import build_performers
 from rackwatch.control.cluster_view import SchedulerReading, Wiring
 from rackwatch.control.controller import Controller
 from rackwatch.control.drains.lifecycle import Outcome
@@ -26,7 +27,7 @@ class FakeScheduler:
 
     def __init__(self, names):
         self.states = dict.fromkeys(names, IN_SERVICE)
-        self.changes = []
+        self.changes, self.ended = [], []  # `ended` are the nodes whose jobs were to be.
         self.trouble = None  # An exception for every drain and release.
         self.readable = True
 
@@ -37,6 +38,9 @@ class FakeScheduler:
 
     def drain(self, order):
         self._change(order, "drain", "in_service", NodeState("ours", order.reason))
+        if order.rebooted:
+            self._change(order, "drain", "down", NodeState("ours", order.reason))
+        self.ended += order.nodes * order.ends_jobs
         return {name: self.states[name] for name in order.nodes if name in self.states}
 
     def release(self, order):
@@ -83,11 +87,12 @@ class Rig:
         self.site = site_of(racks, nodes, self._actions, **self._more)
         self.topology = Topology(self.site)
         self.scheduler = FakeScheduler(self.topology.rack_of_node)
-        self.wiring = Wiring(True, tuple(pagers))
+        self.wiring = Wiring(True, tuple(pagers), frozenset(build_performers(self.site, None)))
         self.now_ms = START_MS
         self.log, self.pages, self.receipts, self.checked = [], [], [], []
         self.actions = {}
-        self.check_error = ""
+        self.performed = []  # Each repair's step and node, and each saving of evidence.
+        self.results = {}  # By task, if it is not to end well.
         self.pulsing = self.delivering = self.running_errands = True
         self._conditions = {}
         self.restart()
@@ -125,6 +130,7 @@ class Rig:
     def configure(self, **actions):
         self._actions |= actions
         self.site = site_of(*self._shape, self._actions, **self._more)
+        self.wiring = replace(self.wiring, tasks=frozenset(build_performers(self.site, None)))
         self.controller.reconfigure(self.site, self.wiring)
         self.give()
 
@@ -151,9 +157,15 @@ class Rig:
     def carry_out(self, hold):
         if hold.errand == "check":
             self.checked += hold.errand_nodes
-            return Outcome(hold, error=self.check_error)
+            return Outcome(hold, result=self.results.get("check", Result("done")))
+        if hold.errand in ("evidence", "repair"):
+            task = hold.mending.repair.step if hold.errand == "repair" else hold.errand
+            self.performed.append((task, hold.target))
+            return Outcome(hold, result=self.results.get(task, Result("done")))
         try:
             order = Order(hold.id, hold.target, hold.errand_nodes, hold.cause)
+            order = replace(order, rebooted=hold.mending.has_rebooted)
+            order = replace(order, ends_jobs=hold.mending.ends_jobs)
             return Outcome(hold, getattr(self.scheduler, hold.errand)(order) or {})
         except RuntimeError as error:
             return Outcome(hold, {}, str(error), not isinstance(error, UnavailableError))

@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from rackwatch.control.adapters.protocols import NodeState
+from rackwatch.control.adapters.protocols import NodeState, Result
 from rackwatch.core.errors import UnavailableError
 from tests.control.rig import IN_SERVICE, Rig
 
@@ -50,17 +50,17 @@ def test_the_check_waits_for_jobs_to_finish_and_then_releases():
 
 def test_a_failed_check_is_not_run_again_and_needs_a_person():
     rig = recovered(SLOW, "n1/gpu0", release={"check": "diag"})
-    rig.check_error = "exit status 1"
+    rig.results["check"] = Result("failed", "exit status 1")
     assert (rig.wait(4000).checked, rig.hold("n1").gate) == (["n1"], "person")
     assert rig.hold("n1").detail == "its check failed: exit status 1"
 
 
-def test_a_check_that_the_fault_interrupted_counts_for_nothing():
+def test_a_fault_that_the_check_s_load_brings_back_fails_it():
     rig = recovered(SLOW, "n1/gpu0", release={"check": "diag"})
     rig.running_errands = False
     passed = rig.carry_out(rig.wait(1800).hold("n1"))
     rig.begin(SLOW, "n1/gpu0").end(SLOW, "n1/gpu0").give(passed)
-    assert (rig.hold("n1").state, rig.hold("n1").gate) == ("held", "check")
+    assert (rig.hold("n1").state, rig.hold("n1").gate) == ("held", "person")
 
 
 def test_a_repeat_offender_waits_for_a_person():

@@ -2,7 +2,7 @@
 
 import pytest
 
-from rackwatch.control.adapters.protocols import NodeState
+from rackwatch.control.adapters.protocols import NodeState, Result
 from rackwatch.control.drains.capacity import capacity
 from rackwatch.core.findings import Renewal
 from tests.control.rig import IN_SERVICE, Rig, finding
@@ -47,7 +47,7 @@ def test_a_drain_that_a_reboot_lifts_is_taken_again_once(told_by):
     if told_by == "agent, late":
         assert rig.drained == []
         rig.give(Renewal(boot_ms, "n1"))
-    assert (rig.wait(15).drained, rig.hold("n1").gate) == (["n1"], "person")
+    assert (rig.wait(15).drained, rig.hold("n1").to_dict()["release_needs"]) == (["n1"], "person")
     assert not put(rig, "n1", lifted, 60).state.holds  # A person who insists has the last word.
 
 
@@ -82,7 +82,7 @@ def test_accepting_a_lesser_fault_does_not_accept_the_gpu_s_loss():
 @pytest.mark.parametrize(("error", "drained"), [("", []), ("too hot", ["n1"])])
 def test_a_clear_runs_the_check_first_even_in_a_pause(error, drained):
     rig = Rig(**CHECKED).xid("n1")
-    rig.check_error = error
+    rig.results["check"] = Result("failed" if error else "done", error)
     rig.command("pause")
     rig.scheduler.states["n1"] = NodeState("ours", busy=True)
     receipt = rig.wait(15).command("clear", "n1")

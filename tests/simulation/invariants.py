@@ -5,6 +5,7 @@ Nothing here asks the controller what it believes, except to compare that with w
 
 from collections import Counter
 
+from rackwatch.control.adapters.protocols import Result
 from rackwatch.control.marks import REMEMBER_MS
 from tests.simulation.cluster import RACK_OF, RACKS, XIDS
 
@@ -205,10 +206,11 @@ class Invariants:
         self._approved.discard(order.target)
 
     @_called_by_the_service
-    def checked(self, node, stop):
+    def checked(self, task, stop):
+        node = task.node
         assert not self._run.scheduler.last_read[node].busy, f"4: {node} is tested while busy"
         self.reached["checked"] += 1
-        return "it failed" if self._run.active(node) else ""
+        return Result("failed" if self._run.active(node) else "done")
 
     # After every step.
 

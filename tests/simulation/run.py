@@ -292,7 +292,8 @@ class Run:
         def wall_ms():
             return self.true_ms + self.server_skew_ms
 
-        adapters = Adapters(self.scheduler, {"pager": self.pager}, beat, self.invariants.checked)
+        performers = {"check": self.invariants.checked}
+        adapters = Adapters(self.scheduler, {"pager": self.pager}, beat, performers)
         self.service = Service(SITE, self.log, self.store, adapters, wall_ms, lambda: self.now_s)
         self.invariants.started()
 

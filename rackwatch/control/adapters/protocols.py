@@ -1,4 +1,4 @@
-"""What the controller needs of a scheduler and of a pager.
+"""What the controller needs of a scheduler, of a pager, and of whatever acts on a node.
 
 Adapters are called from worker threads, several at once, and never from the controller's own.
 Building one does no I/O. Every call gives up within about ten seconds, and ends in one of three
@@ -6,13 +6,15 @@ ways: it returns; it raises `UnavailableError` (or `TryLater`), and is made agai
 `Refused`. An error's text is shown to operators, so it never holds a secret.
 """
 
-from collections.abc import Mapping, Sequence
+import threading
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol, runtime_checkable
 
 from rackwatch.core.errors import UnavailableError
 from rackwatch.core.pages import Page
 from rackwatch.core.records import Allocation
+from rackwatch.core.repairs import Step
 
 __all__ = ["NodeState", "Order", "Page", "Pager", "Refused", "Scheduler", "Standing", "TryLater"]
 
@@ -32,6 +34,7 @@ class Refused(RuntimeError):
     """The failure of a call that would fail again: a bad key, a missing right, a bad body."""
 
 
+TaskName = Literal["evidence", Step, "check"]
 Standing = Literal[
     "in_service",  # It takes jobs.
     "ours",  # Rackwatch's drain is on it, whether or not it is also down.
@@ -46,10 +49,20 @@ class NodeState:
 
     standing: Standing
     reason: str = ""  # The scheduler's own words, for a node that is not in service.
-    busy: bool = False  # Jobs still run there. It matters only when `ours`: a check waits for it.
+    busy: bool = False  # Jobs still run there, so a check or a repair must wait.
     has_gpus: bool = True  # Budgets are shares of the GPU nodes, or of all if none has any.
     boot_ms: int | None = None  # When it last booted or became ready again, if the scheduler says.
     unfinished: bool = False  # From `drain`: it is ours, but pods are still to be evicted.
+    rebooting: bool = False  # The scheduler has been asked to reboot it, and it is not back yet.
+    has_other_work: bool = False  # Pods that use no GPU run there, and a reboot would stop them.
+
+    def why_not_idle(self, task: TaskName) -> str:
+        """What the task would disturb, or nothing if the node is free for it."""
+        if self.busy:
+            return "jobs still run there"
+        if self.has_other_work and task in ("reboot", "power_cycle"):
+            return "pods that use no GPU still run there; see `scheduler.evict`"
+        return "it is about to reboot" if self.rebooting and task == "check" else ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,6 +76,10 @@ class Order:
     kind: str = ""  # Of the incident; empty for an operator's drain.
     incident: str = ""
     rack: str = ""
+    # A repair has rebooted it. A drain then takes it even if it is down, and a release ends a
+    # `down` that only the reboot explains.
+    rebooted: bool = False
+    ends_jobs: bool = False  # A drain is also to end whatever still runs on our nodes.
 
 
 class Scheduler(Protocol):
@@ -104,6 +121,41 @@ class JobLister(Protocol):
         It is called after `nodes`, makes one listing however many jobs there are, and may take a
         minute. Never a partial answer: raise instead.
         """
+
+
+Ending = Literal[
+    "done",
+    "failed",
+    "not_run",  # Nothing was done or proved. It may be tried again.
+    "no_way",  # This node cannot do it at all.
+    "unknown",  # It began, and then its connection was lost or its time ran out.
+]
+
+
+@dataclass(frozen=True, slots=True)
+class Task:
+    """Something to be done on one node, or to it."""
+
+    id: str  # Hexadecimal, and never used for another attempt.
+    node: str  # By Rackwatch's name for it. Names come from telemetry: keep them text.
+    scheduler_name: str
+    timeout_s: float
+    devices: tuple[str, ...] = ()  # Those that failed, such as `n1/gpu3` or `n1` itself.
+    reason: str = ""  # Its drain's.
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    """How a task ended."""
+
+    ending: Ending
+    detail: str = ""  # One line for an operator.
+    output: str = ""  # What its program printed, or the end of that if it is very long.
+
+
+# Carries out a task, however long that takes, unless the event is set. It reports a failure of
+# the task, or of the way to the node, as its result.
+Performer = Callable[[Task, threading.Event], Result]
 
 
 class Pager(Protocol):

@@ -57,6 +57,18 @@ class Budgets:
             until_ms = hold.since_ms + int(limits.held_window_s * 1000)
             marks.note_unconfirmed(hold, hold.since_ms, until_ms)
 
+    def count_repairs(self, hold: Hold) -> None:
+        """Counts each step that was begun, and takes back any that turned out to do nothing."""
+        limits, marks = self._view.settings.repair.budget, self._state.marks
+        for number, repair in enumerate(hold.mending.repairs):
+            if not repair.was_taken:
+                marks.uncount_repair(hold, number)
+                continue
+            at_ms = min(repair.started_ms, self._state.now_ms)
+            node_until_ms = at_ms + int(limits.per_node_window_s * 1000)
+            site_until_ms = None if repair.by_hand else at_ms + int(limits.window_s * 1000)
+            marks.count_repair(hold, number, at_ms, node_until_ms, site_until_ms)
+
     def refund(self, hold: Hold) -> None:
         """For a drain that the scheduler shows never landed."""
         self._state.marks.uncount_drain(hold)

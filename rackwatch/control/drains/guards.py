@@ -1,6 +1,6 @@
 """Reasons not to drain. Each guard is a small function, and the first to refuse is recorded."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import lru_cache
@@ -70,13 +70,18 @@ def silenced(case: Case, claim: Claim) -> Refusal | None:
     finding, place = claim.tracked.finding, claim.tracked.finding.place
     names = {finding.target, place.node, place.rack, place.cdu, place.switch}
     names.add(case.hold.target if case.hold else claim.incident.target)
-    kinds = (finding.kind, claim.incident.kind)
+    return silence_over(case, names, (finding.kind, claim.incident.kind), finding.has_namesake)
+
+
+def silence_over(
+    case: Case, names: Collection[str], kinds: Collection[str], has_namesake: bool = False
+) -> Refusal | None:
     for silence in chain(case.state.silences.values(), case.view.maintenance):
         if LEAK in kinds:
             fits = silence.kind == LEAK
         else:
             fits = any(fnmatchcase(kind, silence.kind or "*") for kind in kinds)
-        here = not silence.targets or _names_any(silence, names, finding.has_namesake)
+        here = not silence.targets or _names_any(silence, names, has_namesake)
         if fits and here and silence.start_ms <= case.state.now_ms < silence.end_ms:
             reason = f"silenced by {silence.who} until {to_iso(silence.end_ms)}: {silence.why}"
             return Refusal("silence", reason, silence.end_ms)
@@ -140,11 +145,12 @@ def readable(case: Case, hold: Hold) -> Refusal | None:
 
 
 def unclaimed(case: Case, hold: Hold) -> Refusal | None:
-    """A rack is drained if any of its nodes can be."""
+    """A rack is drained if any of its nodes can be. One that we have sent down is still ours."""
     if not case.view.sees_nodes:
         return None
     nodes = list(filter(None, map(case.view.node, hold.nodes)))
-    if any(node.standing in ("in_service", "ours") for node in nodes):
+    free = ("in_service", "ours", *["down"] * hold.mending.was_sent_down)
+    if any(node.standing in free for node in nodes):
         return None
     if not nodes:
         fix = "`racks`" if hold.scope == "rack" else "`scheduler_names`"

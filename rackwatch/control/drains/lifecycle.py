@@ -4,18 +4,21 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import assert_never, get_args
 
-from rackwatch.control.adapters.protocols import NodeState
+from rackwatch.control.adapters.protocols import NodeState, Result
 from rackwatch.control.cluster_view import IN_SERVICE, ClusterView
-from rackwatch.control.drains import guards, overlap, release, transitions
+from rackwatch.control.drains import checks, guards, overlap, release, transitions
 from rackwatch.control.drains.budgets import Budgets
 from rackwatch.control.drains.claims import claims_on
 from rackwatch.control.drains.guards import Case, Claim, Refusal
 from rackwatch.control.drains.reconcile import reconcile
 from rackwatch.control.drains.recorder import HoldRecorder
 from rackwatch.control.incidents.lifecycle import IncidentLifecycle
+from rackwatch.control.repairs.lifecycle import RepairLifecycle
 from rackwatch.control.state import State
 from rackwatch.control.timers import Timers
-from rackwatch.core.holds import Effect, Hold
+from rackwatch.core.devices import owner_of
+from rackwatch.core.findings import Finding, Renewal
+from rackwatch.core.holds import SCHEDULER_EFFECTS, Effect, Hold
 from rackwatch.core.settings.actions import Mode
 
 _MODES: tuple[Mode, ...] = get_args(Mode)
@@ -32,6 +35,7 @@ class Outcome:
     error: str = ""
     for_good: bool = False  # Trying again would not help.
     after_s: float = 0
+    result: Result = field(default=Result("done"))  # Of a task on the node.
 
 
 class HoldLifecycle:
@@ -46,14 +50,16 @@ class HoldLifecycle:
         self.budgets = Budgets(state, view)
         self.recorder = HoldRecorder(state, self.budgets)
         self._state, self._view, self._incidents = state, view, incidents
+        self._repairs = RepairLifecycle(state, view, incidents.findings, self.timers)
 
     def review(self, target: str) -> None:
         """Opens the target's hold if a fault calls for one, and takes it as far as it can go."""
         claims = self.claims(target)
         hold = self._state.holds.get(target)
         if claims:
-            hold = release.with_claims(hold or self._open(target, claims), claims, self._view)
-        before = None
+            hold = hold or self._open(target, claims)
+            hold = release.with_claims(hold, claims, self._view, self._state.now_ms)
+        before, hold = None, hold and self._repairs.follow(hold, claims)
         while hold and hold.state != before:
             before, hold = hold.state, self._step(hold, claims)
         if hold:
@@ -61,6 +67,16 @@ class HoldLifecycle:
 
     def claims(self, target: str) -> Claims:
         return claims_on(target, self._state, self._incidents)
+
+    def take_renewal(self, renewal: Renewal, ended: list[Finding]) -> None:
+        """`ended` are the findings that it has put an end to."""
+        if hold := self._state.holds.get(owner_of(renewal.target)):
+            self._incidents.settle()
+            failed = hold.mending.rungs
+            mends = any(f.target in failed and f.severity == "critical" for f in ended)
+            mends &= renewal.change in ("restarted", "reset")
+            claims = self.claims(hold.target)
+            self.recorder.put(self._repairs.take_renewal(hold, renewal, mends, claims))
 
     def take(self, outcome: Outcome) -> None:
         asked, hold = outcome.hold, self._state.holds.get(outcome.hold.target)
@@ -72,12 +88,21 @@ class HoldLifecycle:
                 hold = self._after_drain(hold, outcome)
             case "release":
                 hold = self._after_release(hold, outcome)
+            case "evidence":
+                hold = self._repairs.take_evidence(self._after_task(hold), outcome.result)
+            case "repair":
+                hold = self._repairs.take_result(self._after_task(hold), outcome.result)
             case "check":
-                hold = transitions.conclude_check(transitions.finish_effect(hold, 0), outcome.error)
+                hold = checks.take_result(
+                    self._after_task(hold), outcome.result, self._state.now_ms
+                )
             case _:
                 assert_never(hold.errand)
         self.budgets.recount()
         self.recorder.put(hold)
+
+    def _after_task(self, hold: Hold) -> Hold:
+        return transitions.finish_effect(hold, 0)
 
     def _after_call(self, hold: Hold, outcome: Outcome) -> Hold:
         hold = transitions.finish_effect(hold, self._state.now_ms + int(outcome.after_s * 1000))
@@ -151,7 +176,7 @@ class HoldLifecycle:
         if not view.has_scheduler or view.unreadable(self._state.now_ms):
             return False
         others = overlap.overlapping(hold, self._state)
-        busy = any(other.errand not in ("", "check") for other in others)
+        busy = any(other.errand in SCHEDULER_EFFECTS for other in others)
         return view.reading.at_ms > hold.retry_ms and not busy
 
     def _step(self, hold: Hold, claims: Claims) -> Hold:
@@ -258,8 +283,13 @@ class HoldLifecycle:
         hold = reconcile(hold, self._state, self._view)
         if hold.state != "held":
             return hold
+        hold = checks.judged(hold, claims, self._incidents.findings, self._view, self._state.now_ms)
         hold, ready = self._convalesce(hold, claims)
-        hold = release.explained(hold, bool(claims), self._view)
+        if self._case(hold).mode != "observe":
+            hold = self._repairs.advance(hold, claims, not hold.errand and self._may_call(hold))
+        return self._towards_release(release.explained(hold, bool(claims), self._view), ready)
+
+    def _towards_release(self, hold: Hold, ready: bool) -> Hold:
         case = self._case(hold)
         paused = guards.unpaused(case, hold)
         stopped = case.mode == "observe" or paused
@@ -269,12 +299,12 @@ class HoldLifecycle:
         if hold.errand or (stopped and not hold.cleared_by) or not self._may_call(hold):
             return hold
         if ready and hold.gate == "healthy":
-            why = f"cleared by {hold.cleared_by}" if hold.cleared_by else "it has stayed healthy"
-            return transitions.start_release(hold, why, self._state.now_ms)
-        if not stopped and (returned or (hold.unfinished and not ready)):
+            return transitions.start_release(hold, release.grounds(hold), self._state.now_ms)
+        evicts = hold.unfinished and (hold.mending.ends_jobs or not ready)
+        if not stopped and (returned or evicts):
             return self._request(hold, "drain", (*hold.taken, *returned))
-        if ready and hold.gate == "check" and release.can_check(hold, self._view):
-            return self._request(hold, "check", hold.taken)
+        if ready and hold.gate == "check" and checks.can_start(hold, self._view):
+            return transitions.start_check(hold, self._state.now_ms)
         return hold
 
     def _releasing(self, hold: Hold, claims: Claims) -> Hold:
@@ -291,9 +321,9 @@ class HoldLifecycle:
         now_ms = self._state.now_ms
         hold = release.observed(hold, bool(claims), self._incidents.findings, now_ms)
         sight_ms = self._view.sight_ms(now_ms)
-        if hold.healthy_ms is None or sight_ms is None:
+        if hold.healthy_ms is None or sight_ms is None or hold.mending.state == "running":
             return hold, False
-        if hold.cleared_by:
+        if release.needs_no_rest(hold):
             return hold, True
         period_ms = int(self._view.settings.release.healthy_s * 1000)
         due_ms = max(hold.healthy_ms, sight_ms) + period_ms

@@ -9,6 +9,7 @@ from typing import cast
 
 from rackwatch.control.cluster_view import ClusterView
 from rackwatch.control.drains import overlap, transitions
+from rackwatch.control.repairs.ladder import gate_after_repair
 from rackwatch.control.state import State
 from rackwatch.core.commands import Command, Receipt, as_typed
 from rackwatch.core.findings import stable_id
@@ -34,6 +35,7 @@ def reconcile(hold: Hold, state: State, view: ClusterView) -> Hold:
         since_ms = _boots_count_from_ms(node, hold, state, view)
         # The node's own hold and its rack's may both have lost it.
         explained = (state.marks.retaken_ms(node) or 0) >= view.reading.at_ms
+        explained |= hold.mending.state == "running"  # The boot that we ordered is yet to be seen.
         boots_ms = state.marks.boot_ms(node) or 0, view.boot_ms(node)
         # One in the future is by a clock that was fast, and would explain every resume.
         if explained or any(since_ms < each <= now_ms + _AHEAD_MS for each in boots_ms):
@@ -81,7 +83,8 @@ def after_boot(node: str, boot_ms: int, state: State, view: ClusterView) -> Iter
     hold = transitions.add_faults(hold, resumed.kind, ())
     window_ms = int(view.settings.budgets.held_window_s * 1000)
     state.marks.note_unconfirmed(hold, now_ms, now_ms + window_ms)
-    yield transitions.lose(transitions.require(hold, node, cast(Gate, resumed.gate)), now_ms)
+    gate = gate_after_repair(view) if resumed.gate == "repair" else cast(Gate, resumed.gate)
+    yield transitions.lose(transitions.require(hold, node, gate), now_ms)
 
 
 def strays(state: State, view: ClusterView) -> Iterator[Hold]:

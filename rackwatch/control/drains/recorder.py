@@ -8,10 +8,24 @@ from rackwatch.control.state import State
 from rackwatch.core.findings import stable_id
 from rackwatch.core.holds import Hold
 from rackwatch.core.incidents import Action, ActionStatus, ActionType
+from rackwatch.core.repairs import CheckState, RepairState
 
 _UNLANDED = ("waiting", "draining")
 
 _Step = tuple[ActionType, ActionStatus, str]
+_STATUSES: dict[RepairState | CheckState, ActionStatus] = {
+    "planned": "planned",
+    "waiting": "blocked",
+    "passed_over": "blocked",
+    "postponed": "blocked",
+    "running": "pending",
+    "judging": "pending",
+    "done": "done",
+    "mended": "done",
+    "passed": "done",
+    "failed": "failed",
+    "stopped": "failed",
+}
 
 
 class HoldRecorder:
@@ -37,10 +51,28 @@ class HoldRecorder:
             self._budgets.spend(hold, planned=False)
         step = _step(before, hold)
         if step and step != (before and _step(None, before)):
-            type_, status, reason = step
-            identity, incident = stable_id(type_, hold.id), next(iter(hold.incidents), "")
-            now_ms = self._state.now_ms
-            self._state.act(Action(identity, now_ms, type_, hold.target, incident, status, reason))
+            self._act(hold, step)
+        tasks, tasks_before = _tasks(hold), _tasks(before) if before else {}
+        if tasks != tasks_before:
+            self._budgets.count_repairs(hold)
+        for key, task in tasks.items():
+            if task != tasks_before.get(key):
+                self._act(hold, task, key[1])
+
+    def _act(self, hold: Hold, step: _Step, *number: int) -> None:
+        (type_, status, reason), now_ms = step, self._state.now_ms
+        identity, incident = stable_id(type_, hold.id, *number), next(iter(hold.incidents), "")
+        self._state.act(Action(identity, now_ms, type_, hold.target, incident, status, reason))
+
+
+def _tasks(hold: Hold) -> dict[tuple[ActionType, int], _Step]:
+    """Where the action of each of its repairs, and of its latest check, now stands."""
+    tasks: dict[tuple[ActionType, int], _Step] = {}
+    for number, repair in enumerate(hold.mending.repairs):
+        tasks["repair", number] = "repair", _STATUSES[repair.state], repair.summary
+    if check := hold.check:
+        tasks["check", check.number] = "check", _STATUSES[check.state], check.summary
+    return tasks
 
 
 def _step(before: Hold | None, hold: Hold) -> _Step | None:

@@ -6,12 +6,17 @@ from rackwatch.control.cluster_view import ClusterView
 from rackwatch.control.drains import transitions
 from rackwatch.control.drains.guards import Claim
 from rackwatch.control.incidents.active_findings import ActiveFindings
-from rackwatch.core.holds import Hold
+from rackwatch.control.repairs import ladder
+from rackwatch.control.repairs import transitions as repairs
+from rackwatch.core.decisions import Tracked
+from rackwatch.core.holds import Gate, Hold
 from rackwatch.core.kinds import LEAK, kind_of
+from rackwatch.core.repairs import STEPS
 from rackwatch.core.settings.actions import by_kind
 
 REPEAT_OFFENDER = "node.repeat_offender"
 
+_FADE_MS = 300_000  # For an agent to start, and a rule to see a minute of good readings.
 _WAITS = {
     "healthy": "its fault has cleared, and it waits out the healthy period",
     "check": "its fault has cleared, and it waits for its check",
@@ -19,12 +24,19 @@ _WAITS = {
 }
 
 
-def with_claims(hold: Hold, claims: Sequence[Claim], view: ClusterView) -> Hold:
-    """Notes the hold's incidents and each device's gate. A new fault wants all of a rack out."""
+def with_claims(hold: Hold, claims: Sequence[Claim], view: ClusterView, now_ms: int) -> Hold:
+    """Notes the hold's incidents, and what each device needs. A new fault wants all of it out."""
+    needs: dict[str, Gate] = {**view.settings.release.needs}
     for incident, tracked in claims:
+        if _is_fading(tracked, hold, now_ms):
+            continue
         fault = incident if hold.scope == "rack" else tracked.finding
-        gate = by_kind(view.settings.release.needs, fault.kind, kind_of(fault.kind).gate)
-        hold = transitions.require(hold, fault.target, gate)
+        rung = ladder.first_rung(tracked.finding, view) if hold.scope == "node" else None
+        usual = "repair" if rung in STEPS else "person" if rung else kind_of(fault.kind).gate
+        hold = transitions.require(hold, fault.target, by_kind(needs, fault.kind, usual))
+        if rung:
+            mending = repairs.call_for(hold.mending, fault.target, rung, fault.kind)
+            hold = transitions.mend(hold, mending)
     if (spared_ms := hold.spared_ms) and any(_is_new_since(each, spared_ms) for each in claims):
         rack = view.topology.racks.get(hold.target)
         hold = transitions.rejoin(
@@ -33,6 +45,14 @@ def with_claims(hold: Hold, claims: Sequence[Claim], view: ClusterView) -> Hold:
     kinds = [claim.incident.kind for claim in claims]
     kind = next((each for each in kinds if view.mode(each) != "observe"), kinds[0])
     return transitions.add_faults(hold, kind, (claim.incident.id for claim in claims))
+
+
+def _is_fading(tracked: Tracked, hold: Hold, now_ms: int) -> bool:
+    """Whether it is a condition from before a repair, which the detectors need time to withdraw."""
+    repair = hold.mending.repair
+    if not repair or repair.state != "done" or tracked.finding.until_renewed:
+        return False
+    return tracked.began_ms < repair.since_ms > now_ms - _FADE_MS
 
 
 def _is_new_since(claim: Claim, at_ms: int) -> bool:
@@ -53,20 +73,38 @@ def observed(hold: Hold, claimed: bool, findings: ActiveFindings, now_ms: int) -
         hold = transitions.require(hold, hold.target, "person")
     lingers = any(each.incident in hold.incidents for each in near)
     if claimed or lingers or any(f.severity == "critical" or kind_of(f.kind).blinds for f in own):
-        return transitions.note_unhealthy(hold)
+        return transitions.note_unhealthy(hold, now_ms)
     return transitions.note_healthy(hold, now_ms)
 
 
+def needs_no_rest(hold: Hold) -> bool:
+    """A node that has been mended proves itself by its check, and not by a healthy period."""
+    state = None if hold.mending.rungs else hold.mending.state
+    return bool(hold.cleared_by) or state == "mended" or (state == "done" and hold.gate == "check")
+
+
+def grounds(hold: Hold) -> str:
+    """Why it is released."""
+    if hold.cleared_by:
+        return f"cleared by {hold.cleared_by}"
+    repair = hold.mending.repair
+    return repair.summary if repair and repair.state == "mended" else "it has stayed healthy"
+
+
 def explained(hold: Hold, claimed: bool, view: ClusterView) -> Hold:
-    """Once its fault has cleared, a hold says what it waits for. A check's verdict says more."""
-    if hold.drained_by or not hold.incidents or hold.detail not in (hold.cause, *_WAITS.values()):
+    """A hold says how its repair or check stands, or else what it waits for."""
+    mending, repair, check = hold.mending, hold.mending.repair, hold.check
+    if hold.drained_by or not (hold.incidents or check):
         return hold
-    unchecked = hold.gate == "check" and not view.settings.release.check
-    waits = _WAITS["person" if unchecked else hold.gate]
+    if mending.handed_over and mending.rungs:
+        return transitions.explain(hold, f"it is for a person now: {mending.handed_over}")
+    if repair and repair.state in ("waiting", "running"):
+        return transitions.explain(hold, repair.summary)
+    is_latest = check and not (repair and repair.was_taken and repair.since_ms > check.since_ms)
+    if check and is_latest and check.state != "stopped":
+        return transitions.explain(hold, check.summary)
+    if not (repair or check or hold.detail in (hold.cause, *_WAITS.values())):
+        return hold
+    unchecked = hold.gate == "check" and "check" not in view.tasks
+    waits = _WAITS["person" if unchecked or hold.gate == "repair" else hold.gate]
     return transitions.explain(hold, hold.cause if claimed else waits)
-
-
-def can_check(hold: Hold, view: ClusterView) -> bool:
-    """A test under load would disturb the jobs that are still finishing, and they would fail it."""
-    busy = any(node and node.busy for node in map(view.node, hold.taken))
-    return bool(view.settings.release.check and hold.taken) and not busy

@@ -3,11 +3,13 @@
 docs/architecture.md has a diagram of the states.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import replace
 
+from rackwatch.control.repairs import transitions as repairs
 from rackwatch.core.findings import Place, stable_id
-from rackwatch.core.holds import GATES, Effect, Gate, Hold, HoldState
+from rackwatch.core.holds import GATES, SCHEDULER_EFFECTS, Effect, Gate, Hold, HoldState
+from rackwatch.core.repairs import Check, CheckState, Mending
 from rackwatch.core.topology import Topology
 
 Nodes = tuple[str, ...]
@@ -64,7 +66,8 @@ def require(hold: Hold, device: str, gate: Gate) -> Hold:
 def excuse(hold: Hold, devices: Iterable[str]) -> Hold:
     """A person has cleared these devices, so the release no longer waits for them."""
     cleared = set(devices)
-    return replace(hold, gates={d: gate for d, gate in hold.gates.items() if d not in cleared})
+    gates = {device: gate for device, gate in hold.gates.items() if device not in cleared}
+    return replace(hold, gates=gates, mending=repairs.excuse(hold.mending, cleared))
 
 
 def approve(hold: Hold, who: str) -> Hold:
@@ -131,7 +134,12 @@ def lose(hold: Hold, now_ms: int) -> Hold:
     hold = replace(hold, retakes=hold.retakes + 1)
     if hold.taken or hold.state != "held":
         return hold
-    return reconsider(replace(_stop_check(hold), retry_ms=0), now_ms)
+    return reconsider(replace(stop_task(stop_check(hold, now_ms)), retry_ms=0), now_ms)
+
+
+def drain_again(hold: Hold) -> Hold:
+    """Has its order given again, until the scheduler says that nothing is left to evict or end."""
+    return replace(hold, unfinished=True)
 
 
 def spare(hold: Hold, nodes: Iterable[str], now_ms: int) -> Hold:
@@ -148,11 +156,12 @@ def rejoin(hold: Hold, nodes: Iterable[str], spared_ms: int | None) -> Hold:
 
 def await_check(hold: Hold, cleared_by: str) -> Hold:
     """A person has mended it, so its check comes next, with no healthy period first."""
-    return replace(hold, gates={hold.target: "check"}, cleared_by=cleared_by)
+    return replace(excuse(hold, hold.gates), gates={hold.target: "check"}, cleared_by=cleared_by)
 
 
 def start_release(hold: Hold, why: str, now_ms: int) -> Hold:
-    return replace(_move(_stop_check(hold), "releasing", why, now_ms), retry_ms=0, failures=0)
+    hold = mend(stop_task(stop_check(hold, now_ms)), repairs.withdraw(hold.mending))
+    return replace(_move(hold, "releasing", why, now_ms), retry_ms=0, failures=0)
 
 
 def end(hold: Hold, why: str, now_ms: int) -> Hold:
@@ -185,25 +194,65 @@ def confirm_drain(hold: Hold, taken: Iterable[str], unfinished: bool) -> Hold:
     return replace(_succeed(hold), taken=in_order, unfinished=unfinished)
 
 
-def conclude_check(hold: Hold, error: str) -> Hold:
-    gate: Gate = "person" if error else "healthy"
-    gates: Mapping[str, Gate] = {name: gate for name, old in hold.gates.items() if old == "check"}
-    detail = f"its check failed: {error}" if error else "its check passed"
-    return replace(
-        hold,
-        gates={**hold.gates, **gates},
-        detail=detail,
-        cleared_by="" if error else hold.cleared_by,
-    )
-
-
 def _succeed(hold: Hold) -> Hold:
     return replace(hold, failures=0, error="")
 
 
-def _stop_check(hold: Hold) -> Hold:
-    """Any other effect must have its outcome first."""
-    return abandon_effect(hold) if hold.errand == "check" else hold
+def stop_task(hold: Hold) -> Hold:
+    """Waits no longer for what runs on the node. A call to the scheduler must have its outcome."""
+    return hold if hold.errand in SCHEDULER_EFFECTS else abandon_effect(hold)
+
+
+# Its repair, and its check.
+
+
+def _regate(hold: Hold, old: Gate, new: Gate) -> Hold:
+    return replace(hold, gates={d: new if gate == old else gate for d, gate in hold.gates.items()})
+
+
+def mend(hold: Hold, mending: Mending) -> Hold:
+    return replace(hold, mending=mending)
+
+
+def repaired(hold: Hold, mending: Mending, needs: Gate) -> Hold:
+    """A step has been proved. `needs` is all that its devices still wait for."""
+    return replace(_regate(stop_task(hold), "repair", needs), mending=mending)
+
+
+def start_check(hold: Hold, now_ms: int) -> Hold:
+    last, check = hold.check, Check("running", now_ms, now_ms)
+    if last and last.state in ("postponed", "running"):
+        check = replace(check, number=last.number, postponed=last.postponed)
+    elif last:
+        check = replace(check, number=last.number + 1)
+    return request(replace(hold, check=check), "check", hold.taken)
+
+
+def _move_check(hold: Hold, state: CheckState, detail: str, now_ms: int) -> Hold:
+    check = hold.check and replace(hold.check, state=state, detail=detail, since_ms=now_ms)
+    return replace(abandon_effect(hold) if hold.errand == "check" else hold, check=check)
+
+
+def postpone_check(hold: Hold, why: str, retry_ms: int, now_ms: int) -> Hold:
+    check = hold.check and replace(hold.check, postponed=hold.check.postponed + 1)
+    return _move_check(replace(hold, check=check, retry_ms=retry_ms), "postponed", why, now_ms)
+
+
+def await_judgement(hold: Hold, now_ms: int) -> Hold:
+    return _move_check(hold, "judging", "", now_ms)
+
+
+def pass_check(hold: Hold, now_ms: int) -> Hold:
+    return _move_check(_regate(hold, "check", "healthy"), "passed", "", now_ms)
+
+
+def fail_check(hold: Hold, why: str, needs: Gate, now_ms: int) -> Hold:
+    return _move_check(replace(_regate(hold, "check", needs), cleared_by=""), "failed", why, now_ms)
+
+
+def stop_check(hold: Hold, now_ms: int) -> Hold:
+    is_open = hold.errand == "check" or (hold.check and hold.check.is_under_way)
+    return _move_check(hold, "stopped", "", now_ms) if is_open else hold
 
 
 # What is seen of it.
@@ -224,6 +273,9 @@ def note_guard(hold: Hold, guard: str) -> Hold:
 
 def shift(hold: Hold, step_ms: int) -> Hold:
     """Follows a jump of the service's clock."""
+    if check := hold.check:
+        since_ms, started_ms = check.since_ms + step_ms, check.started_ms + step_ms
+        check = replace(check, since_ms=since_ms, started_ms=started_ms)
     return replace(
         hold,
         opened_ms=hold.opened_ms + step_ms,
@@ -231,6 +283,8 @@ def shift(hold: Hold, step_ms: int) -> Hold:
         healthy_ms=hold.healthy_ms and hold.healthy_ms + step_ms,
         spared_ms=hold.spared_ms and hold.spared_ms + step_ms,
         retry_ms=hold.retry_ms and hold.retry_ms + step_ms,
+        mending=repairs.shift(hold.mending, step_ms),
+        check=check,
     )
 
 
@@ -238,5 +292,5 @@ def note_healthy(hold: Hold, now_ms: int) -> Hold:
     return hold if hold.healthy_ms is not None else replace(hold, healthy_ms=now_ms)
 
 
-def note_unhealthy(hold: Hold) -> Hold:
-    return replace(_stop_check(hold), healthy_ms=None)
+def note_unhealthy(hold: Hold, now_ms: int) -> Hold:
+    return replace(stop_check(hold, now_ms), healthy_ms=None)

@@ -125,14 +125,24 @@ class ActiveFindings:
                 finding.key, replace(again, began_ms=now_ms) if _recurs(known, now_ms) else again
             )
 
-    def renew(self, renewal: Renewal) -> None:
+    def renew(self, renewal: Renewal) -> list[Finding]:
+        """Returns the findings that it ends."""
+        ended = []
         for tracked in self.at(owner_of(renewal.target)):
             finding = tracked.finding
             earlier = renewal.change == "gone" or precedes(finding, renewal, self._state.now_ms)
             if renewal.ends(finding) and earlier:
                 self._withdraw(tracked)
+                ended.append(finding)
             elif renewal.change == "met" and _is_unwatched(tracked, renewal.target):
                 self.put(finding.key, replace(tracked, expires_ms=self._state.now_ms + LEASE_MS))
+        return ended
+
+    def take_reset(self, device: str) -> None:
+        """For a reset that we have just made, which so came after all that is known of it."""
+        reset = Renewal(self._state.now_ms, device, "reset")
+        for tracked in (each for each in self.at(owner_of(device)) if reset.ends(each.finding)):
+            self._withdraw(tracked)
 
     def backdate(self, tracked: Tracked, began_ms: int) -> None:
         """It shows a fault that began earlier."""

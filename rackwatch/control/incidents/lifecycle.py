@@ -70,7 +70,8 @@ class IncidentLifecycle:
         finding = tracked.finding
         if finding.kind != "node.silent":
             return False
-        away = self._view.is_away(finding.target)
+        hold = self._state.holds.get(finding.target)
+        away = (hold and hold.mending.is_rebooting) or self._view.is_away(finding.target)
         if not away:
             return away is None and not tracked.incident
         gone = self._view.has_left(finding.target)

@@ -10,6 +10,7 @@ from rackwatch.control.incidents.summary import is_grave
 from rackwatch.control.paging.delivery import PageDelivery
 from rackwatch.control.paging.storms import Storms
 from rackwatch.control.paging.wording import MAX_MEMBERS, drain_standing, drain_text
+from rackwatch.control.repairs.lifecycle import mends_itself
 from rackwatch.control.state import State
 from rackwatch.control.timers import Timers
 from rackwatch.core.findings import Severity, stable_id
@@ -94,9 +95,11 @@ class PagingPolicy:
 
     def _severity(self, incident: Incident, holds: list[Hold]) -> Severity | None:
         """None while a drain's outcome, which decides it, is awaited."""
-        wanted = self._view.settings.paging.ticket_when_drained
-        wanted &= kind_of(incident.kind).ticket_when_drained
-        if not (wanted and incident.place.node and self._delivery.routes(incident.kind, "warning")):
+        settings, kind = self._view.settings, kind_of(incident.kind)
+        if_drained = settings.paging.ticket_when_drained and kind.ticket_when_drained
+        if_drained &= bool(self._delivery.routes(incident.kind, "warning"))
+        if_repaired = settings.paging.ticket_when_repaired and settings.repair.mode == "auto"
+        if not (incident.place.node and (if_drained or if_repaired)):
             return incident.severity
         known = self._state.alerts.get(incident.id)
         if not holds:  # A person who has put the node back needs no page about it.
@@ -106,7 +109,8 @@ class PagingPolicy:
             self.timers.add(hold.since_ms + DRAIN_WAIT_MS, incident.id)
             return None
         drained = hold.state in ("held", "releasing") or (hold.is_out and not self._view.live)
-        return "warning" if drained else incident.severity
+        mending = if_repaired and hold.state != "waiting" and mends_itself(hold, self._view)
+        return "warning" if (if_drained and drained) or mending else incident.severity
 
     def _page(self, incident: Incident, severity: Severity, holds: list[Hold]) -> Page:
         place = incident.place

@@ -1,4 +1,4 @@
-"""Pages about Rackwatch's own work: a spent budget, a failing scheduler, forgotten holds."""
+"""Pages about Rackwatch's own work: a spent budget, a failing scheduler or repair, old holds."""
 
 from rackwatch.control.cluster_view import ClusterView
 from rackwatch.control.drains.guards import BUDGETS
@@ -12,13 +12,19 @@ from rackwatch.core.pages import Page
 
 FAILURES_TO_PAGE = 3
 
-_NEEDS = {"healthy": "not yet healthy", "check": "needs its check", "person": "needs a person"}
+_REPAIR = "repair "  # With a hold's id, the name of its repair's alert.
+_NEEDS = {
+    "healthy": "not yet healthy",
+    "check": "needs its check",
+    "repair": "needs a repair",
+    "person": "needs a person",
+}
 
 
 class SelfAlerts:
     """The pages that Rackwatch raises about its own work.
 
-    Each trouble has one page however many holds share it, and the page resolves when none does.
+    A trouble of the site has one page however many holds share it, which resolves when none does.
     """
 
     def __init__(self, state: State, view: ClusterView, delivery: PageDelivery) -> None:
@@ -30,6 +36,9 @@ class SelfAlerts:
         waiting = [hold for hold in holds if hold.state == "waiting"]
         self._budgets([hold for hold in waiting if hold.guard in BUDGETS])
         self._scheduler([hold for hold in holds if hold.failures or hold.guard == "refused"])
+        # In `observe` nobody counts on Rackwatch to mend a node, so nobody need be told.
+        repairs = self._view.settings.repair.mode != "observe"
+        self._repairs({_REPAIR + h.id: h for h in holds if repairs and h.mending.trouble})
         self._remind([hold for hold in holds if hold.is_real or hold.retakes])
 
     def _budgets(self, blocked: list[Hold]) -> None:
@@ -66,6 +75,17 @@ class SelfAlerts:
         else:
             self._delivery.resolve("scheduler", "no drain or release is failing")
 
+    def _repairs(self, troubled: dict[str, Hold]) -> None:
+        """A page for each node, since its fault's own page may have resolved at a boot."""
+        alerts = self._state.alerts
+        for name in [name for name in alerts if name.startswith(_REPAIR) and name not in troubled]:
+            self._delivery.resolve(name, "the node is back, or a person has taken it over")
+        for name, hold in troubled.items():
+            summary = f"{hold.target} is not mended: {hold.mending.trouble}."
+            if name in alerts and alerts[name].page.summary != summary:
+                self._delivery.resolve(name, "a new page follows")
+            self._fire(name, "repair", "critical", summary, [hold], about=hold)
+
     def _remind(self, holds: list[Hold]) -> None:
         """One list, sent again each period while there is anything on it."""
         now_ms = self._state.now_ms
@@ -90,6 +110,7 @@ class SelfAlerts:
         summary: str,
         holds: list[Hold],
         real: bool = True,
+        about: Hold | None = None,
     ) -> None:
         now_ms = self._state.now_ms
         page = Page(
@@ -99,12 +120,20 @@ class SelfAlerts:
             opened_ms=now_ms,
             kind=f"rackwatch.{target}",
             severity=severity,
-            target=target,
+            target=about.target if about else target,
+            rack=about.rack if about else "",
             summary=summary,
             members=tuple(hold.target for hold in holds[:MAX_MEMBERS]),
-            links=self._delivery.links(),
+            links=self._delivery.links(**_names(about)),
         )
         # Nobody else will say these things, so one that no route takes goes to every pager.
         routed = self._delivery.routes(page.kind, severity)
         pagers = self._delivery.pagers(page) if routed else self._view.pagers
         self._delivery.fire(name, page, next(iter(holds[0].incidents), ""), pagers if real else ())
+
+
+def _names(hold: Hold | None) -> dict[str, str]:
+    if not hold:
+        return {}
+    incident = next(iter(hold.incidents), "")
+    return {"incident": incident, "target": hold.target, "node": hold.target, "rack": hold.rack}

@@ -16,9 +16,10 @@ from pydantic import (
 
 from rackwatch.core import hostlist
 from rackwatch.core.findings import Severity
-from rackwatch.core.holds import Gate
 from rackwatch.core.kinds import check_kind
+from rackwatch.core.repairs import Rung
 from rackwatch.core.settings.base import Section
+from rackwatch.core.settings.node_access import Bmc, NodeAccess
 from rackwatch.core.settings.urls import Url
 
 Mode = Literal["observe", "approve", "auto"]
@@ -92,19 +93,53 @@ class Release(Section):
         (), description="A command and its arguments that tests $RACKWATCH_NODE under load"
     )
     check_timeout_s: float = Field(3600, gt=0, description="A check that takes longer has failed")
-    needs: dict[Kind, Gate] = Field({}, description="By kind: `healthy`, `check` or `person`")
+    needs: dict[Kind, Literal["healthy", "check", "person"]] = Field(
+        {}, description="By kind: `healthy`, `check` or `person`"
+    )
     remind_s: float = Field(86_400, ge=60, description="Holds this old are listed, this often")
 
-    _directory: Path = Path()
 
-    def model_post_init(self, context: Path | None, /) -> None:
-        if self.check and context:
-            self._directory = context.absolute()
+class RepairCommands(Section):
+    """A site's own commands, each of which replaces a built-in step on $RACKWATCH_NODE."""
 
-    @property
-    def check_directory(self) -> Path:
-        """The site file's, since any word of `check` may be a relative path."""
-        return self._directory
+    reset: OneOrMore[str] = Field((), description="Resets its GPUs, and exits 0 if that worked")
+    reboot: OneOrMore[str] = Field((), description="Asks for a reboot, and need not wait for it")
+    power_cycle: OneOrMore[str] = Field((), description="Turns its power off and on")
+
+
+class RepairBudget(Section):
+    """The limits on how many repairs Rackwatch makes without a person."""
+
+    at_once: int = Field(4, ge=0, description="Nodes that are being reset or rebooted together")
+    repairs: int = Field(10, ge=0, description="Repairs begun in any `window_s`")
+    window_s: float = Field(3600, gt=0)
+    per_node: int = Field(2, ge=1, description="After so many, a node's next fault is a person's")
+    per_node_window_s: float = Field(259_200, gt=0)
+
+
+class RepairSettings(Section):
+    """The settings for whether, how and how often a held node is reset or rebooted."""
+
+    mode: Mode = Field(
+        "observe", description="Whether repairs are recorded, confirmed by a person, or made"
+    )
+    first: dict[Kind, Rung] = Field(
+        {}, description="By kind, the least step to take, or `person` for none"
+    )
+    commands: RepairCommands = Field(default_factory=RepairCommands)
+    bmcs: tuple[Bmc, ...] = Field((), description="For the built-in power cycle")
+    budget: RepairBudget = Field(default_factory=RepairBudget)
+    wait_for_jobs_s: float | None = Field(
+        None, ge=0, description="How long jobs may hold up a repair before on-call is told"
+    )
+    end_jobs: bool = Field(False, description="After that wait, have the scheduler end the jobs")
+    timeout_s: float = Field(1800, gt=0, description="A step not proved in this time has failed")
+
+    @model_validator(mode="after")
+    def _waits_before_ending_jobs(self) -> Self:
+        if self.end_jobs and self.wait_for_jobs_s is None:
+            raise ValueError("`end_jobs` needs `wait_for_jobs_s`, the time that jobs get first")
+        return self
 
 
 class Route(Section):
@@ -124,6 +159,9 @@ class Paging(Section):
     )
     ticket_when_drained: bool = Field(
         False, description="A GPU fault whose node was drained is routed as a warning"
+    )
+    ticket_when_repaired: bool = Field(
+        False, description="So is any fault that Rackwatch is mending by itself"
     )
     storm_pages: int = Field(3, ge=1, description="Pages of one kind before the rest fold")
     storm_window_s: float = Field(300, gt=0)
@@ -146,8 +184,24 @@ class ActionSettings(Section):
         600, ge=360, description="Evidence that is older than this when it arrives drains nothing"
     )
     read_scheduler_s: float = Field(15, gt=0, le=300, description="Time between its readings")
+    run_on_node: NodeAccess | None = Field(
+        None, description="How to run Rackwatch's own reset and check on a held node"
+    )
+    repair: RepairSettings = Field(default_factory=RepairSettings)
     release: Release = Field(default_factory=Release)
     paging: Paging = Field(default_factory=Paging)
+
+    _directory: Path = Path()
+
+    def model_post_init(self, context: Path | None, /) -> None:
+        commands = (command for _, command in self.repair.commands)
+        if context and (self.release.check or self.run_on_node or any(commands)):
+            self._directory = context.absolute()
+
+    @property
+    def directory(self) -> Path:
+        """Where commands run: the site file's, since any word of one may be a relative path."""
+        return self._directory
 
     @model_validator(mode="before")
     @classmethod

@@ -99,9 +99,17 @@ def recollect(database: Database) -> Recollection:
     silences = [from_json(Silence, record) for (record,) in found]
     command = pause.command if pause else None
     holds, incidents = open_holds(database), open_incidents(database)
-    return Recollection(
-        command, silences, holds, incidents, _open_pages(database), _clears(database)
+    pages, clears = _open_pages(database), _clears(database)
+    return Recollection(command, silences, holds, incidents, pages, clears, _repaired(database))
+
+
+def _repaired(database: Database) -> list[Hold]:
+    found = database.rows(
+        """SELECT record FROM holds FINAL
+        WHERE state = 'ended' AND JSONLength(record, 'mending', 'repairs') > 0
+        ORDER BY since DESC LIMIT 200"""  # They must fit in one record.
     )
+    return [from_json(Hold, record) for (record,) in found]
 
 
 def _clears(database: Database) -> list[Command]:

@@ -4,22 +4,18 @@ import json
 import multiprocessing
 import os
 import signal
-import sys
 import threading
 from collections import Counter
 from contextlib import closing
-from functools import partial
 
 import pytest
 
 from rackwatch.control.adapters.configured import Adapters
-from rackwatch.control.adapters.node_check import run_check
 from rackwatch.control.adapters.protocols import NodeState, Refused, TryLater
+from rackwatch.control.adapters.tasks import build_performers
 from rackwatch.control.state import State
 from rackwatch.core.commands import Command
 from rackwatch.core.decisions import Decision, Pulse, decode_control, encode_control
-from rackwatch.core.settings.actions import Release
-from rackwatch.core.settings.base import parse
 from rackwatch.core.times import now_ms
 from rackwatch.core.topology import Topology
 from rackwatch.pipeline.log.kafka import KafkaLog
@@ -271,17 +267,16 @@ def test_the_heartbeat_needs_every_partition_s_detector_to_be_current(log):
 
 
 def test_the_scheduler_and_the_check_get_the_scheduler_s_name_for_a_node(log, tmp_path):
-    check = [sys.executable, "-c", "import os; open(os.environ['RACKWATCH_NODE'], 'w')"]
+    check = ["sh", "-c", 'touch "$0/$RACKWATCH_NODE"', str(tmp_path)]
     actions = ACTIONS | {"release": {"healthy_s": 0.1, "check": check, "needs": {"*": "check"}}}
     site = site_of(4, 1, actions, scheduler_names={"n1": "gpu-1"})
     scheduler = FakeScheduler(["gpu-1", "n1"])
-    release = parse(Release, actions["release"], directory=tmp_path)
-    with worker_on(log, scheduler, site, check=partial(run_check, release)) as worker:
+    with worker_on(log, scheduler, site, performers=build_performers(site, None)) as worker:
         lose(log, "n1")
         until(worker, lambda: scheduler.changes)
         over = finding(Topology(site), now_ms(), "n1/gpu0", "gpu.lost", firing=False)
         tell(log, over, Pulse(now_ms(), 0, 4))
-        until(worker, lambda: len(scheduler.changes) == 2)
+        until(worker, lambda: tell(log, Pulse(now_ms(), 0, 4)) or len(scheduler.changes) == 2)
     assert scheduler.changes == [("drain", "gpu-1"), ("release", "gpu-1")]
     assert (tmp_path / "gpu-1").exists()
 

@@ -2,7 +2,7 @@
 
 import uuid
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -13,6 +13,8 @@ from rackwatch.core.findings import stable_id
 from rackwatch.core.settings.scheduler import WebhookSchedulerSettings
 
 NAME = "the scheduler's webhook"
+
+_SENT = ("id", "target", "nodes", "reason", "kind", "incident", "rack")
 
 
 @dataclass
@@ -66,4 +68,5 @@ class WebhookScheduler:
     def _send(self, verb: str, order: Order, names: Sequence[str]) -> None:
         # A retry for other nodes of the rack is a new request, which must not pass for a repeat.
         message_id = stable_id(verb, order.id, *names)
-        self._sender.post(verb, message_id, asdict(order) | {"nodes": names})
+        fields = {name: getattr(order, name) for name in _SENT} | {"nodes": names}
+        self._sender.post(verb, message_id, fields)

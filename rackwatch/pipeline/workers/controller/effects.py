@@ -5,6 +5,7 @@ import queue
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple, assert_never
@@ -38,6 +39,7 @@ from rackwatch.core.topology import Topology
 from rackwatch.pipeline.log.protocol import Log
 from rackwatch.pipeline.workers.controller.job_news import JobNews
 from rackwatch.pipeline.workers.controller.page_queue import PageQueue
+from rackwatch.pipeline.workers.controller.tasks import perform
 
 logger = logging.getLogger(__name__)
 
@@ -55,7 +57,7 @@ class _Listed(NamedTuple):
 
 
 class Effects:
-    """The hands of one leading controller: drains, releases, checks, pages and listings.
+    """The hands of one leading controller: drains, releases, tasks, pages and listings.
 
     It is told only of what that controller has recorded, starts each intent once, and reports back
     through `results`.
@@ -77,7 +79,7 @@ class Effects:
         self._order_slots = threading.Semaphore(_ORDERS_AT_ONCE)
         self._check_slots = threading.Semaphore(_CHECKS_AT_ONCE)
         self._begun: dict[str, int] = {}  # Each hold's latest effect.
-        self._checks: dict[str, threading.Event] = {}  # By hold; setting one stops it.
+        self._tasks: dict[str, threading.Event] = {}  # By hold; setting one calls it off.
         self._queues: dict[str, PageQueue] = {}
         self._posted: set[tuple[str, str]] = set()  # By action and pager, until that answers.
         self._reading = False
@@ -113,11 +115,12 @@ class Effects:
     def start(self, decision: Decision) -> None:
         """Carries out the intents of a decision that is in the log."""
         for hold in decision.holds.values():
-            if hold.errand != "check" and (stop := self._checks.pop(hold.id, None)):
+            goes_on = hold.errand and self._begun.get(hold.id) == hold.errands
+            if not goes_on and (stop := self._tasks.pop(hold.id, None)):
                 stop.set()
             if not hold.errand:
                 self._begun.pop(hold.id, None)
-            elif self._begun.get(hold.id) != hold.errands:
+            elif not goes_on:
                 self._begun[hold.id] = hold.errands
                 self._begin(hold, hold.errand)
         self._post(decision.outbox)
@@ -150,9 +153,9 @@ class Effects:
                 self._spawn(partial(self._order, hold, self._drain))
             case "release":
                 self._spawn(partial(self._order, hold, self._release))
-            case "check":
-                stop = self._checks[hold.id] = threading.Event()
-                self._spawn(partial(self._check, hold, stop))
+            case "evidence" | "repair" | "check":
+                stop = self._tasks[hold.id] = threading.Event()
+                self._spawn(partial(self._perform, hold, stop))
             case _:
                 assert_never(effect)
 
@@ -240,7 +243,7 @@ class Effects:
 
     def close(self) -> None:
         self._closed.set()
-        for stop in self._checks.values():
+        for stop in self._tasks.values():
             stop.set()
         for page_queue in self._queues.values():
             page_queue.close()
@@ -272,6 +275,7 @@ class Effects:
         # A receiver that has seen an order before takes it for a repeat, and would not act again.
         identity = stable_id(hold.id, hold.retakes) if hold.retakes else hold.id
         order = Order(identity, hold.target, names, hold.cause, hold.kind, incident, hold.rack)
+        order = replace(order, rebooted=hold.mending.has_rebooted, ends_jobs=hold.mending.ends_jobs)
 
         def call() -> None:
             if scheduler is None:
@@ -287,15 +291,13 @@ class Effects:
                 for_good = isinstance(error, Refused)
                 self._results.put(Outcome(hold, {}, _text(error), for_good, after_s))
 
-    def _check(self, hold: Hold, stop: threading.Event) -> None:
-        check = self._adapters.check
-        with self._check_slots:
-            error = ""
-            for node in self._their_names(hold):
-                if stop.is_set() or (error := check(node, stop)):
-                    break
-            if not stop.is_set():
-                self._results.put(Outcome(hold, error=error))
+    def _perform(self, hold: Hold, stop: threading.Event) -> None:
+        """Repairs have a budget of their own, and must not wait behind an hour of checks."""
+        names = dict(zip(hold.errand_nodes, self._their_names(hold), strict=True))
+        with self._check_slots if hold.errand == "check" else nullcontext():
+            result = perform(hold, names, self._adapters, self._site.actions, stop)
+        if not stop.is_set():
+            self._results.put(Outcome(hold, result=result))
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,0 +1,71 @@
+"""The test of a held node under load: its command's verdict, and then the detectors'."""
+
+from collections.abc import Sequence
+
+from rackwatch.control.adapters.protocols import Result
+from rackwatch.control.cluster_view import ClusterView
+from rackwatch.control.drains import transitions
+from rackwatch.control.drains.guards import Claim
+from rackwatch.control.incidents.active_findings import ActiveFindings
+from rackwatch.control.repairs import transitions as repairs
+from rackwatch.control.repairs.ladder import first_rung
+from rackwatch.control.timers import back_off_ms
+from rackwatch.core.holds import Hold
+from rackwatch.core.kinds import kind_of
+from rackwatch.core.repairs import STEPS
+
+
+def can_start(hold: Hold, view: ClusterView) -> bool:
+    """A test under load would disturb the jobs that are still finishing, and they would fail it."""
+    nodes = filter(None, map(view.node, hold.taken))
+    if any(node.why_not_idle("check") for node in nodes):
+        return False
+    judging = hold.check and hold.check.state == "judging"
+    return "check" in view.tasks and bool(hold.taken) and not judging
+
+
+def take_result(hold: Hold, result: Result, now_ms: int) -> Hold:
+    if result.ending == "done":
+        return transitions.await_judgement(hold, now_ms)
+    if result.ending == "not_run":
+        retry_ms = now_ms + back_off_ms(hold.check.postponed if hold.check else 0)
+        return transitions.postpone_check(hold, result.detail, retry_ms, now_ms)
+    if hold.mending.state != "done" or hold.cleared_by:
+        return transitions.fail_check(hold, result.detail, "person", now_ms)
+    mending = repairs.fail(hold.mending, f"its check failed: {result.detail}", now_ms)
+    return transitions.fail_check(transitions.mend(hold, mending), result.detail, "repair", now_ms)
+
+
+def judged(
+    hold: Hold, claims: Sequence[Claim], findings: ActiveFindings, view: ClusterView, now_ms: int
+) -> Hold:
+    """A node that runs hot or slow under the check's load fails, whatever the command says.
+
+    A fault that calls for a repair is not judged here. It stops the check, and the ladder goes on.
+    """
+    check, mending = hold.check, hold.mending
+    if not (check and check.is_under_way):
+        return hold
+    if any(first_rung(each.tracked.finding, view) in STEPS for each in claims):
+        return hold
+    if seen := _seen_since(check.started_ms, hold, findings):
+        why = f"under its load, {seen}"
+        if mending.state == "done":  # No further reboot would mend a cold plate.
+            failure = f"its check failed: {why}"
+            mending = repairs.hand_over(repairs.fail(mending, failure, now_ms), failure)
+            hold = transitions.mend(hold, repairs.tell(mending, failure))
+        return transitions.fail_check(hold, why, "person", now_ms)
+    if claims or check.state != "judging" or not view.has_judged(check.since_ms):
+        return hold
+    if mending.state == "done":
+        hold = transitions.mend(hold, repairs.confirm(mending, now_ms))
+    return transitions.pass_check(hold, now_ms)
+
+
+def _seen_since(started_ms: int, hold: Hold, findings: ActiveFindings) -> str:
+    for tracked in (each for node in hold.taken for each in findings.at(node)):
+        finding = tracked.finding
+        is_new = tracked.true_ms >= started_ms and not tracked.withdrawn
+        if is_new and not finding.shadow and kind_of(finding.kind).fails_a_check(finding.severity):
+            return finding.summary.rstrip(".")
+    return ""
