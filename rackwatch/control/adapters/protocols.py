@@ -142,6 +142,7 @@ class Task:
     timeout_s: float
     devices: tuple[str, ...] = ()  # Those that failed, such as `n1/gpu3` or `n1` itself.
     reason: str = ""  # Its drain's.
+    as_json: bool = False  # The built-in check is to print JSON, which is then the whole output.
 
 
 @dataclass(frozen=True, slots=True)
