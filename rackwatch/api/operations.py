@@ -114,7 +114,12 @@ def routes(service: Service) -> APIRouter:
     def mode() -> dict[str, Any]:
         """What the controller may do: its mode, the exceptions by kind, and any pause."""
         settings, pause = service.site.actions, operations.find_pause(service.store.database)
-        return {"mode": settings.mode, "modes": settings.modes, "pause": pause and pause.to_dict()}
+        return {
+            "mode": settings.mode,
+            "modes": settings.modes,
+            "repair_mode": settings.repair.mode,
+            "pause": pause and pause.to_dict(),
+        }
 
     @router.get("/silences")
     def silences(

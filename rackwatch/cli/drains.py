@@ -9,7 +9,7 @@ from rackwatch.cli.shared import options
 from rackwatch.cli.shared.orders import Why, give, group
 from rackwatch.cli.shared.render import counted, print_json, say
 
-command = group("See what is out of service, and approve, make, release or pause drains.")
+command = group("See what is out of service, and approve, make, release or pause drains and repairs.")
 
 _Held = Annotated[str, Argument(help="A node or a rack.")]
 _Waiting = Annotated[
@@ -47,8 +47,12 @@ def list_(
         say(f"{heading}  hold {drain['id']}", fg=_COLOURS.get(drain["state"]), bold=True)
         for line in filter(None, dict.fromkeys((drain["cause"], drain["detail"], drain["error"]))):
             say(f"  {line}")
+        for each in drain["repair"]["steps"]:
+            step = each["step"].replace("_", " ") + " by hand" * each["by_hand"]
+            say(f"  {each['since'][:19]}Z  {step}: {each['state'].replace('_', ' ')}")
     exceptions = "".join(f", {each} for {kind}" for kind, each in mode["modes"].items())
     say(f"{counted(len(drains), 'drain')}. The mode is {mode['mode']}{exceptions}.", bold=True)
+    say(f"The mode for repairs is {mode['repair_mode']}.")
     if pause := mode["pause"]:
         say(f"Paused by {pause['who']} at {pause['at'][:19]}Z: {pause['why']}", fg="yellow")
 
@@ -61,7 +65,7 @@ def approve(
     url: options.Url = options.DEFAULT_URL,
     json: options.Json = False,
 ) -> None:
-    """Let a drain that waits go ahead."""
+    """Let a drain or a repair that waits go ahead."""
     give(url, json, "approve", target, why, hold=hold)
 
 
@@ -73,7 +77,7 @@ def reject(
     url: options.Url = options.DEFAULT_URL,
     json: options.Json = False,
 ) -> None:
-    """Refuse a drain that waits. Only a new fault asks for it again."""
+    """Refuse a drain that waits, or take over the repair of a held node."""
     give(url, json, "reject", target, why, hold=hold)
 
 
@@ -111,7 +115,7 @@ def clear(
 
 @command.command()
 def pause(why: Why, url: options.Url = options.DEFAULT_URL, json: options.Json = False) -> None:
-    """Stop all drains and automatic releases. Paging goes on."""
+    """Stop all drains, repairs and automatic releases. Paging goes on."""
     give(url, json, "pause", why=why)
 
 

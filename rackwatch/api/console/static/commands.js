@@ -99,7 +99,7 @@ export function silenceButton({ target, kind }) {
 }
 
 /** What a person can do about a drain as it stands, on the overview or on one `incident`'s page. */
-export function drainButtons({ id, state, target, scope, nodes, detail, incidents, release_needs: needs }, incident) {
+export function drainButtons({ id, state, target, scope, nodes, detail, incidents, repair, release_needs: needs }, incident) {
   const named = Boolean(incident);
   const seen = { target, hold: id, incidents: incident ? [incident] : incidents }; // If more has happened, it is refused.
   const what = scope === "rack" ? `rack ${target} (${nodes.length} nodes)` : target;
@@ -119,8 +119,29 @@ export function drainButtons({ id, state, target, scope, nodes, detail, incident
     ];
   }
   const unproven = needs === "healthy" ? "" : " Nothing has shown that its fault is mended.";
-  return ["draining", "held"].includes(state) && confirmed(`Release${suffix}`, { verb: "release", ...seen }, {
-    title: `Put ${what} back in service?`,
-    effect: `New jobs can start there at once, and the faults that it has now will not drain it again.${unproven}`,
-  });
+  const next = repair.steps.at(-1);
+  const releasable = ["draining", "held"].includes(state) && next?.state !== "running";
+  return [
+    state === "held" && next && repairButtons(next, seen, suffix),
+    releasable && confirmed(`Release${suffix}`, { verb: "release", ...seen }, {
+      title: `Put ${what} back in service?`,
+      effect: `New jobs can start there at once, and the faults that it has now will not drain it again.${unproven}`,
+    }),
+  ];
+}
+
+function repairButtons({ step, state, guard, detail }, seen, suffix) {
+  const words = step.replace("_", " ");
+  return [
+    ["approval", "rate", "silence", "stale"].includes(guard) && confirmed(`Approve ${words}${suffix}`, { verb: "approve", ...seen }, {
+      title: `Allow a ${words} of ${seen.target}?`,
+      effect: `It is made once no job runs there. It has waited because ${detail}.`,
+      optional: true,
+      primary: true,
+    }),
+    ["waiting", "running"].includes(state) && confirmed(`Take over${suffix}`, { verb: "reject", ...seen }, {
+      title: `Repair ${seen.target} yourself?`,
+      effect: `It stays out, and Rackwatch takes no further step on it.${state === "running" ? ` The ${words} that has begun may still happen.` : ""}`,
+    }),
+  ];
 }

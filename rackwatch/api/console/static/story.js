@@ -13,6 +13,19 @@ const DEEDS = {
     blocked: ["warning", "Did not drain"],
     failed: ["critical", "Could not drain"],
   },
+  repair: {
+    done: ["ok", "Repaired"],
+    pending: ["info", "Repairing"],
+    planned: ["info", "Would have repaired"],
+    blocked: ["warning", "Has not repaired"],
+    failed: ["critical", "Could not repair"],
+  },
+  check: {
+    done: ["ok", "Checked"],
+    pending: ["info", "Checking"],
+    blocked: ["warning", "Has not checked"],
+    failed: ["critical", "Could not pass"],
+  },
   release: {
     done: ["ok", "Released"],
     pending: ["info", "Releasing"],
@@ -91,7 +104,7 @@ function affected({ target, rack, members, jobs }) {
 
 function done(incident, actions, drains) {
   const latest = new Map(); // Where the page, and each node or rack, stands now.
-  for (const action of actions.filter(({ type }) => type !== "update").toSorted(byTime)) {
+  for (const action of actions.filter(({ type }) => !["update", "repair", "check"].includes(type)).toSorted(byTime)) {
     const paging = action.type === "page" || action.type === "resolve";
     const why = ["blocked", "failed"].includes(action.status) || action.type === "release" ? action.reason : "";
     latest.set(paging ? "page" : `/${action.target}`, [...deedOf(action), why, action.target]);
