@@ -9,6 +9,7 @@ from pydantic import Field
 from rackwatch.core.arrays import Bools, Floats, Ints
 from rackwatch.core.findings import Severity
 from rackwatch.core.records import Event
+from rackwatch.core.repairs import Rung
 from rackwatch.core.settings.base import Section
 from rackwatch.core.settings.site import Site
 from rackwatch.models.engine.window import Window
@@ -60,6 +61,7 @@ class Condition:
     flicker_s: float = 0  # Good readings for this long do not interrupt `for_s`.
     plain: Bools | None = None  # Where a bad reading is so plain that it need not last.
     until_renewed: bool = False
+    rung: Rung | None = None  # The least repair that it calls for, if not its kind's.
 
 
 @dataclass(frozen=True, slots=True)

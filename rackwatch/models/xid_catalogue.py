@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from rackwatch.core.findings import Severity
 from rackwatch.core.records import Event
+from rackwatch.core.repairs import Rung
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,6 +20,7 @@ class Diagnosis:
     lasts_s: float | None = None  # Replaces the rule's `clear_s`.
     variant: str = ""  # Keeps its finding apart from those of milder lines with the same code.
     escalation: "Escalation | None" = None
+    rung: Rung | None = None  # The least repair that it calls for, if not its kind's.
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,12 +47,26 @@ _MEMORY = "gpu.memory_failing"
 _DAY_S = 86_400
 
 _CHECK_LINKS = "Check the NVLinks and Fabric Manager, and reset the GPUs if jobs hang"
+_CHECK_POWER = "Check the power cables"
 _DIAGNOSE = "Run diagnostics on the GPU"
 _IGNORE = "Do nothing unless it recurs"
 _REBOOT = "Reboot the node"
 _RESET = "Reset the GPU"
 _RESET_LATER = "Reset the GPU when it is next idle"
+_RESET_BUS = "Reset the GPU's PCIe bus"
+_RESET_LINKS = "Reset the GPU and check its links"
+_RESET_SWITCHES = "Reset the GPUs and NVSwitches"
+_RESET_WHEN_DRAINED = "Let jobs finish, then reset the GPU"
 _RESTART = "Restart the application"
+_RESTART_MACHINE = "Restart the virtual machine"
+_RETURN = "Reset the GPU and contact the vendor"
+
+# The ladder starts where the advice would have a person start. Its reset is of GPUs alone.
+_RUNGS: dict[str, Rung] = {
+    **dict.fromkeys((_RESET, _RESET_LATER, _RESET_LINKS, _RESET_WHEN_DRAINED), "reset"),
+    **dict.fromkeys((_REBOOT, _RESET_BUS, _RESET_SWITCHES, _RESTART_MACHINE), "reboot"),
+    **dict.fromkeys((_CHECK_POWER, _RETURN), "person"),
+}
 
 
 def _span(first: int, last: int) -> tuple[int, ...]:
@@ -75,15 +91,15 @@ _ROWS: tuple[tuple[tuple[int, ...], str, Severity, str, str], ...] = (
     ((45,), _APPLICATION, "info", "clean-up after a kill or an error", "Follow any other Xid"),
     ((46,), _HARDWARE, "critical", "a halt in processing", _RESET),
     ((48,), _MEMORY, "critical", "a double-bit ECC error", _RESET),
-    ((54,), _HARDWARE, "warning", "missing auxiliary power", "Check the power cables"),
+    ((54,), _HARDWARE, "warning", "missing auxiliary power", _CHECK_POWER),
     ((60,), _APPLICATION, "info", "a security engine error", _RESTART),
     ((62,), _HARDWARE, "critical", "a micro-controller halt", _RESET),
     ((63,), _MEMORY, "warning", "a memory row marked for remapping", _RESET_LATER),
-    ((64,), _MEMORY, "critical", "a failed row remap", "Reset the GPU and contact the vendor"),
+    ((64,), _MEMORY, "critical", "a failed row remap", _RETURN),
     ((66, 67), _HARDWARE, "info", "an illegal access by the driver", _IGNORE),
     ((68, *_span(82, 84), *_span(96, 105)), _APPLICATION, "info", "a decoder error", _RESTART),
     ((69,), _APPLICATION, "info", "a graphics engine class error", _RESTART),
-    ((74,), _LINK, "critical", "an NVLink error", "Reset the GPU and check its links"),
+    ((74,), _LINK, "critical", "an NVLink error", _RESET_LINKS),
     ((79,), _LOST, "critical", "a fall off the bus", _REBOOT),
     ((86, 88, 89, 139), _APPLICATION, "info", "a video engine error", _RESTART),
     ((92,), _MEMORY, "warning", "a high rate of single-bit ECC errors", _DIAGNOSE),
@@ -101,7 +117,7 @@ _ROWS: tuple[tuple[tuple[int, ...], str, Severity, str, str], ...] = (
     ((140,), _MEMORY, "critical", "an unrecovered ECC error", _RESET),
     ((141,), _APPLICATION, "info", "a fast path error", _IGNORE),
     ((143,), _LOST, "critical", "an initialisation error", _RESET),
-    ((151,), _HARDWARE, "critical", "a key rotation error", "Restart the virtual machine"),
+    ((151,), _HARDWARE, "critical", "a key rotation error", _RESTART_MACHINE),
     ((152, 153), _HARDWARE, "info", "an error in the driver's own work", _IGNORE),
     ((155,), _LINK, "critical", "an NVLink software-defined error", _RESET),
     ((156,), _HARDWARE, "critical", "a retired compute resource", _RESET),
@@ -129,9 +145,9 @@ _RECOVERY_ACTIONS: dict[str, tuple[Severity, str, str]] = {
     "1": ("critical", "a call for a GPU reset", _RESET),
     "2": ("critical", "a call for a reboot", _REBOOT),
     "3": ("warning", "a call to stop peer-to-peer traffic", "Stop the jobs that use NVLink"),
-    "4": ("critical", "a call to drain and reset", "Let jobs finish, then reset the GPU"),
+    "4": ("critical", "a call to drain and reset", _RESET_WHEN_DRAINED),
     "5": ("warning", "a call to recover the IMEX domain", "Restart IMEX across the domain"),
-    "6": ("critical", "a call for a bus reset", "Reset the GPU's PCIe bus"),
+    "6": ("critical", "a call for a bus reset", _RESET_BUS),
     "7": ("critical", "a call for a system reboot", _REBOOT),
 }
 
@@ -156,7 +172,7 @@ def classify(event: Event) -> Diagnosis:
         _HARDWARE, "warning", "an unknown error code", "Look it up in NVIDIA's catalogue"
     )
     follows = event.code in ("xid.45", "xid.154") or "caused_by" in event.details
-    return replace(diagnosis, consequence=follows)
+    return replace(diagnosis, consequence=follows, rung=_RUNGS.get(diagnosis.advice))
 
 
 def _clean_up(cause: str) -> Diagnosis:
@@ -208,7 +224,7 @@ def _xid(code: int, details: Mapping[str, str]) -> Diagnosis | None:
         return _clean_up(details.get("caused_by", ""))
     if code == 94 and "needs_reset" in details:
         meaning = "a contained memory error that needs a reset"
-        return Diagnosis(_MEMORY, "critical", meaning, "Let jobs finish, then reset the GPU")
+        return Diagnosis(_MEMORY, "critical", meaning, _RESET_WHEN_DRAINED)
     if code not in _NVLINK5:
         return _XIDS.get(code)
     if "fatal" not in details:  # NVML and DCGM give the number alone.
@@ -226,8 +242,7 @@ def _sxid(code: int, details: Mapping[str, str]) -> Diagnosis | None:
     if code in _SXIDS_FATAL_TO_HOST and fatal != "false":
         return Diagnosis(_LINK, "critical", "a fatal NVSwitch error", _REBOOT)
     if fatal == "true" or (fatal is None and code in _SXIDS_FATAL_TO_PORT):
-        advice = "Reset the GPUs and NVSwitches"
-        return Diagnosis(_LINK, "critical", "a fatal NVSwitch port error", advice)
+        return Diagnosis(_LINK, "critical", "a fatal NVSwitch port error", _RESET_SWITCHES)
     if fatal == "false" or code in _SXIDS_NON_FATAL:
         return Diagnosis(_LINK, "info", "a non-fatal NVSwitch error", _IGNORE)
     return None

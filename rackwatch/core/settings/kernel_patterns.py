@@ -9,6 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from rackwatch.core.findings import Severity
 from rackwatch.core.kinds import KINDS
+from rackwatch.core.repairs import Rung
 from rackwatch.core.settings.base import Section, load, unknown
 
 ADDRESS = r"(?:[0-9a-fA-F]{4,8}:)?[0-9a-fA-F]{2}:[0-9a-fA-F]{2}(?:\.[0-7])?"
@@ -65,6 +66,9 @@ class KernelPattern(Section):
     severity: Severity = Field("warning", description="A critical one drains the node")
     meaning: str = Field("", description="Follows `NODE reported` in the summary")
     advice: str = Field("Read the line in the evidence", min_length=1, description="What to do")
+    repair: Rung | None = Field(
+        None, description="The least that it calls for; its kind's by default"
+    )
     lasts_s: float | None = Field(
         None, gt=0, description="How long it stays open unless critical; the rule's `clear_s`"
     )

@@ -147,6 +147,7 @@ patterns:
     severity: critical
     meaning: that it no longer answers on the PCIe bus
     advice: Power-cycle the node, and reseat the GPU if it happens again
+    repair: power_cycle
   - name: gpu.unplugged
     match: &removed '^NVRM: Attempting to remove (?:device {pci}|minor device [0-9]+) with non-zero usage'
     after: [pcie.slot_down, pcie.contained, pcie.fatal]
@@ -155,6 +156,7 @@ patterns:
     severity: critical
     meaning: that its PCIe link went down while it was in use
     advice: Power-cycle the node, and reseat the GPU if it happens again
+    repair: power_cycle
   - name: driver.unbound_in_use
     match: *removed
     kind: node.misconfigured
@@ -195,6 +197,7 @@ patterns:
     severity: critical
     meaning: a fatal PCIe error
     advice: Reboot the node, and reseat the GPU or its riser if it happens again
+    repair: reboot
   - name: gpu.pcie_cut_off  # The kernel says this after harmless errors too, hence `after`.
     match: '^(?:nvidia|amdgpu) {pci}: (?:AER: )?[Cc]an.t recover'
     after: [pcie.fatal, pcie.contained, apei.fatal]
@@ -203,6 +206,7 @@ patterns:
     severity: critical
     meaning: a fatal PCIe error from which it cannot recover
     advice: Reboot the node, and reseat the GPU or its riser if it happens again
+    repair: reboot
   - name: gpu.pcie_error
     match:
       - '^(?:nvidia|amdgpu) {pci}: .*(?:severity=Uncorrect|[Cc]an.t recover|aer_uncor_severity)'
@@ -220,6 +224,7 @@ patterns:
     severity: critical
     meaning: a fatal PCIe error
     advice: Find the device with lspci, reboot the node, and reseat the device if it happens again
+    repair: reboot
   - name: pcie.contained  # The link is taken down, and may come back. A pulled disk does this too.
     match:
       - '^\S+ \w+:.*DPC: containment event.* received from {pci}'
@@ -236,6 +241,7 @@ patterns:
     severity: critical
     meaning: a PCIe device that did not recover from an error
     advice: Find the device with lspci, reboot the node, and reseat the device if it happens again
+    repair: reboot
   - name: pcie.uncorrected
     match:
       - '^\S+ \w+:.*AER: (?:Multiple )?Uncorrect\w+ \(Non-Fatal\) error (?:message )?received(?::| from)(?: {pci})?'
@@ -281,12 +287,14 @@ patterns:
     severity: critical
     meaning: an uncorrectable memory error
     advice: Reboot the node, and replace the GPU if it happens again
+    repair: reboot
   - name: amdgpu.bad_pages
     match: '^amdgpu {pci}: .*(?:Saved bad pages .* reaches threshold|RAS records:.* exceed threshold|GPU is (?:in )?RMA)'
     kind: gpu.memory_failing
     severity: critical
     meaning: more bad memory pages than it can retire
     advice: Replace the GPU
+    repair: person
   - name: amdgpu.many_bad_pages
     match: '^(?:amdgpu {pci}: |amdgpu: |\[drm).*RAS records:.* exceeds 90% of threshold'
     kind: gpu.memory_failing
@@ -299,6 +307,7 @@ patterns:
     severity: critical
     meaning: an uncorrectable hardware error
     advice: Reboot the node, and replace the GPU if it happens again
+    repair: reboot
   - name: amdgpu.poison
     match: '^amdgpu {pci}: .*(?:deferred hardware errors|[Pp]oison (?:is created|consumption))'
     kind: gpu.memory_failing
@@ -350,6 +359,7 @@ patterns:
     severity: critical
     meaning: a temperature at which it shuts the node down
     advice: Mend its cooling
+    repair: person
 
   # Machine checks and DIMMs.
   - name: memory.corrected
@@ -451,6 +461,7 @@ patterns:
     severity: critical
     meaning: a CPU that has stopped taking interrupts
     advice: Save the kernel log, and reboot the node
+    repair: reboot
   - name: cpu.soft_lockup
     match: ['^.*BUG: soft lockup', '^.*INFO: rcu_\w+ (?:self-)?detected stalls?']
     kind: node.hardware_error
@@ -469,6 +480,7 @@ patterns:
     severity: critical
     meaning: a kernel panic
     advice: Save the kernel log or the crash dump, and reboot the node
+    repair: reboot
   - name: cpu.oops
     match:
       - '^(?:BUG: (?:unable to handle|kernel NULL pointer)|Unable to handle kernel |kernel BUG at )'
@@ -488,6 +500,7 @@ patterns:
     severity: critical
     meaning: that a disk is lost
     advice: Power-cycle the node, and replace the disk if it stays away or goes again
+    repair: power_cycle
   - name: disk.reset  # Most come back. One that does not says so in the pattern above.
     match: '^nvme (?:nvme[0-9]+|{pci}): (?:controller is down|I/O .* timeout, (?:reset|disable) controller)'
     kind: node.hardware_error
@@ -554,6 +567,7 @@ patterns:
     severity: critical
     meaning: a network adapter whose firmware has stopped
     advice: Power-cycle the node, and update or replace the adapter if it happens again
+    repair: power_cycle
   - name: nic.not_started  # Not by a timeout, so its settings may be the cause.
     match:
       - '^mlx5_core(?:: probe of)? {pci}:? (?:probe with driver mlx5_core )?failed with error'
