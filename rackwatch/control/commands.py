@@ -15,7 +15,7 @@ from rackwatch.core.commands import Command, Receipt, event_of_clear
 from rackwatch.core.devices import owner_of
 from rackwatch.core.holds import Hold, Silence
 from rackwatch.core.kinds import kind_of
-from rackwatch.core.repairs import RepairState, in_words
+from rackwatch.core.repairs import Mending, in_words
 from rackwatch.core.times import to_iso
 
 # These change what is in service, so one that has lain in the log may no longer be meant.
@@ -100,16 +100,6 @@ class CommandHandler:
             self._check_hold(command, hold)
         return found
 
-    def _repair_of(self, command: Command, *states: RepairState) -> Hold | None:
-        """The hold on the node named, if its latest repair is in one of these states."""
-        hold = self._state.holds.get(command.target)
-        if not hold or hold.mending.state not in states:
-            return None
-        if hold.state != "held" and hold.mending.state != "running":  # Its drain comes first.
-            return None
-        self._check_hold(command, hold)
-        return hold
-
     def _check_not_in_repair(self, hold: Hold) -> None:
         """A node that went back in service now would reboot under its next job."""
         if (repair := hold.mending.repair) and repair.state == "running":
@@ -140,8 +130,10 @@ class CommandHandler:
 
     def _approve(self, command: Command) -> str:
         now_ms, settings = self._state.now_ms, self._view.settings
-        if mending := self._repair_of(command, "planned", "waiting"):
-            return self._approve_repair(mending, command)
+        hold = self._state.holds.get(command.target)
+        if hold and hold.state == "held" and (repair := hold.mending.repair) and repair.is_to_come:
+            self._check_hold(command, hold)
+            return self._approve_repair(hold, command)
         waiting = self._waiting_for(command)
         holds = [h for h in waiting if h.drained_by or self._view.mode(h.kind) != "observe"]
         if not holds:
@@ -171,8 +163,12 @@ class CommandHandler:
         return f"{hold.target} stays out, and Rackwatch will take no step on it{warning}"
 
     def _reject(self, command: Command) -> str:
-        if repairing := self._repair_of(command, "planned", "waiting", "running"):
-            return self._reject_repair(repairing, command)
+        hold = self._state.holds.get(command.target)
+        mending = hold.mending if hold else Mending()
+        is_held = hold and hold.state == "held" and (mending.rungs or mending.trouble)
+        if hold and (is_held or mending.state == "running"):
+            self._check_hold(command, hold)
+            return self._reject_repair(hold, command)
         holds = self._waiting_for(command)
         for hold in holds:
             self._check_faults(command, hold)

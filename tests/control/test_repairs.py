@@ -384,3 +384,12 @@ def test_on_call_is_woken_when_a_quiet_repair_is_paused():
     rig = busy_with_a_lost_gpu(repairing(paging={"ticket_when_repaired": True})).wait(60)
     rig.command("pause")
     assert woken(rig) == [("gpu.lost", "trigger")]
+
+
+@pytest.mark.parametrize("site", [{"check": ()}, {"steps": ["reboot"]}])
+def test_taking_a_node_over_resolves_the_page_about_its_repair(site):
+    rig = repairing(**site)
+    rig.results["check"] = Result("failed")
+    assert len(told(rig.xid("n1").wait(30).boot("n1").wait(60))) == 1
+    rig.command("reject", "n1")
+    assert (rig.wait(4000).drained, rig.state.alerts) == (["n1"], {})

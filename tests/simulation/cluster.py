@@ -29,6 +29,7 @@ class Fault:
     over_s: int = 0  # For how long a working service has been shown that it is over.
     accepted: bool = False
     unknowable: bool = False
+    returns: bool = False  # After each reset or reboot, until a person mends it.
     spared: set = field(default_factory=set)  # The nodes of a rack that a person has resumed.
 
     @property
@@ -99,7 +100,8 @@ class Scheduler:
 
     def drain(self, order):
         self._answer()
-        taken = [node for node in order.nodes if self.in_service(node)]
+        free = [node for node in order.nodes if not self.holder[node]]
+        taken = [node for node in free if order.rebooted or node not in self.down]
         self._on_drain(order, taken)
         self.holder |= dict.fromkeys(taken, "ours")
         return {node: self._state(node) for node in order.nodes}

@@ -20,20 +20,11 @@ FOLLOW_S = 60
 
 
 def _called_by_the_service(check):
-    """The service takes any error in an adapter for an outage, so this keeps it for later."""
-
-    def keeping(self, *given):
-        try:
-            return check(self, *given)
-        except AssertionError as error:
-            self._broken = self._broken or error
-            raise
-
-    return keeping
+    return lambda self, *given: self.keep(check, self, *given)
 
 
 class Invariants:
-    """The five invariants, and the books that they need. `reached` counts what a run has met."""
+    """The invariants, and the books that they need. `reached` counts what a run has met."""
 
     def __init__(self, run):
         self.reached = Counter()
@@ -56,6 +47,7 @@ class Invariants:
         if self._run.server_skew_ms > self._server_skew_ms:
             # A service that starts on a fast clock takes it that so much time has passed.
             self._landed, self._unconfirmed = {"node": [], "rack": []}, set()
+            self._run.repairs.forget()
         if self._run.server_skew_ms - self._server_skew_ms > REMEMBER_MS:
             for fault in self._run.active():
                 if fault.accepted:
@@ -105,6 +97,7 @@ class Invariants:
                     fault.spared.add(fault.owner)
         elif command.verb == "clear":
             self._lifted_s.pop(target, None)
+            run.repairs.cleared(target)
 
     def is_quiet(self, node):
         """Whether the service could tell a person's resume from a machine's."""
@@ -143,8 +136,20 @@ class Invariants:
             fault.accepted |= self._is_shown(fault)
         for node in nodes:
             self._lifted_s.pop(node, None)
+            self._run.repairs.settled(node)
 
     # What the service does.
+
+    def keep(self, check, *given):
+        """The service takes any error in an adapter for an outage, so this keeps it for later."""
+        try:
+            return check(*given)
+        except AssertionError as error:
+            self._broken = self._broken or error
+            raise
+
+    def is_spared(self, node):
+        return self._paused or self._run.now_s < self._silent_until_s.get(node, -1)
 
     @_called_by_the_service
     def drained(self, order, nodes):
@@ -201,6 +206,8 @@ class Invariants:
         theirs = [node for node in order.nodes if read[node].standing == "theirs"]
         assert not theirs, f"4: the hold of another on {theirs} is lifted"
         self.reached["released"] += 1
+        self.reached["mended"] += order.reason.endswith("has mended it")
+        self._run.repairs.settled(order.target)
         self._wanted -= set(order.nodes)
         self._unconfirmed -= {order.target}
         self._approved.discard(order.target)
@@ -231,6 +238,8 @@ class Invariants:
             if fault.shown_s > NOTICE_S and beating and not self._is_muted(fault):
                 self._check_paged(fault)
                 self._check_out_of_service(fault, step_s)
+        if beating:
+            run.repairs.check_told(step_s)
         self._check_retaken(step_s)
         self._check_api(step_s)
 

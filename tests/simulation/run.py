@@ -1,6 +1,7 @@
 """One seeded life of a site: faults, people, other tools, outages and wrong clocks."""
 
 import random
+from functools import partial
 
 import numpy as np
 
@@ -12,29 +13,32 @@ from rackwatch.core.settings.base import parse
 from rackwatch.core.settings.site import Site
 from tests.simulation.cluster import LOOP, RACK_OF, RACKS, XIDS, Fault, Pager, Scheduler, Sender
 from tests.simulation.invariants import BUDGETS, GRACE_S, Invariants
+from tests.simulation.repairs import BUDGET, TIMEOUT_S, Killed, Repairs
 from tests.simulation.service import Log, Service, Store
 
 START_MS = 1_800_000_000_000
 STEP_S = 10
 STEPS = 180
 DAY_MS = 86_400_000
-SITE = parse(
-    Site,
-    {
-        "racks": [{"name": name, "nodes": nodes} for name, nodes in RACKS.items()],
-        # Nothing here sends what these read, and they would take a third of the time.
-        "rules": {
-            n: {"mode": "off"} for n in ("coolant.inferred", "gpu.straggler", "power.overload")
-        },
-        "actions": {
-            "mode": "auto",
-            "budgets": BUDGETS,
-            "boot_grace_s": GRACE_S,
-            "read_scheduler_s": STEP_S,
-            "release": {"healthy_s": 120, "check": "diagnose"},
-        },
-    },
-)
+
+
+def _site(repair_mode):
+    # Nothing here sends what these read, and they would take a third of the time.
+    unused = ("coolant.inferred", "gpu.straggler", "power.overload")
+    actions = {
+        "mode": "auto",
+        "budgets": BUDGETS,
+        "boot_grace_s": GRACE_S,
+        "read_scheduler_s": STEP_S,
+        "repair": {"mode": repair_mode, "budget": BUDGET, "timeout_s": TIMEOUT_S},
+        "release": {"healthy_s": 120},
+    }
+    racks = [{"name": name, "nodes": nodes} for name, nodes in RACKS.items()]
+    rules = {name: {"mode": "off"} for name in unused}
+    return parse(Site, {"racks": racks, "rules": rules, "actions": actions})
+
+
+SITES = {mode: _site(mode) for mode in ("observe", "auto")}
 # How often each thing happens, in a run that has it at all.
 WEIGHTS = {
     "fail": 6,
@@ -72,7 +76,7 @@ class Run:
         self.now_s, self.server_skew_ms = 0, 0
         self.story, self.faults, self._later = [], [], []
         self.senders = {name: Sender(name) for name in (*RACK_OF, *RACKS)}
-        self.invariants = Invariants(self)
+        self.invariants, self.repairs = Invariants(self), Repairs(self, seed)
         self.scheduler = Scheduler(self.invariants.drained, self.invariants.released)
         self.reports_boots = rng.random() < 0.5
         self.pager, self.log, self.store = Pager(), Log(), Store()
@@ -111,13 +115,21 @@ class Run:
         if self.service:
             if sent:
                 self.service.send(sent)
-            self.service.step(rounds)
+            self._serve(rounds)
         self.invariants.check(STEP_S, settled=rounds > 2)
+
+    def _serve(self, rounds=8):
+        try:
+            self.service.step(rounds)
+        except Killed:
+            self.say("the service is killed")
+            self._start()
+            self._serve(rounds)
 
     def can_send(self, sender):
         return self.service and not (self.log.full or sender.cut_off or sender.boots_s)
 
-    def _say(self, *words):
+    def say(self, *words):
         self.story.append(f"{self.now_s:5} s  {' '.join(map(str, words))}")
 
     def _after(self, choices_s, act):
@@ -128,11 +140,11 @@ class Run:
             if usual == value:
                 return
             setattr(thing, name, value)
-            self._say(getattr(thing, "name", type(thing).__name__), name, value)
+            self.say(getattr(thing, "name", type(thing).__name__), name, value)
 
             def restore():
                 setattr(thing, name, usual)
-                self._say(getattr(thing, "name", type(thing).__name__), name, usual)
+                self.say(getattr(thing, "name", type(thing).__name__), name, usual)
 
             self._after(choices_s, restore)
 
@@ -147,8 +159,34 @@ class Run:
     def fail(self):
         node = self.rng.choice((self._node(), self.rng.choice(list(RACK_OF))))
         kind = self.rng.choice(("gpu.lost", "gpu.memory_failing", "gpu.hw_slowdown"))
-        if not self.senders[node].boots_s and self._begin(kind, node) and kind in XIDS:
+        if fault := self._break(node, kind):
+            self.repairs.may_return(fault)
+
+    def _break(self, node, kind):
+        if not self.senders[node].boots_s and (fault := self._begin(kind, node)) and kind in XIDS:
             self.senders[node].note(self.true_ms + 1, f"{node}/gpu0", XIDS[kind])
+            return fault
+        return None
+
+    def _end_until_it_returns(self, faults, after_s):
+        def come_back(old):
+            if old.returns and (fault := self._break(old.owner, old.kind)):
+                fault.returns = True
+
+        self._end(faults)
+        for fault in (each for each in faults if each.returns):
+            self._later.append((self.now_s + after_s, partial(come_back, fault)))
+
+    def _mend_for_good(self, node=None):
+        for fault in (each for each in self.faults if node in (None, each.owner)):
+            fault.returns = False
+
+    def reset(self, node):
+        """It mends failing memory, and nothing else."""
+        mended = [each for each in self.active(node) if each.kind == "gpu.memory_failing"]
+        self._end_until_it_returns(mended, 30)
+        if mended:
+            self.senders[node].note(self.true_ms + 2, f"{node}/gpu0", "gpu.reset")
 
     def leak(self):
         if fault := self._begin("coolant.leak", self.rng.choice(list(RACKS))):
@@ -163,24 +201,25 @@ class Run:
             return None
         self.faults.append(Fault(kind, owner, self.now_s))
         self.invariants.began(self.faults[-1])
-        self._say(owner, "has", kind)
+        self.say(owner, "has", kind)
         return self.faults[-1]
 
     def _end(self, faults):
         for fault in (each for each in faults if each.ended_s is None):
             fault.ended_s = self.now_s
-            self._say(fault.owner, "is over", fault.kind)
+            self.say(fault.owner, "is over", fault.kind)
 
-    def reboot(self, node=None):
+    def reboot(self, node=None, lifts=False, down_s=None):
         """Half of the time, the scheduler lifts whatever drain the node has as it comes back."""
-        lifts = node is None and self.rng.random() < 0.5
+        lifts = lifts or (node is None and self.rng.random() < 0.5)
         node = node or self._node()
         sender, scheduler = self.senders[node], self.scheduler
         if sender.boots_s:
             return
-        self._say(node, "reboots", "and its drain will be lifted" * lifts)
-        self._end([each for each in self.active(node) if each.kind in XIDS])
-        sender.boots_s = self.now_s + self.rng.choice((20, 90))
+        self.say(node, "reboots", "and its drain will be lifted" * lifts)
+        down_s = down_s or self.rng.choice((20, 90))
+        self._end_until_it_returns([f for f in self.active(node) if f.kind in XIDS], down_s + 40)
+        sender.boots_s = self.now_s + down_s
         scheduler.down.add(node)
         scheduler.busy.discard(node)
 
@@ -189,6 +228,7 @@ class Run:
             sender.note(self.true_ms - 5000, node, "node.boot")
             scheduler.down.discard(node)
             self.invariants.booted(node)
+            self.repairs.settled(node)
             if self.reports_boots:
                 scheduler.boot_ms[node] = self.true_ms + self.server_skew_ms - 5000
             if lifts and scheduler.holder[node] == "ours":
@@ -213,7 +253,7 @@ class Run:
         if not self.service or self.log.full:
             return
         rack, node, then_ms = self.rng.choice(list(RACKS)), self._node(), self.true_ms - 3 * DAY_MS
-        self._say("old faults of", rack, "and", node, "are uploaded")
+        self.say("old faults of", rack, "and", node, "are uploaded")
         wet = (np.arange(60) < 6).astype(float)[:, None]
         times_ms = then_ms + 10_000 * np.arange(60)
         leak = Block(LOOP, (rack,), np.zeros(60, np.int64), times_ms, wet)
@@ -232,9 +272,9 @@ class Run:
         )
         self.service.command(command)
         self.invariants.about_to_take(command)
-        self.service.step()
+        self._serve()
         receipt = self.store.tables["receipts"][identity]
-        self._say(verb, target, "->", receipt.detail)
+        self.say(verb, target, "->", receipt.detail)
         if receipt.outcome == "done":
             self.invariants.took(command)
         return receipt.outcome == "done"
@@ -247,6 +287,7 @@ class Run:
 
     def mend(self):
         node = self._node()
+        self._mend_for_good(node)
         self._end(self.active(node))
         self.reboot(node)
         self._after((100, 150), lambda: self.active(node) or self._give("clear", node))
@@ -267,7 +308,7 @@ class Run:
     def other_tool(self):
         node = self._node()
         if self.scheduler.holder[node] != "theirs":
-            self._say("another tool holds", node)
+            self.say("another tool holds", node)
             self.scheduler.holder[node] = "theirs"
             self._after((40, 300), lambda: self._lift(node, "theirs"))
 
@@ -278,7 +319,7 @@ class Run:
             self.invariants.resumed_by_a_person(node)
 
     def _lift(self, node, holder):
-        self._say("the hold on", node, "is lifted; it was", holder)
+        self.say("the hold on", node, "is lifted; it was", holder)
         self.scheduler.holder[node] = ""
         if holder == "theirs":
             self.invariants.lifted_by_another_tool(node)
@@ -292,33 +333,34 @@ class Run:
         def wall_ms():
             return self.true_ms + self.server_skew_ms
 
-        performers = {"check": self.invariants.checked}
+        performers = {"check": self.invariants.checked, **self.repairs.performers}
         adapters = Adapters(self.scheduler, {"pager": self.pager}, beat, performers)
-        self.service = Service(SITE, self.log, self.store, adapters, wall_ms, lambda: self.now_s)
+        site = SITES[self.repairs.mode]
+        self.service = Service(site, self.log, self.store, adapters, wall_ms, lambda: self.now_s)
         self.invariants.started()
 
     def crash(self):
         if self.service:
-            self._say("the service crashes")
+            self.say("the service crashes")
             self.step(rounds=self.rng.choice((0, 1, 2)))
             self._start()
 
     def outage(self):
         if self.service:
-            self._say("the service stops")
+            self.say("the service stops")
             self.service = None
-            self._after((100, 800), lambda: (self._say("the service starts"), self._start()))
+            self._after((100, 800), lambda: (self.say("the service starts"), self._start()))
 
     def lose_log(self):
         if self.service and not self.log.full:
-            self._say("the log is lost")
+            self.say("the log is lost")
             self.log = Log()
             self.invariants.lost_the_log()
             self._start()
 
     def damage_checkpoint(self):
         if self.service and (saved := self.log.saved.get("detector-0")):
-            self._say("the checkpoint is damaged")
+            self.say("the checkpoint is damaged")
             self.log.saved["detector-0"] = saved[:-20]
             self._start()
 
@@ -336,7 +378,8 @@ class Run:
         self._for_a_while(self.log, "full", True, (30, 400))
 
     def _put_all_right(self):
-        self._say("everything is put right")
+        self.say("everything is put right")
+        self._mend_for_good()
         while self._later:
             self._later = [(self.now_s, act) for _, act in self._later]
             self.step()
@@ -349,7 +392,8 @@ class Run:
         for _ in range(15):
             self.step()
         for owner in self.senders:
-            self._give("clear", owner)
+            if not self._give("clear", owner):  # It is in the middle of a repair.
+                assert self._give("reject", owner) and self._give("clear", owner)
         for _ in range(40):
             self.step()
             if not (self.store.holds or self.pager.open):

@@ -24,6 +24,17 @@ FAULTS = {
     "a new log asks the store nothing": {
         "control.controller.recall": lambda *_: None,
     },
+    "a node is repaired under its jobs": {
+        "control.adapters.protocols.NodeState.why_not_idle": lambda node, task: (
+            "busy" * (node.busy and task == "check")
+        ),
+    },
+    "a node's repairs are not remembered": {
+        "control.marks.Marks.repairs_of": lambda *_: [],
+    },
+    "a repair that fails is kept quiet": {
+        "control.paging.self_alerts.SelfAlerts._repairs": lambda *_: None,
+    },
 }
 
 

@@ -99,9 +99,9 @@ class Store:
         records = reader.poll(0)[0]
         for each in (decode_control(r.value) for r in records if b" decision " in r.value[:12]):
             if each.marks.get(RECALLING, {}).get(""):
-                stored = Recollection(
-                    self.pause, self.silences, self.holds, self.incidents, self.pages, self.clears
-                )
+                in_force = self.pause, self.silences, self.holds, self.incidents, self.pages
+                ended = [each for each in self.tables["holds"].values() if each.state == "ended"]
+                stored = Recollection(*in_force, self.clears, ended)
                 log.append("control", [("", encode_control(stored))])
             self._write(each)
         if records:

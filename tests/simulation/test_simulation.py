@@ -23,5 +23,5 @@ def test_a_seed_replays_exactly():
 
 @pytest.mark.parametrize(("fault", "seed"), list(zip(FAULTS, (3, 0, 15, 6, 5, 1), strict=True)))
 def test_a_fix_that_is_taken_out_is_noticed(fault, seed):
-    with with_fault(fault), pytest.raises(AssertionError, match=r"^[1-5]: "):
+    with with_fault(fault), pytest.raises(AssertionError, match=r"^[1-6]: "):
         play(seed)

@@ -46,7 +46,7 @@ class RepairLifecycle:
             if hold.mending.rungs:
                 why = "the fault stayed, or came back"
                 return holds.mend(hold, transitions.fail(hold.mending, why, now_ms))
-            if why := self._why_unchecked(hold, repair):
+            if not hold.mending.handed_over and (why := self._why_unchecked(hold, repair)):
                 return self._tell(hold, f"it has had a {in_words(repair.step)}, but {why}")
         return hold
 

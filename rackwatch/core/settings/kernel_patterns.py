@@ -66,9 +66,7 @@ class KernelPattern(Section):
     severity: Severity = Field("warning", description="A critical one drains the node")
     meaning: str = Field("", description="Follows `NODE reported` in the summary")
     advice: str = Field("Read the line in the evidence", min_length=1, description="What to do")
-    repair: Rung | None = Field(
-        None, description="The least that it calls for; its kind's by default"
-    )
+    repair: Rung | None = Field(None, description="Its first rung, if not its kind's")
     lasts_s: float | None = Field(
         None, gt=0, description="How long it stays open unless critical; the rule's `clear_s`"
     )
