@@ -124,7 +124,7 @@ def _from_prometheus(
     show: Callable[[str, float], None],
     held: ExitStack,
 ) -> Stretches:
-    from rackwatch.collectors.sources.web import endpoints
+    from rackwatch.collectors.sources.endpoints import endpoints
     from rackwatch.core.settings.base import parse
     from rackwatch.core.settings.sources import FederateSettings
     from rackwatch.traces.backtest import in_stretches

@@ -10,8 +10,8 @@ import httpx
 
 from rackwatch.collectors.formats.assembly import Assembler, is_needed
 from rackwatch.collectors.formats.placement import Naming
-from rackwatch.collectors.sources import web
 from rackwatch.core.aliases import Alias, aliases, normalised
+from rackwatch.core.connections import web
 from rackwatch.core.connections.secrets import read_secret
 from rackwatch.core.errors import InputError, UnavailableError
 from rackwatch.core.records import Item

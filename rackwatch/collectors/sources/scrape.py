@@ -14,10 +14,11 @@ from rackwatch.collectors.formats.host_names import HostNames
 from rackwatch.collectors.formats.prometheus import SAMPLE, parse_series_name
 from rackwatch.collectors.formats.series import Identity, Samples, Series, identify
 from rackwatch.collectors.setup import Polled, Setup
-from rackwatch.collectors.sources import web
+from rackwatch.collectors.sources.endpoints import endpoints
 from rackwatch.collectors.sources.feed import UNSTAMPED, Feed
 from rackwatch.core.aliases import Aliases, aliases
 from rackwatch.core.arrays import Ints
+from rackwatch.core.connections import web
 from rackwatch.core.connections.secrets import read_secret
 from rackwatch.core.errors import UnavailableError
 from rackwatch.core.records import Item
@@ -168,7 +169,7 @@ def make(setup: Setup) -> list[Polled]:
     # An exporter's name for this host is often a container's, and other sources must agree with it.
     runs_alone = bool(flags.scrape) and not (flags.kmsg or flags.sysfs)
     sources = []
-    for each in web.endpoints(ScrapeSettings, setup.site.agent.scrape, flags.scrape):
+    for each in endpoints(ScrapeSettings, setup.site.agent.scrape, flags.scrape):
         host = urlsplit(each.url).hostname or ""
         is_local = host in ("localhost", "::1") or host.startswith("127.")
         node = each.node or (setup.node if is_local else host)

@@ -1,1 +1,1 @@
-"""What clients of other services share: secrets, TLS and Kafka."""
+"""What clients of other services share: secrets, TLS, HTTP, Redfish and Kafka."""

@@ -1,10 +1,10 @@
 """Cooling, power and switches by Redfish. An endpoint is two sources that share one session."""
 
 from rackwatch.collectors.setup import Polled, Setup
-from rackwatch.collectors.sources import web
-from rackwatch.collectors.sources.redfish.client import Client
+from rackwatch.collectors.sources.endpoints import address, endpoints
 from rackwatch.collectors.sources.redfish.leaks import Leaks
 from rackwatch.collectors.sources.redfish.plant import Plant
+from rackwatch.core.connections.redfish import Client
 from rackwatch.core.settings.sources import RedfishSettings
 
 _PATIENCE_S = 0.8
@@ -19,13 +19,13 @@ def _for_each_node(settings: RedfishSettings) -> list[RedfishSettings]:
 
 
 def make(setup: Setup) -> list[Polled]:
-    given = web.endpoints(RedfishSettings, setup.site.agent.redfish, setup.flags.redfish)
-    endpoints = [each for settings in given for each in _for_each_node(settings)]
+    given = endpoints(RedfishSettings, setup.site.agent.redfish, setup.flags.redfish)
+    services = [each for settings in given for each in _for_each_node(settings)]
     polled = []
-    for settings in endpoints:
+    for settings in services:
         # Every CDU calls itself "1", so where there are several the address is the better name.
-        if len(endpoints) > 1 and not settings.name:
-            settings = settings.model_copy(update={"name": web.address(settings)})
+        if len(services) > 1 and not settings.name:
+            settings = settings.model_copy(update={"name": address(settings)})
         suffix = f"-{settings.name.replace('/', '-')}" if settings.name else ""
         # A single reading lets both finish. An agent that stops must not wait for a search.
         client = Client(settings, closes=1 if setup.state_dir else 2)

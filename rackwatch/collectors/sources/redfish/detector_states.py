@@ -4,7 +4,8 @@ import math
 from collections.abc import Collection
 from enum import Enum, auto
 
-from rackwatch.collectors.sources.redfish.documents import Document, health, state, text
+from rackwatch.collectors.sources.redfish.documents import health, state
+from rackwatch.core.connections.redfish_documents import Document, text
 
 # NVIDIA's firmware calls a broken sensor Critical, as it does a wet one, but also Degraded.
 _OUT_OF_ORDER = ("Degraded", "Disabled", "StandbyOffline", "UnavailableOffline")

@@ -5,10 +5,19 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from rackwatch.collectors.formats.series import owner_name
-from rackwatch.collectors.sources.redfish import documents
-from rackwatch.collectors.sources.redfish.client import Client
-from rackwatch.collectors.sources.redfish.documents import ROOT, Document, id_of, link, section
-from rackwatch.collectors.sources.web import NoReplyError
+from rackwatch.collectors.sources.redfish.documents import id_of
+from rackwatch.core.connections.redfish import Client
+from rackwatch.core.connections.redfish_documents import (
+    ROOT,
+    Document,
+    link,
+    links,
+    members,
+    resources,
+    section,
+    text,
+)
+from rackwatch.core.connections.web import NoReplyError
 from rackwatch.core.errors import UnavailableError
 
 RETRY_S = 30  # How soon a search that met errors is made again.
@@ -28,7 +37,7 @@ class Equipment(NamedTuple):
 
 def chassis_of(document: Document) -> list[str]:
     related = section(document, "Links")
-    return documents.links(related, "Chassis") or list(filter(None, [link(related, "Chassis")]))
+    return links(related, "Chassis") or list(filter(None, [link(related, "Chassis")]))
 
 
 class Discovery:
@@ -64,21 +73,21 @@ class Discovery:
         return root
 
     def members(self, document: Document, key: str) -> list[str]:
-        return documents.members(self.get, link(document, key))
+        return members(self.get, link(document, key))
 
     def parts(self, unit: Equipment, key: str) -> list[str]:
         """The standard fixes a collection's path, which helps where the link to it is left out."""
-        return documents.members(self.get, link(unit.document, key) or f"{unit.path}/{key}")
+        return members(self.get, link(unit.document, key) or f"{unit.path}/{key}")
 
     def named(self, paths: list[str], noun: str) -> list[Equipment]:
         """The settings' name goes to one unit as it is, and to several with each one's id."""
         found = []
-        for path, document in documents.resources(self.get, paths):
+        for path, document in resources(self.get, paths):
             identifier = id_of(path)
             if self.owner:
                 owner = self.owner if len(paths) == 1 else f"{self.owner}-{identifier}"
             else:
-                owner = owner_name(documents.text(document, "UserLabel"))[:100] or (
+                owner = owner_name(text(document, "UserLabel"))[:100] or (
                     noun + identifier if identifier.isdigit() else identifier
                 )
             found.append(Equipment(path, document, owner))
@@ -95,12 +104,12 @@ class Discovery:
         paths = self.members(self.root, "Chassis")
         paths.sort(key=lambda path: not _ENCLOSURE.fullmatch(id_of(path)))
         machine = units[0].owner if len(units) == 1 else self.owner
-        for path, document in documents.resources(self.get, paths):
+        for path, document in resources(self.get, paths):
             if path not in owners:
                 machine = machine or self._host_name() or id_of(paths[0])
             yield Equipment(path, document, owners.get(path, machine))
 
     def _host_name(self) -> str:
-        systems = documents.resources(self.get, self.members(self.root, "Systems")[:2])
-        names = (documents.text(system, "HostName").partition(".")[0] for _, system in systems)
+        systems = resources(self.get, self.members(self.root, "Systems")[:2])
+        names = (text(system, "HostName").partition(".")[0] for _, system in systems)
         return owner_name(next(filter(None, names), ""))[:100]

@@ -1,49 +1,19 @@
-"""Reading Redfish's JSON, in which anything may be missing, null or of the wrong type."""
+"""What a Redfish resource says of its equipment: its name, its health and its readings."""
 
 import math
-from collections.abc import Callable, Iterator
 from typing import Any
 
 from rackwatch.collectors.formats.series import owner_name
+from rackwatch.core.connections.redfish_documents import Document, Get, section, text
 
-ROOT = "/redfish/v1"
-
-Document = dict[str, Any]
-Get = Callable[[str], Document]  # A path's resource, which is empty if it cannot be had.
-
-_MAX_PAGES = 1000
 _HEALTH = {"OK": 0.0, "Warning": 1.0, "Critical": 2.0}
 # From a sensor's unit to the catalogue's. `LiquidFlow` and `Pressure` are deprecated types.
 _SCALES = {"L/s": 60, "LiquidFlow": 60, "Pa": 0.001, "Pressure": 0.001, "PressurePa": 0.001}
 
 
-def section(document: Document, key: str) -> Document:
-    found = document.get(key)
-    return found if isinstance(found, dict) else {}
-
-
-def entries(document: Document, key: str) -> list[Document]:
-    found = document.get(key)
-    return [each for each in found if isinstance(each, dict)] if isinstance(found, list) else []
-
-
-def text(document: Document, key: str) -> str:
-    found = document.get(key)
-    return found if isinstance(found, str) else ""
-
-
 def number(document: Document, key: str) -> float:
     found: Any = document.get(key)
     return float(found) if type(found) in (int, float) and abs(found) < 1e300 else math.nan
-
-
-def link(document: Document, key: str) -> str:
-    return text(section(document, key), "@odata.id").rstrip("/")
-
-
-def links(document: Document, key: str) -> list[str]:
-    found = (text(each, "@odata.id").rstrip("/") for each in entries(document, key))
-    return list(filter(None, found))
 
 
 def id_of(path: str) -> str:
@@ -56,21 +26,6 @@ def titled(noun: str, identifier: str) -> str:
     if identifier.lower().startswith(noun):
         return noun + identifier[len(noun) :]
     return noun + ("" if identifier[:1].isdigit() else "-") + identifier
-
-
-def members(get: Get, path: str) -> list[str]:
-    found: list[str] = []
-    seen: set[str] = set()
-    while path and path not in seen and len(seen) < _MAX_PAGES:
-        seen.add(path)
-        page = get(path)
-        found += links(page, "Members")
-        path = text(page, "Members@odata.nextLink")
-    return list(dict.fromkeys(found))
-
-
-def resources(get: Get, paths: list[str]) -> Iterator[tuple[str, Document]]:
-    return ((path, document) for path in paths if (document := get(path)))
 
 
 def state(document: Document) -> str:

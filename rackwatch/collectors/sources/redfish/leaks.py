@@ -9,13 +9,13 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from rackwatch.collectors.setup import PartialError
 from rackwatch.collectors.source import AbsentError
 from rackwatch.collectors.sources.readings import Reading, as_blocks
-from rackwatch.collectors.sources.redfish.client import Client
 from rackwatch.collectors.sources.redfish.detector_states import Said, metrics, said_by
 from rackwatch.collectors.sources.redfish.discovery import RETRY_S, Discovery, Equipment
-from rackwatch.collectors.sources.redfish.documents import (
+from rackwatch.collectors.sources.redfish.documents import id_of
+from rackwatch.core.connections.redfish import Client
+from rackwatch.core.connections.redfish_documents import (
     Document,
     entries,
-    id_of,
     link,
     members,
     section,

@@ -10,17 +10,16 @@ from rackwatch.collectors.setup import PartialError
 from rackwatch.collectors.source import AbsentError
 from rackwatch.collectors.sources.readings import Reading, as_blocks
 from rackwatch.collectors.sources.redfish import probes
-from rackwatch.collectors.sources.redfish.client import Client
 from rackwatch.collectors.sources.redfish.discovery import RETRY_S, Discovery, Equipment, chassis_of
-from rackwatch.collectors.sources.redfish.documents import (
+from rackwatch.collectors.sources.redfish.documents import id_of, titled
+from rackwatch.core.connections.redfish import Client
+from rackwatch.core.connections.redfish_documents import (
     Get,
-    id_of,
     link,
     members,
     resources,
     section,
     text,
-    titled,
 )
 from rackwatch.core.devices import DeviceKind
 from rackwatch.core.errors import UnavailableError

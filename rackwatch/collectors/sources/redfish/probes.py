@@ -4,17 +4,14 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 
 from rackwatch.collectors.sources.redfish.documents import (
-    Document,
-    Get,
     coolant_reading,
     excerpt,
     health,
     number,
-    section,
     sensor_reading,
     state,
-    text,
 )
+from rackwatch.core.connections.redfish_documents import Document, Get, section, text
 
 Values = dict[str, float]
 

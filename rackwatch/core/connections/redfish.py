@@ -8,8 +8,8 @@ from http import HTTPStatus
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urljoin, urlsplit
 
-from rackwatch.collectors.sources import web
-from rackwatch.collectors.sources.redfish.documents import ROOT, Document, link, section
+from rackwatch.core.connections import web
+from rackwatch.core.connections.redfish_documents import ROOT, Document, link, section
 from rackwatch.core.errors import UnavailableError
 from rackwatch.core.settings.sources import RedfishSettings
 

@@ -1,21 +1,16 @@
-"""HTTP for the sources: TLS, secrets from files, a cap on replies, and errors with their cure."""
+"""HTTP to an endpoint: TLS, secrets from files, a cap on replies, and errors with their cure."""
 
 import ssl
-from collections.abc import Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
-from urllib.parse import urlsplit
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from rackwatch.core.connections.secrets import read_secret
 from rackwatch.core.connections.tls import tls_context
 from rackwatch.core.errors import UnavailableError
-from rackwatch.core.settings.base import parse
 from rackwatch.core.settings.sources import Endpoint, Exporter
 
 if TYPE_CHECKING:
     import httpx
-
-E = TypeVar("E", bound=Endpoint)
 
 
 class NoReplyError(UnavailableError):
@@ -31,18 +26,6 @@ class Reply(NamedTuple):
     status: int
     headers: "httpx.Headers"
     body: bytes
-
-
-def endpoints(shape: type[E], listed: Sequence[E], urls: Sequence[str]) -> list[E]:
-    """Those that flags name, or else the site file's. A flag's URL keeps its settings there."""
-    by_url = {each.url.rstrip("/"): each for each in listed}
-    place = ["--" + shape.__name__.removesuffix("Settings").lower()]
-    named = [by_url.get(url.rstrip("/")) or parse(shape, {"url": url}, place) for url in urls]
-    return named or list(listed)
-
-
-def address(endpoint: Endpoint) -> str:
-    return urlsplit(endpoint.url).netloc
 
 
 def basic_auth(endpoint: Endpoint) -> tuple[str, str] | None:
