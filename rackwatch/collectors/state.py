@@ -4,6 +4,8 @@ import fcntl
 import logging
 import os
 import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO, TypeVar
 
@@ -54,12 +56,35 @@ def sync(path: Path) -> None:
         os.close(descriptor)
 
 
-def try_lock(path: Path, wait_s: float = 0) -> IO[bytes] | None:
+@contextmanager
+def as_owner(directory: Path) -> Iterator[None]:
+    """Has root work in the agent's directory as the agent's user, whose it is or will be.
+
+    So the agent can open what root makes there, and root follows no link that the agent could not.
+    It changes the whole process, so it is for commands and not for the agent's threads.
+    """
+    owner = next(filter(os.path.exists, (directory, *directory.parents))).stat()
+    with ExitStack() as undo:
+        if os.geteuid() == 0 != owner.st_uid:
+            group = os.getegid()
+            try:
+                os.setegid(owner.st_gid)
+                undo.callback(os.setegid, group)
+                os.seteuid(owner.st_uid)
+                undo.callback(os.seteuid, 0)
+            except OSError as error:  # As in a container that has dropped its capabilities.
+                log.warning("cannot act as the owner of %s: %s", directory, error.strerror)
+        yield
+
+
+def try_lock(path: Path, wait_s: float = 0, *, shared: bool = False) -> IO[bytes] | None:
     """The lock lasts until every process that has the file has closed it, or is gone."""
-    file, deadline = path.open("ab"), time.monotonic() + wait_s
+    # A shared lock needs only the right to read.
+    file = os.fdopen(os.open(path, os.O_CREAT, 0o644), "rb") if shared else path.open("ab")
+    deadline = time.monotonic() + wait_s
     while True:
         try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            fcntl.flock(file, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
             return file
         except BlockingIOError:
             if time.monotonic() >= deadline:

@@ -5,15 +5,17 @@
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/file.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
-enum { AMPERE, HOPPER, BLACKWELL };
+enum { AMPERE, HOPPER, BLACKWELL, VOLTA };
 enum { LINKS = 18 };
 
 typedef struct {
   int slot, card, open_error, error, power_error, hang, xid, pid, mig, links_down;
   int zeroed, not_persistent, fabric_state, fabric_status, fabric_mask, fabric_summary;
+  int recovery_action, remap_pending, remap_failed, sram_exceeded, cluster, ecc_off;
 } Gpu;
 
 typedef struct {
@@ -46,6 +48,7 @@ static nvmlReturn_t enter(volatile Gpu *gpu) {
 
 nvmlReturn_t nvmlInitWithFlags(unsigned flags) {
   int file = open(getenv("NVML_STUB"), O_RDWR);
+  flock(file, LOCK_SH); /* So that a stand-in for nvidia-smi can tell that there is a client. */
   machine = mmap(NULL, sizeof(Machine), PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
   while (machine->init_hang) usleep(10000);
   return machine->init_error;
@@ -101,7 +104,7 @@ nvmlReturn_t nvmlDeviceGetSramEccErrorStatus(nvmlDevice_t device, nvmlEccSramErr
   ENTER;
   if (out->version != nvmlEccSramErrorStatus_v1) return NVML_ERROR_ARGUMENT_VERSION_MISMATCH;
   out->aggregateUncBucketOther = 7;
-  out->bThresholdExceeded = 0;
+  out->bThresholdExceeded = GPU->sram_exceeded;
   return 0;
 }
 nvmlReturn_t nvmlDeviceGetGpuFabricInfoV(nvmlDevice_t device, nvmlGpuFabricInfoV_t *out) {
@@ -110,6 +113,7 @@ nvmlReturn_t nvmlDeviceGetGpuFabricInfoV(nvmlDevice_t device, nvmlGpuFabricInfoV
     return NVML_ERROR_ARGUMENT_VERSION_MISMATCH;
   out->state = GPU->fabric_state;
   out->status = GPU->fabric_status;
+  out->clusterUuid[15] = GPU->cluster;
   out->healthMask = GPU->fabric_mask;
   if (out->version == nvmlGpuFabricInfo_v3) out->healthSummary = GPU->fabric_summary;
   return 0;
@@ -143,6 +147,9 @@ UINT(nvmlDeviceGetMaxPcieLinkWidth, 16)
 UINT(nvmlDeviceGetCurrPcieLinkGeneration, 4)
 UINT(nvmlDeviceGetMaxPcieLinkGeneration, 5)
 UINT(nvmlDeviceGetMaxMigDeviceCount, 7)
+static const unsigned ARCHITECTURES[] = {NVML_DEVICE_ARCH_AMPERE, NVML_DEVICE_ARCH_HOPPER,
+                                         NVML_DEVICE_ARCH_BLACKWELL, NVML_DEVICE_ARCH_VOLTA};
+UINT(nvmlDeviceGetArchitecture, ARCHITECTURES[machine->family])
 nvmlReturn_t nvmlDeviceGetFanSpeed(nvmlDevice_t device, unsigned *out) { ENTER; NEEDS(0); }
 nvmlReturn_t nvmlDeviceGetClockInfo(nvmlDevice_t device, nvmlClockType_t type, unsigned *out) {
   ENTER; *out = type == NVML_CLOCK_SM ? 1755 : 2619; return 0;
@@ -204,12 +211,12 @@ static nvmlReturn_t field(volatile Gpu *gpu, nvmlFieldValue_t *entry) {
   case NVML_FI_DEV_NVLINK_GET_STATE:
     SMALL(down ? NVML_NVLINK_STATE_INACTIVE
                : link % 2 ? NVML_NVLINK_STATE_SLEEP : NVML_NVLINK_STATE_ACTIVE);
-  case NVML_FI_DEV_REMAPPED_PENDING:
-  case NVML_FI_DEV_REMAPPED_FAILURE:
-  case NVML_FI_DEV_GET_GPU_RECOVERY_ACTION: SMALL(0);
-  case NVML_FI_DEV_TOTAL_ENERGY_CONSUMPTION:
+  case NVML_FI_DEV_REMAPPED_PENDING: SMALL(gpu->remap_pending);
+  case NVML_FI_DEV_REMAPPED_FAILURE: SMALL(gpu->remap_failed);
+  case NVML_FI_DEV_GET_GPU_RECOVERY_ACTION: SMALL(gpu->recovery_action);
   case NVML_FI_DEV_ECC_SBE_VOL_TOTAL:
-  case NVML_FI_DEV_ECC_DBE_VOL_TOTAL: if (gpu->zeroed) entry->value.ullVal = 0; break;
+  case NVML_FI_DEV_ECC_DBE_VOL_TOTAL: NEEDS(!gpu->ecc_off); /* Falls through. */
+  case NVML_FI_DEV_TOTAL_ENERGY_CONSUMPTION: if (gpu->zeroed) entry->value.ullVal = 0; break;
   case NVML_FI_DEV_RETIRED_SBE:
   case NVML_FI_DEV_RETIRED_DBE: NEEDS(0);
   case NVML_FI_DEV_NVLINK_THROUGHPUT_DATA_TX:

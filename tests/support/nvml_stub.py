@@ -4,10 +4,9 @@ import ctypes
 import mmap
 import shutil
 import subprocess
-from importlib.metadata import files
 from pathlib import Path
 
-AMPERE, HOPPER, BLACKWELL = range(3)
+AMPERE, HOPPER, BLACKWELL, VOLTA = range(4)
 COMPILER = shutil.which("cc") or shutil.which("gcc")
 
 
@@ -19,6 +18,7 @@ class _Gpu(ctypes.Structure):
     _fields_ = (
         *_integers("slot card open_error error power_error hang xid pid mig links_down"),
         *_integers("zeroed not_persistent fabric_state fabric_status fabric_mask fabric_summary"),
+        *_integers("recovery_action remap_pending remap_failed sram_exceeded cluster ecc_off"),
     )
 
 
@@ -39,6 +39,8 @@ class _Machine(ctypes.Structure):
 
 
 def build(directory, *options):
+    from importlib.metadata import files  # Slow, and stand-in programs import this module.
+
     header = next(file for file in files("nvidia-nvml-dev") if file.name == "nvml.h").locate()
     source = Path(__file__).with_name("nvml_stub.c")
     command = [COMPILER, "-Wall", "-Werror", "-Wno-unused-variable", "-shared", "-fPIC", *options]
@@ -47,12 +49,16 @@ def build(directory, *options):
     return directory
 
 
+def attach(path):
+    with Path(path).open("r+b") as file:
+        return _Machine.from_buffer(mmap.mmap(file.fileno(), 0))
+
+
 def machine(library_dir, directory, count):
     """The state to change, and the environment in which a process sees it."""
     path = directory / "nvml-stub"
     path.write_bytes(bytes(ctypes.sizeof(_Machine)))
-    with path.open("r+b") as file:
-        state = _Machine.from_buffer(mmap.mmap(file.fileno(), 0))
+    state = attach(path)
     state.family, state.driver_major, state.driver_minor = HOPPER, 580, 82
     state.fit(range(count))
     return state, {"LD_LIBRARY_PATH": str(library_dir), "NVML_STUB": str(path)}

@@ -1,9 +1,13 @@
-"""What `collect` and `doctor` share: their options, and an agent made from them."""
+"""What the commands that run on a node share: their options, and an agent made from them."""
 
 from __future__ import annotations
 
 import os
+import signal
 import socket
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -19,6 +23,7 @@ if TYPE_CHECKING:
 
 INSTALLED_DATA_DIR = Path("/var/lib/rackwatch-agent")
 
+_STOPS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _COLOURS = {"up": "green", "down": "red"}
 
 To = Annotated[
@@ -69,10 +74,10 @@ def prepare(
     config: Path | None,
     to: str | None,
     node: str | None,
-    redfish: list[str] | None,
-    scrape: list[str] | None,
-    sysfs: Path | None,
-    kmsg: Path | None,
+    redfish: list[str] | None = None,
+    scrape: list[str] | None = None,
+    sysfs: Path | None = None,
+    kmsg: Path | None = None,
 ) -> Setup:
     """Call it before anything imports numpy."""
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # Or it starts a thread for each of a node's cores.
@@ -101,6 +106,30 @@ def state_dir(data_dir: Path | None, setup: Setup) -> Path:
     """Each node has its own, so that a shared or cloned disk cannot mix them up."""
     default = INSTALLED_DATA_DIR if INSTALLED_DATA_DIR.is_dir() else Path("rackwatch-data/agent")
     return (data_dir or default) / setup.node
+
+
+class _SignalledError(BaseException):
+    """A signal to stop, with its number."""
+
+
+@contextmanager
+def tidying_up_if_stopped() -> Iterator[None]:
+    """Has a signal unwind the command, so that it ends its programs and undoes what it changed."""
+
+    def stop(number: int, _: object) -> None:
+        for each in _STOPS:
+            signal.signal(each, lambda *_: None)  # A second must not cut that short.
+        raise _SignalledError(number)
+
+    before = {number: signal.signal(number, stop) for number in _STOPS}
+    try:
+        yield
+    except _SignalledError as error:
+        print(f"The command was stopped by signal {error} before it could end.", file=sys.stderr)
+        sys.exit(128 + error.args[0])
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
 
 
 def open_sink(setup: Setup) -> Sink:

@@ -72,7 +72,7 @@ def _fabric(handle: Any) -> dict[str, float]:
     info = _fabric_info(handle)
     if info.state == nv.NVML_GPU_FABRIC_STATE_NOT_SUPPORTED:
         return {}
-    values = {"fabric_state": info.state}
+    values = {"fabric_state": info.state, "in_cluster": any(info.clusterUuid)}
     if info.state == nv.NVML_GPU_FABRIC_STATE_COMPLETED:  # Until then the status is undefined.
         values["fabric_status"] = info.status
     if hasattr(info, "healthMask"):
@@ -174,5 +174,6 @@ SLOW: dict[str, Reader] = {
     "fabric": _fabric,
     "MIG": _mig,
     "processes": _processes,
+    "architecture": _one("architecture", nv.nvmlDeviceGetArchitecture),
     "persistence mode": lambda h: {"persistent": bool(nv.nvmlDeviceGetPersistenceMode(h))},
 }

@@ -8,11 +8,12 @@ import sys
 import time
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from rackwatch.collectors.state import try_lock
 from rackwatch.core.errors import UnavailableError
 
+START_DEADLINES = 6  # Without persistence mode, starting wakes each GPU in turn.
 _GRACE_S = 1
 _REPLY_S = 10  # On top of what the worker may spend waiting for the driver.
 
@@ -27,8 +28,8 @@ class Worker:
     There is at most one process, even across restarts of the agent, since it holds `lock_file`.
     """
 
-    def __init__(self, lock_file: Path | None) -> None:
-        self._lock_file = lock_file
+    def __init__(self, lock_file: Path | None, stderr: IO[bytes] | None = None) -> None:
+        self._lock_file, self._stderr = lock_file, stderr
         self._process: subprocess.Popen[bytes] | None = None
 
     def start(self) -> None:
@@ -41,6 +42,7 @@ class Worker:
                 [sys.executable, "-P", "-m", f"{__package__}.worker"],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
+                stderr=self._stderr,
                 bufsize=0,
                 pass_fds=[stack.enter_context(lock).fileno()] if lock else [],
                 start_new_session=True,  # Ctrl-C is for the agent, which then stops this gently.

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from rackwatch.collectors.formats.kernel_messages import CALLS_FOR_RESET
+from rackwatch.collectors.nvml.journal import Attempts
 from rackwatch.collectors.state import recall, remember
 from rackwatch.core.records import TimeMs
 
@@ -81,6 +82,18 @@ class Resets:
         if time.monotonic() >= self._save_at:
             self.save()
         return resets
+
+    def take(self, attempts: Attempts) -> list[tuple[str, int, str]]:
+        """Takes what `repair reset` has tried, and gives the resets that it proved, once each."""
+        for pci, proved_ms in attempts.items():
+            mark = self._marks.setdefault(pci, _Mark())
+            # It turns persistence mode off, so the counters may fall even if it fails.
+            for level in _MEANINGS if proved_ms else _COUNTERS:
+                mark.highest.pop(level, None)
+                self._recent[pci].pop(level, None)
+            self._save_at = 0
+        evidence = "`rackwatch repair reset` has reset it, and it answers well"
+        return [(pci, time_ms, evidence) for pci, time_ms in attempts.items() if time_ms]
 
     def save(self) -> None:
         self._save_at = time.monotonic() + _SAVE_S

@@ -7,6 +7,7 @@ import time
 from collections import deque
 
 from rackwatch.collectors.formats.dcgmi import ROW, Dmon
+from rackwatch.collectors.handover import Yielding
 from rackwatch.collectors.setup import Polled, Setup
 from rackwatch.collectors.source import AbsentError
 from rackwatch.collectors.sources.feed import Feed
@@ -137,4 +138,5 @@ class Dcgmi:
 
 def make(setup: Setup) -> list[Polled]:
     settings = setup.site.agent.dcgmi
-    return [Polled("dcgmi", Dcgmi(settings, setup.node), settings.interval_s)]
+    source = Yielding(Dcgmi(settings, setup.node), setup.state_dir)
+    return [Polled("dcgmi", source, settings.interval_s)]

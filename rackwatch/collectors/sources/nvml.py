@@ -10,7 +10,9 @@ from typing import Any
 import numpy as np
 
 from rackwatch.collectors.boot import this_boot
-from rackwatch.collectors.nvml.process import HungError, Worker
+from rackwatch.collectors.handover import Yielding
+from rackwatch.collectors.nvml.journal import JOURNAL_FILE, Attempts, read_attempts
+from rackwatch.collectors.nvml.process import START_DEADLINES, HungError, Worker
 from rackwatch.collectors.nvml.resets import Resets
 from rackwatch.collectors.setup import PartialError, Polled, Setup
 from rackwatch.collectors.source import AbsentError
@@ -22,10 +24,10 @@ from rackwatch.core.records import Event, Gpu, Inventory, Item
 
 _PATIENCE_S = 0.5  # A GPU that answers later is in the next reading.
 _SHORTEST_RATE_S = 0.15
-_START_DEADLINES = 6  # Without persistence mode, starting wakes each GPU in turn.
 _RESTART_DEADLINES = 2
 _REPEAT_S = 300  # A trouble that lasts is reported again, before its finding would lapse.
 _CERTAIN = ("gpu.lost", "gpu.reset_required", "source.hung")  # The rest must last to count.
+_NOT_METRICS = ("persistent", "architecture", "in_cluster")
 
 Troubles = dict[tuple[str, str], str]  # Text, by device and event code.
 
@@ -36,7 +38,9 @@ class _NoDriverError(UnavailableError):
 
 def make(setup: Setup) -> list[Polled]:
     nvml, settings = Nvml(setup), setup.site.agent.nvml
-    polled = [Polled("nvml", nvml, deadline_s=60 + 2 * _START_DEADLINES * settings.deadline_s)]
+    source = Yielding(nvml, setup.state_dir)
+    deadline_s = 60 + 2 * START_DEADLINES * settings.deadline_s
+    polled = [Polled("nvml", source, deadline_s=deadline_s, commit=nvml.commit)]
     if settings.jobs:
         polled.append(Polled("jobs", Jobs(setup, lambda: nvml.processes)))
     return polled
@@ -54,6 +58,9 @@ class Nvml:
         self._worker = Worker(setup.state_file("nvml.lock"))
         self._driver = ""  # Empty while there is no worker.
         self._failure: Troubles = {}
+        self._journal = setup.state_file(JOURNAL_FILE)
+        self._attempts: Attempts = {}  # Those in the journal that are still to be told.
+        self._has_told_journal = False
         self._lost_at = math.inf  # When the GPUs count as lost, unless the driver works by then.
         self._restart_at = self._slow_at = -math.inf
         self._identities: dict[int, dict[str, str]] = {}
@@ -86,7 +93,13 @@ class Nvml:
     def _resets(self) -> Resets:
         return Resets(self._setup.state_file("resets.json"), this_boot(self._setup).id)
 
+    def commit(self) -> None:
+        if self._has_told_journal and self._journal:
+            self._has_told_journal = False
+            self._journal.unlink(missing_ok=True)
+
     def close(self) -> None:
+        self._has_told_journal = False  # A reset may add to it now.
         if self._driver:
             self._resets.save()
         self._worker.stop()
@@ -94,7 +107,7 @@ class Nvml:
 
     def _start(self) -> None:
         self._worker.start()
-        patience_s = _START_DEADLINES * self._settings.deadline_s
+        patience_s = START_DEADLINES * self._settings.deadline_s
         started = self._worker.ask(False, patience_s)["results"].get("start")
         if started is None:
             raise HungError(f"the driver did not start in {patience_s:g} s; reboot the node")
@@ -107,6 +120,7 @@ class Nvml:
                 "this user can open /dev/nvidia* and load libnvidia-ml.so.1"
             )
         self._driver, self._slow_at = started["driver"], -math.inf
+        self._attempts = read_attempts(self._journal, this_boot(self._setup).id)
 
     def _expected_gpus(self) -> list[Gpu]:
         listed = self._setup.listed_gpus() or ()
@@ -139,9 +153,12 @@ class Nvml:
     def _reset_events(self, now_ms: int, cards: dict[int, Any]) -> list[Event]:
         node, named = self._setup.node, (card for card in cards.values() if card["identity"])
         by_address = {pci_address(card["identity"]["pci"]) or "": card for card in named}
+        attempts, self._attempts = self._attempts, {}
+        self._has_told_journal |= bool(attempts)
+        resets = self._resets.take(attempts) + self._resets.observe(now_ms, by_address)
         events = [
             Event(time_ms, f"{node}/{pci}", "gpu.reset", f"NVML: {evidence}")
-            for pci, time_ms, evidence in self._resets.observe(now_ms, by_address)
+            for pci, time_ms, evidence in resets
         ]
         if self._resets.lacks_driver and any(card.get("fast") for card in cards.values()):
             self._resets.lacks_driver = False
@@ -171,7 +188,8 @@ class Nvml:
         resets = self._reset_events(now_ms, cards)
         for index, card in cards.items():
             if card.get("slow"):
-                card["slow"].pop("persistent", None)
+                for name in _NOT_METRICS:
+                    card["slow"].pop(name, None)
                 self.processes = self.processes | {index: card["slow"].pop("pids", None)}
         items: list[Item] = [*self._inventory(now_ms, cards), *resets]
         items += filter(None, (self._block(now_ms, group, cards) for group in self._schemas))
