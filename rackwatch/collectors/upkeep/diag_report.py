@@ -110,8 +110,8 @@ def _documents(text: str) -> Iterator[dict[str, Any]]:
     while start := _OBJECT.search(text, place):
         try:
             document, place = decoder.raw_decode(text, start.start())
-        except json.JSONDecodeError as error:
-            place = max(error.pos, start.end())
+        except json.JSONDecodeError:
+            place = start.end()
         except (RecursionError, ValueError) as error:
             raise InputError(str(error)) from None
         else:

@@ -87,15 +87,17 @@ def _named(setup: Setup, slots: GpuSlots, readings: dict[int, Reading]) -> list[
     }
     slots.learn(found.values())
     indexes = {slots.find(gpu.pci or gpu.uuid): index for index, gpu in found.items()}
-    # A GPU that cannot be opened has no name. The driver lists GPUs in the order of their slots.
-    nameless = sorted(readings.keys() - indexes.values())
-    seen = []
+    nameless = sorted(readings.keys() - indexes.values())  # They could not be opened.
+    seen, last = [], -1
     for gpu in slots.gpus:
         if (index := indexes.get(gpu.index)) is not None:
-            reading = readings[index]
+            reading, last = readings[index], index
             seen.append(Seen(gpu, index, reading["fast"] | reading["slow"], reading["troubles"]))
         elif not setup.is_lent(gpu.pci) and (gpu.uuid.startswith("GPU-") or not gpu.uuid):
-            troubles = readings[nameless.pop(0)]["troubles"] if nameless else _UNLISTED
+            troubles = _UNLISTED
+            if last + 1 in nameless:  # The driver lists GPUs in the order of their slots.
+                nameless.remove(last := last + 1)
+                troubles = readings[last]["troubles"]
             seen.append(Seen(gpu, troubles=troubles))
     taken = {gpu.index for gpu in slots.gpus}
     for index in nameless:
