@@ -20,7 +20,7 @@ def command(
     data_dir: options.StoppedDataDir = None,
     config: options.Config = None,
 ) -> None:
-    """Report availability, GPU-hours lost, failures, jobs affected, holds and noisy rules."""
+    """Report availability, GPU-hours lost, failures, repairs, jobs, holds and noisy rules."""
     from rackwatch.api.client import Client
     from rackwatch.cli.shared.sources import own_store
     from rackwatch.cli.shared.transfer import warn

@@ -211,3 +211,31 @@ def test_text_from_telemetry_stays_text(store):
     assert not page.tags & {"script", "img"}
     assert {"<script>x</script>&amp;", "<img src=x>"} <= set(page.texts)
     assert as_text(report).replace("\n", "").isprintable()
+
+
+def test_the_share_mended_unaided_and_the_time_from_fault_to_return(store):
+    repair = {"mode": "auto", "commands": {"reboot": "reboot"}}
+    cluster = Cluster(repair=repair, release={"check": "diagnose"}, budgets={"floor_nodes": 9})
+    cluster.xid("n1").wait(720).boot("n1").wait(30)
+    cluster.xid("n3").wait(1440).boot("n3").wait(30)
+    cluster.xid("n5", "n7").wait(3600)  # Neither comes back from its reboot.
+    cluster.command("release", "n5")
+    cluster.command("drain", "n9")
+    cluster.wait(15).save(store)
+    found = tables(store)
+    assert found["mended"] == {
+        "nodes_drained": 4,
+        "mended_unaided": 2,
+        "returned_otherwise": 1,
+        "still_out": 1,
+        "mended_unaided_pct": 50,
+    }
+    assert found["returns"] == {
+        "all": pytest.approx([3, 0.4, 0.533, 1], abs=0.01),
+        "unaided": pytest.approx([2, 0.3, 0.3, 0.4], abs=0.01),
+        "otherwise": pytest.approx([1, 1, 1, 1], abs=0.01),
+    }
+    assert found["repairs"] == {"reboot": [4, 2, 2, 0, 0]}
+    later = tables(store, START + HOUR)
+    assert (later["mended"]["mended_unaided_pct"], later["repairs"]) == (0, {})
+    assert later["returns"]["all"] == found["returns"]["otherwise"]

@@ -39,6 +39,7 @@ class Period:
     gpus_of_node: Counter[str]
     incidents: list[Incident]  # Open at some time in it, and not merged into another.
     holds: list[tuple[Hold, Action | None]]  # Open at some time in it, each with its drain.
+    fault_ms: dict[str, int]  # By hold, when the first of its incidents opened.
     verdicts: dict[str, bool]  # Whether an incident was real, by its id.
     throttled_gpu_hours: dict[str, float]
 
@@ -62,12 +63,14 @@ def read_period(database: Database, start_ms: int, end_ms: int) -> Period:
         """SELECT target, argMax(real, revision) FROM audit
         WHERE verb = 'verdict' AND outcome = 'done' GROUP BY target"""
     )
+    holds = _holds(database, start_ms, end_ms)
     return Period(
         start_ms,
         end_ms,
         _gpus_reporting(database, start_ms, end_ms) | _gpus_of_silent_nodes(database, incidents),
         incidents,
-        _holds(database, start_ms, end_ms),
+        holds,
+        _fault_times(database, [hold for hold, _ in holds], start_ms),
         {incident: bool(real) for incident, real in verdicts},
         _throttled(database, start_ms, end_ms),
     )
@@ -88,6 +91,21 @@ def _holds(database: Database, start_ms: int, end_ms: int) -> list[tuple[Hold, A
     )
     drains = {identity: from_json(Action, record) for identity, record in records}
     return [(hold, drains.get(stable_id("drain", hold.id))) for hold in holds]
+
+
+def _fault_times(database: Database, holds: list[Hold], start_ms: int) -> dict[str, int]:
+    """An incident may have resolved before the period, while its hold went on."""
+    found = database.rows(
+        f"""SELECT id, toUnixTimestamp64Milli(opened_at) FROM incidents FINAL WHERE id IN (
+            SELECT arrayJoin(JSONExtract(record, 'incidents', 'Array(String)')) FROM holds FINAL
+            WHERE state != 'ended' OR since >= {_START})""",
+        start_ms=start_ms,
+    )
+    opened_ms = {row[0]: row[1] for row in found}
+    return {
+        hold.id: min([hold.opened_ms, *(opened_ms[i] for i in hold.incidents if i in opened_ms)])
+        for hold in holds
+    }
 
 
 def _days(start_ms: int, end_ms: int) -> list[dict[str, int]]:

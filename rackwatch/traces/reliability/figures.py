@@ -10,12 +10,12 @@ from rackwatch.core.kinds import kind_of
 from rackwatch.core.times import to_iso
 from rackwatch.pipeline.store.database import HOUR_MS
 from rackwatch.pipeline.store.reliability import Period
-from rackwatch.traces.reliability import outages
+from rackwatch.traces.reliability import outages, repairs
+from rackwatch.traces.sections import Cell, section
 
 VERSION = 1
 
 Json = dict[str, Any]
-Cell = str | float | None
 
 _WORST = 20  # Rows of jobs and of rules.
 
@@ -32,25 +32,12 @@ def summarise(period: Period) -> Json:
             _lost(lost),
             _throttled(period),
             _failures(period),
+            *repairs.sections(period),
             _jobs(period),
             _open_holds(period),
             _planned(period),
             _rules(period),
         ],
-    }
-
-
-def _section(
-    name: str, title: str, definition: str, columns: str, rows: Iterable[Sequence[Cell]]
-) -> Json:
-    """A row's first cell names it. None is a figure that the period cannot give."""
-    rounded = [[round(c, 3) if isinstance(c, float) else c for c in row] for row in rows]
-    return {
-        "name": name,
-        "title": title,
-        "definition": definition,
-        "columns": columns.split(),
-        "rows": rounded,
     }
 
 
@@ -76,7 +63,7 @@ def _faults(period: Period) -> list[Incident]:
 def _availability(period: Period, lost: float) -> Json:
     gpus = outages.fleet(period).total()
     whole = gpus * _hours(period)
-    return _section(
+    return section(
         "availability",
         "Availability",
         "The share of the fleet's GPU-hours that were not lost. The fleet is every GPU that "
@@ -92,7 +79,7 @@ def _availability(period: Period, lost: float) -> Json:
 
 
 def _lost(lost: dict[str, float]) -> Json:
-    return _section(
+    return section(
         "lost",
         "GPU-hours lost",
         "What really happened: the scheduler had the node drained for Rackwatch, the GPU was "
@@ -103,7 +90,7 @@ def _lost(lost: dict[str, float]) -> Json:
 
 
 def _throttled(period: Period) -> Json:
-    return _section(
+    return section(
         "throttled",
         "GPU-hours throttled",
         "Time with a slowdown flag set, power capping apart. These GPUs still ran, so it does "
@@ -123,7 +110,7 @@ def _failures(period: Period) -> Json:
     drains = outages.drains(period, planned=False)
     repaired_h = ended_h((each.start_ms, each.end_ms) for each in drains)
     gpu_hours = outages.fleet(period).total() * _hours(period)
-    return _section(
+    return section(
         "failures",
         "Failures and repairs",
         "A failure is a critical incident that opened in the period and was not judged a false "
@@ -155,7 +142,7 @@ def _jobs(period: Period) -> Json:
         kinds = " ".join(sorted({each.kind for each in own}))
         return [name, jobs, len(own), sum(each.severity == "critical" for each in own), kinds]
 
-    return _section(
+    return section(
         "jobs",
         "Jobs affected",
         "Jobs that were running on the hardware of a warning or critical incident that opened in "
@@ -166,7 +153,7 @@ def _jobs(period: Period) -> Json:
 
 
 def _open_holds(period: Period) -> Json:
-    return _section(
+    return section(
         "holds",
         "Open holds",
         "As they stand now, oldest first. Only held and releasing nodes are out of service: "
@@ -190,7 +177,7 @@ def _open_holds(period: Period) -> Json:
 def _planned(period: Period) -> Json:
     planned = list(outages.drains(period, planned=True))
     counts = Counter(each.cause for each in planned)
-    return _section(
+    return section(
         "planned",
         "Only planned, in observe mode",
         "Drains that auto mode would have made, and the GPU-hours until they would have been "
@@ -207,7 +194,7 @@ def _rules(period: Period) -> Json:
             for rule in {each.rule + " (shadow)" * incident.shadow for each in incident.evidence}:
                 verdicts[rule][period.verdicts.get(incident.id)] += 1
     noisiest = sorted(verdicts.items(), key=lambda r: (-r[1][False], -r[1].total(), r[0]))
-    return _section(
+    return section(
         "rules",
         "Noisiest rules",
         "Incidents opened in the period with evidence from each rule, by operators' latest "

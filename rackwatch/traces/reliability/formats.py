@@ -1,27 +1,7 @@
-"""The report as text, CSV and HTML. What came from telemetry stays text in each."""
+"""The report as text, CSV and HTML."""
 
-import csv
-import io
-import re
-import textwrap
-from collections.abc import Mapping
-from html import escape
-from typing import Any
-
-Json = Mapping[str, Any]
-
-_CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f]")
-_FORMULA = re.compile(r"\s*[=+\-@]")
-_STYLE = """
-:root { color-scheme: light dark }
-body { font: 16px/1.5 system-ui, sans-serif; max-width: 60rem; margin: 2rem auto; padding: 0 1rem }
-h2 { margin: 2rem 0 0; font-size: 1.2rem }
-p { margin: .25rem 0 .75rem; opacity: .8 }
-section { overflow-x: auto }
-table { border-collapse: collapse }
-th, td { padding: .25rem 1.5rem .25rem 0; text-align: left; border-bottom: 1px solid #8884 }
-.number { text-align: right; font-variant-numeric: tabular-nums }
-"""
+from rackwatch.traces import sections
+from rackwatch.traces.sections import Json
 
 
 def _heading(report: Json) -> str:
@@ -29,99 +9,23 @@ def _heading(report: Json) -> str:
     return f"Rackwatch report, {start} to {end} UTC"
 
 
-def _label(name: str) -> str:
-    words = name.replace("gpu_hours", "GPU-hours").replace("gpus", "GPUs").replace("_pct", " %")
-    return words[0].upper() + words[1:].replace("_", " ")
-
-
-def _shown(cell: object) -> str:
-    if cell is None:
-        return "n/a"
-    if isinstance(cell, float):
-        return f"{cell:,.3f}".rstrip("0").rstrip(".")
-    return f"{cell:,}" if isinstance(cell, int) else _CONTROLS.sub(" ", str(cell))
-
-
-def _table(section: Json) -> tuple[list[list[str]], list[bool]]:
-    """For people: the heading and the rows, and which columns hold numbers."""
-    rows = [[_shown(cell) for cell in row] for row in section["rows"]]
-    if section["columns"][0] == "figure":
-        rows = [[_label(name), value] for name, value in rows]
-    numeric = [not isinstance(cell, str) for cell in section["rows"][0]]
-    return [[_label(name) for name in section["columns"]], *rows], numeric
-
-
 def as_text(report: Json) -> str:
-    lines = [_heading(report)]
-    for section in report["sections"]:
-        lines += ["", section["title"], *textwrap.wrap(section["definition"], 96), ""]
-        if not section["rows"]:
-            lines.append("  None.")
-            continue
-        table, numeric = _table(section)
-        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-        for row in table:
-            cells = zip(row, widths, numeric, strict=True)
-            padded = (cell.rjust(n) if right else cell.ljust(n) for cell, n, right in cells)
-            lines.append(f"  {'  '.join(padded)}".rstrip())
-    return "\n".join(lines) + "\n"
+    return sections.as_text(_heading(report), report["sections"])
 
 
-def _inert(cell: object) -> object:
-    """A spreadsheet would run text that begins as a formula does."""
-    if not isinstance(cell, str):
-        return cell
-    text = _CONTROLS.sub(" ", cell)
-    return f"'{text}" if _FORMULA.match(text) else text
+def as_html(report: Json) -> str:
+    return sections.as_html(_heading(report), report["sections"])
 
 
 def as_csv(report: Json) -> str:
     """A row for each figure, so that all sections share one header and weeks can be appended."""
-    output = io.StringIO()
-    # Quoted, or a spreadsheet that splits at semicolons would start a cell inside our text.
-    writer = csv.writer(output, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
-    writer.writerow(["start", "end", "section", "item", "measure", "value"])
-    for section in report["sections"]:
-        for item, *cells in section["rows"]:
-            where = [report["start"], report["end"], section["name"], _inert(item)]
-            measures = zip(section["columns"][1:], cells, strict=True)
-            writer.writerows([*where, measure, _inert(cell)] for measure, cell in measures)
-    return output.getvalue()
-
-
-def _html_table(section: Json) -> str:
-    if not section["rows"]:
-        return "<div>None.</div>"
-    table, numeric = _table(section)
-    classes = [' class="number"' * each for each in numeric]
-    lines = []
-    for tag, row in zip(["th", *["td"] * len(section["rows"])], table, strict=True):
-        cells = zip(row, classes, strict=True)
-        lines.append("".join(f"<{tag}{kind}>{escape(cell)}</{tag}>" for cell, kind in cells))
-    return "<table>\n" + "".join(f"<tr>{line}</tr>\n" for line in lines) + "</table>"
-
-
-def as_html(report: Json) -> str:
-    heading = escape(_heading(report))
-    sections = "".join(
-        f"<section>\n<h2>{escape(each['title'])}</h2>\n<p>{escape(each['definition'])}</p>\n"
-        f"{_html_table(each)}\n</section>\n"
-        for each in report["sections"]
+    rows = (
+        [report["start"], report["end"], section["name"], item, measure, cell]
+        for section in report["sections"]
+        for item, *cells in section["rows"]
+        for measure, cell in zip(section["columns"][1:], cells, strict=True)
     )
-    return f"""<!doctype html>
-<html lang="en">
-<head>
-<meta charset="utf-8">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
-<title>{heading}</title>
-<style>{_STYLE}</style>
-</head>
-<body>
-<h1>{heading}</h1>
-{sections}</body>
-</html>
-"""
+    return sections.as_csv([["start", "end", "section", "item", "measure", "value"], *rows])
 
 
 FORMATS = {"text": as_text, "csv": as_csv, "html": as_html}

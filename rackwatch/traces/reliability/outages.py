@@ -26,8 +26,8 @@ def cause_of(hold: Hold) -> str:
     return hold.kind or ("operator" if hold.drained_by else "unexplained")
 
 
-def drains(period: Period, planned: bool) -> Iterator[Outage]:
-    """From the drain to the end of the hold, since one that a person ends leaves no release."""
+def _drained(period: Period, planned: bool) -> Iterator[tuple[Hold, int]]:
+    """Each hold whose drain was made, or was only planned, and when."""
     for hold, drain in period.holds:
         if drain:
             start_ms, status = drain.at_ms, drain.status
@@ -36,8 +36,18 @@ def drains(period: Period, planned: bool) -> Iterator[Outage]:
         else:
             continue
         if status == ("planned" if planned else "done"):
-            end_ms = hold.since_ms if hold.state == "ended" else None
-            yield Outage(cause_of(hold), start_ms, end_ms, hold.nodes)
+            yield hold, start_ms
+
+
+def real_holds(period: Period) -> list[Hold]:
+    return [hold for hold, _ in _drained(period, planned=False)]
+
+
+def drains(period: Period, planned: bool) -> Iterator[Outage]:
+    """From the drain to the end of the hold, since one that a person ends leaves no release."""
+    for hold, start_ms in _drained(period, planned):
+        end_ms = hold.since_ms if hold.state == "ended" else None
+        yield Outage(cause_of(hold), start_ms, end_ms, hold.nodes)
 
 
 def breakdowns(period: Period) -> Iterator[Outage]:
