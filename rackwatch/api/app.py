@@ -6,9 +6,11 @@ from fastapi import FastAPI
 from starlette.types import ASGIApp
 
 from rackwatch.api import (
+    cards,
     health,
     incidents,
     jobs,
+    loads,
     openapi,
     operations,
     report,
@@ -28,6 +30,8 @@ _API_ROUTES = (
     telemetry.routes,
     incidents.routes,
     jobs.routes,
+    cards.routes,
+    loads.routes,
     operations.routes,
     runbooks.routes,
     watchlist.routes,

@@ -1,11 +1,13 @@
 """Operators' commands, and what they act on: drains, silences, the audit trail and capacity."""
 
+from dataclasses import replace
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, HTTPException, Query, Request, Response
 from fastapi.responses import JSONResponse
 from pydantic import BaseModel, ConfigDict, Field
 
+from rackwatch.api.cards import settle_card
 from rackwatch.api.errors import error_response
 from rackwatch.api.incidents import find_incident
 from rackwatch.api.pagination import Limit, Listed, listed, paged
@@ -15,7 +17,7 @@ from rackwatch.core.commands import Command, Receipt, Verb
 from rackwatch.core.errors import InputError
 from rackwatch.core.times import LATEST_MS
 from rackwatch.pipeline.service import Service
-from rackwatch.pipeline.store import operations
+from rackwatch.pipeline.store import cards, operations
 
 _STATUSES = {"refused": 409, "not_found": 404}
 _ANSWERS: dict[int | str, dict[str, Any]] = {
@@ -33,7 +35,9 @@ class Order(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
     verb: Verb
-    target: str = Field("", description="An incident's id, a device, a node, a rack or a CDU")
+    target: str = Field(
+        "", description="An incident's id, a device, a node, a rack, a CDU or a card"
+    )
     why: str = Field("", description="Needed to reject, drain, release, clear, silence and pause")
     real: bool | None = Field(None, description="A verdict's: false for a false alarm")
     kind: str = Field("", description="A silence's: a kind, or a pattern such as `link.*`")
@@ -79,6 +83,9 @@ def routes(service: Service) -> APIRouter:
         command = order.to_command(request.user)
         if command.verb == "verdict":  # The controller has forgotten resolved incidents.
             find_incident(service, command.target)
+        if command.verb in ("return_card", "keep_card"):  # It knows nothing of cards.
+            known = cards.known(service.store.database, command.at_ms)
+            command = replace(command, target=settle_card(known, command.target))
         return _answer(command, service.commands.submit(command))
 
     @router.get("/audit")

@@ -32,7 +32,7 @@ from rackwatch.models.rules import (
     throttling,
     worsening,
 )
-from rackwatch.models.trends import drift, offenders
+from rackwatch.models.trends import bad_cards, drift, offenders
 
 # Rules run in this order, and it matters. One that finds a fault in the plant sets `window.faulty`,
 # which stops the baselines of the rules after it from learning that fault as normal. So the fixed
@@ -60,6 +60,7 @@ _BUILT_IN: tuple[Rule, ...] = (
     *telemetry.RULES,
     *leak_detectors.RULES,
     *offenders.RULES,
+    *bad_cards.RULES,
     *drift.RULES,
 )
 BUILT_IN_NAMES = frozenset(rule.name for rule in _BUILT_IN)

@@ -6,6 +6,7 @@ import tempfile
 import zipfile
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from importlib.metadata import version
@@ -22,7 +23,7 @@ from rackwatch.core.records import Event, Inventory, Item
 from rackwatch.core.times import to_iso, to_ms
 from rackwatch.models.trends.cards import Cards, known_names
 from rackwatch.pipeline.store.evidence import AFTER_MS, BEFORE_MS
-from rackwatch.traces import export
+from rackwatch.traces import card_text, export
 
 VERSION = 1
 
@@ -85,20 +86,55 @@ def around(incident: Mapping[str, Any], items: Iterable[Item]) -> Iterator[Item]
 
 def write(incident: Mapping[str, Any], evidence: Iterable[Item], path: Path) -> Json:
     """Takes the incident as the API gives it. Returns what went into `bundle.json`."""
-    facts = _Facts(_owners(incident))
+    with _archive(path) as (bundle, trace):
+        return _add_incident(bundle, "", incident, evidence, trace)
+
+
+def write_card(
+    card: Mapping[str, Any],
+    incidents: Iterable[tuple[Mapping[str, Any], Iterable[Item]]],
+    path: Path,
+) -> None:
+    """The card's record, and a folder for each incident with what `write` would pack of it."""
+    # Who at the site marked it is none of the vendor's business.
+    card = {**card, "returned": card["returned"] and {**card["returned"], "who": None}}
+    del card["marks"]
+    with _archive(path) as (bundle, trace):
+        bundle.writestr("summary.txt", _text(card_text.in_full(card)))
+        document = {"version": VERSION, "rackwatch": version("rackwatch"), "card": card}
+        bundle.writestr("card.json", json.dumps(document, indent=2))
+        for incident, evidence in incidents:
+            name = re.sub(r"[^\w-]", "_", f"{incident['opened_at'][:10]}-{incident['id']}")
+            _add_incident(bundle, f"incidents/{name}/", incident, evidence, trace)
+
+
+@contextmanager
+def _archive(path: Path) -> Iterator[tuple[zipfile.ZipFile, Path]]:
+    """An archive that appears at `path` only once it is whole, and a scratch file for a trace."""
     try:
         with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-            trace, archive = Path(folder, "trace.rwt"), Path(folder, "bundle.zip")
-            export.write(_without_jobs(facts.note(evidence)), trace)
-            document = _document(incident, facts)
+            archive = Path(folder, "bundle.zip")
             with zipfile.ZipFile(archive, "w", zipfile.ZIP_DEFLATED) as bundle:
-                bundle.writestr("summary.txt", _text(_summary(document)))
-                bundle.writestr("kernel.log", _text(_kernel_lines(document)))
-                bundle.writestr("bundle.json", json.dumps(document, indent=2))
-                bundle.write(trace, trace.name)
+                yield bundle, Path(folder, "trace.rwt")
             archive.replace(path)
     except OSError as error:
         raise InputError(f"{path}: {error.strerror or error}") from None
+
+
+def _add_incident(
+    bundle: zipfile.ZipFile,
+    folder: str,
+    incident: Mapping[str, Any],
+    evidence: Iterable[Item],
+    trace: Path,
+) -> Json:
+    facts = _Facts(_owners(incident))
+    export.write(_without_jobs(facts.note(evidence)), trace)
+    document = _document(incident, facts)
+    bundle.writestr(f"{folder}summary.txt", _text(_summary(document)))
+    bundle.writestr(f"{folder}kernel.log", _text(_kernel_lines(document)))
+    bundle.writestr(f"{folder}bundle.json", json.dumps(document, indent=2))
+    bundle.write(trace, f"{folder}{trace.name}")
     return document
 
 

@@ -23,6 +23,14 @@ class Fault:
     at_ms: int
     critical_ms: int | None
     resolved_ms: int | None
+    incident: str
+    summary: str
+
+
+def card_at(cards: Cards, device: str, at_ms: int) -> str | None:
+    """The card that a device was then, by any of its names. None if it is not a GPU."""
+    slot = cards.names.usual_name(device)
+    return cards.at(slot, at_ms) if _GPU.fullmatch(slot) else None
 
 
 def _is_hardware(finding: Finding) -> bool:
@@ -47,7 +55,7 @@ def hardware_faults(incidents: Iterable[Incident], cards: Cards) -> list[Fault]:
             critical_ms = min(
                 (ms for ms, severity in times if severity == "critical"), default=None
             )
-            card = cards.at(device, at_ms) if _GPU.fullmatch(device) else None
-            kind = findings[0].kind
-            faults.append(Fault(device, card, kind, at_ms, critical_ms, incident.resolved_ms))
+            card, lead = card_at(cards, device, at_ms), findings[0]
+            stages = at_ms, critical_ms, incident.resolved_ms
+            faults.append(Fault(device, card, lead.kind, *stages, incident.id, lead.summary))
     return sorted(faults, key=lambda fault: (fault.at_ms, fault.device))

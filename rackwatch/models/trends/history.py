@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from rackwatch.models.trends.card_records import CardRecord
 from rackwatch.models.trends.cards import Cards
 from rackwatch.models.trends.days import Days
 from rackwatch.models.trends.failing_jobs import JobEnds
@@ -18,3 +19,4 @@ class FleetHistory:
     days: Days
     faults: Sequence[Fault]  # Oldest first.
     job_ends: JobEnds = field(default_factory=JobEnds)
+    card_records: Sequence[CardRecord] = ()

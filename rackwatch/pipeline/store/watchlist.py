@@ -12,7 +12,7 @@ from rackwatch.pipeline.store.database import DAY_MS, Database, instant
 def cards(database: Database, since_ms: int) -> Cards:
     """Of the inventories that list GPUs, those that differ from the node's one before.
 
-    A node that has left no trace since `since_ms` is not read.
+    A node that has left no trace since `since_ms` is not read, unless it has had an incident.
     """
     since = instant("since_ms")
     found = database.rows(
@@ -21,23 +21,20 @@ def cards(database: Database, since_ms: int) -> Cards:
                 lagInFrame(said) OVER (PARTITION BY device ORDER BY time, digest) AS before
             FROM inventory WHERE JSONLength(record, 'gpus') > 0 AND device IN (
                 SELECT DISTINCT device FROM inventory WHERE time >= {since}
-                UNION ALL SELECT DISTINCT splitByChar('/', device)[1] FROM gpu_days
-                WHERE day >= toDate({since})
+                UNION ALL SELECT DISTINCT splitByChar('/', device)[1] FROM (
+                    SELECT DISTINCT device FROM gpu_days WHERE day >= toDate({since}))
                 UNION ALL SELECT DISTINCT owner FROM events WHERE time >= {since}
-                UNION ALL SELECT DISTINCT node FROM incidents FINAL
-                WHERE resolved_at IS NULL OR resolved_at >= {since})
+                UNION ALL SELECT DISTINCT node FROM incidents)
         ) WHERE said != before""",
         since_ms=max(0, since_ms),
     )
     return Cards(from_json(Inventory, text) for (text,) in found)
 
 
-def node_incidents(database: Database, since_ms: int) -> list[Incident]:
+def node_incidents(database: Database) -> list[Incident]:
     found = database.rows(
-        f"""SELECT record FROM incidents FINAL
-        WHERE node != '' AND severity != 'info' AND merged_into = '' AND NOT shadow
-            AND (resolved_at IS NULL OR resolved_at >= {instant("since_ms")})""",
-        since_ms=max(0, since_ms),
+        """SELECT record FROM incidents FINAL
+        WHERE node != '' AND severity != 'info' AND merged_into = '' AND NOT shadow"""
     )
     return [from_json(Incident, text) for (text,) in found]
 

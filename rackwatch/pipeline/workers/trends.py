@@ -9,26 +9,31 @@ from rackwatch.core.decisions import encode_control
 from rackwatch.core.devices import owner_of
 from rackwatch.core.errors import UnavailableError
 from rackwatch.core.findings import Finding, Place
+from rackwatch.core.records import Gpu
 from rackwatch.core.settings.site import Site
 from rackwatch.models.engine.scopes import Scopes
 from rackwatch.models.registry import all_rules
 from rackwatch.models.rule import HistoryRule, RuleSettings
 from rackwatch.models.rule_failures import RuleFailures
+from rackwatch.models.trends.bad_cards import BAD_CARD
+from rackwatch.models.trends.cards import Cards
 from rackwatch.models.trends.days import DAY_MS
-from rackwatch.models.trends.faults import hardware_faults
 from rackwatch.models.trends.features import LOOK_BACK_DAYS, Fleet
 from rackwatch.models.trends.history import FleetHistory
-from rackwatch.models.trends.offenders import MAX_JOB_DAYS, MAX_WINDOW_DAYS
+from rackwatch.models.trends.offenders import MAX_JOB_DAYS
 from rackwatch.models.trends.training import Training, train
 from rackwatch.models.trends.watch import RULE_OF_THUMB, WatchList, rank
 from rackwatch.pipeline.log.protocol import Log
-from rackwatch.pipeline.store import Store, gpu_days, jobs, watchlist
+from rackwatch.pipeline.store import Store, cards, gpu_days, jobs, watchlist
 from rackwatch.pipeline.workers.runner import PeriodicWorker
 
 LASTS_INTERVALS = 2.5  # A finding outlives one missed run.
 
 _POLL_S = 0.5
 _RETRY_MS = 60_000  # The queries are heavy, so a store in trouble is not asked at once again.
+_LOOK_EVERY_MS = 10_000  # For cards that have moved or been marked.
+_LOOK_BACK_MS = 900_000  # Inventory that arrives later than this waits for the next interval.
+_REST = 20  # After a run for such news, this many times its length passes before another.
 
 
 class TrendRun:
@@ -39,13 +44,13 @@ class TrendRun:
         self._settings, self._scopes = site.history, Scopes(site)
         today = now_ms // DAY_MS
         first_day = max(0, today + 1 - back_days)
-        since_ms = now_ms - max(back_days, MAX_WINDOW_DAYS) * DAY_MS
-        self._cards = watchlist.cards(self._database, since_ms)
-        faults = hardware_faults(watchlist.node_incidents(self._database, since_ms), self._cards)
+        self.marks = cards.count_marks(self._database)
+        self.register = cards.read(self._database, now_ms)
+        self._cards, faults, records, _ = self.register
         days = gpu_days.read(self._database, first_day, today, self._cards)
         xids = watchlist.xids(self._database, first_day * DAY_MS)
         job_ends = jobs.ends(self._database, now_ms - MAX_JOB_DAYS * DAY_MS, now_ms)
-        self._history = FleetHistory(now_ms, self._cards, days, faults, job_ends)
+        self._history = FleetHistory(now_ms, self._cards, days, faults, job_ends, records)
         self.fleet = Fleet(days, faults, xids)
 
     def findings(self) -> Iterator[Finding]:
@@ -113,7 +118,8 @@ def train_watch_list(store: Store, site: Site, now_ms: int) -> Training:
 class TrendsWorker(PeriodicWorker):
     """The worker that applies the history rules and ranks the watch list, once in each interval.
 
-    Any number may run: a finding bears its interval's start, so repeats have the same id.
+    Any number may run: a finding bears its interval's start, so repeats have the same id. The
+    rules are also applied as soon as a card moves or is marked.
     """
 
     def __init__(
@@ -128,11 +134,17 @@ class TrendsWorker(PeriodicWorker):
         self._run: Iterator[TrendRun | None] | None = None
         self._read_ms = self._published_ms = -1  # The starts of their last intervals.
         self._outage: tuple[int, str] | None = None
+        self._said: list[Finding] = []  # Those last published.
+        self._cards, self._marks = Cards([]), 0  # As the last run found them.
+        self._sightings: set[tuple[int, str, Gpu]] = set()
+        self._look_ms = 0  # When the next look for news is due.
 
     def step(self) -> None:
         site, now_ms = self._site(), self._clock()
         start_ms = now_ms - now_ms % (site.history.interval_s * 1000)
         if self._published_ms == self._read_ms == start_ms:
+            if now_ms >= self._look_ms:
+                self._follow_cards(site, now_ms)
             time.sleep(_POLL_S)
             return
         try:
@@ -141,6 +153,7 @@ class TrendsWorker(PeriodicWorker):
         finally:  # An outage of the store mends no GPU, so what was last found is said again.
             if self._run is None and self._published_ms != start_ms:
                 self._publish(start_ms, site.history.interval_s)
+                self._published_ms = start_ms
 
     def _read_store(self, site: Site, now_ms: int, start_ms: int) -> None:
         if self._outage and 0 <= now_ms - self._outage[0] < _RETRY_MS:
@@ -150,16 +163,36 @@ class TrendsWorker(PeriodicWorker):
             if (found := next(run)) is None:
                 self._run = run
                 return
-            self._findings, self._published_ms = list(found.findings()), -1
+            self._take(found)
+            self._published_ms, self._look_ms = -1, now_ms + _LOOK_EVERY_MS
+            cards.keep_readings(self._store.database, found.register)
             found.rank()
         except UnavailableError as error:
             self._outage = now_ms, str(error)
             raise
         self._read_ms = start_ms
 
-    def _publish(self, start_ms: int, interval_s: int) -> None:
-        lasts_s = LASTS_INTERVALS * interval_s
-        dated = (replace(each, at_ms=start_ms, lasts_s=lasts_s) for each in self._findings)
+    def _take(self, found: TrendRun) -> None:
+        self._findings = list(found.findings())
+        self._cards, self._marks = found.register.cards, found.marks
+
+    def _follow_cards(self, site: Site, now_ms: int) -> None:
+        """What this finds is dated now, or a `clear` earlier in the interval would cover it."""
+        database, self._look_ms = self._store.database, now_ms + _LOOK_EVERY_MS
+        seen = cards.sightings(database, now_ms - _LOOK_BACK_MS)
+        moved = any(self._cards.is_news(node, gpu) for _, node, gpu in seen - self._sightings)
+        if moved or cards.count_marks(database) != self._marks:
+            self._take(TrendRun(self._store, site, now_ms, LOOK_BACK_DAYS))
+            self._look_ms += _REST * (self._clock() - now_ms)
+            self._publish(now_ms, site.history.interval_s)
+        self._sightings = seen
+
+    def _publish(self, at_ms: int, interval_s: int) -> None:
+        """A person who has cleared a card need not wait for its finding to expire."""
+        lasts_s, keys = LASTS_INTERVALS * interval_s, {each.key for each in self._findings}
+        over = (each for each in self._said if each.rule == BAD_CARD and each.key not in keys)
+        news = (*self._findings, *(replace(each, firing=False) for each in over))
+        dated = (replace(each, at_ms=at_ms, lasts_s=lasts_s) for each in news)
         if messages := [("", encode_control(finding)) for finding in dated]:
             self._log.append("control", messages)
-        self._published_ms = start_ms
+        self._said = self._findings
