@@ -73,7 +73,7 @@ def _names(report: Report, gpus: list[Seen]) -> dict[int | None, str]:
 
 def _item(result: Result, names: dict[int | None, str]) -> Item:
     verdict: Verdict = "skipped"
-    told = f"gave {result.status or 'no result'}"
+    told = f"proved nothing ({result.status or 'no result'})"
     if result.status == "pass":
         verdict, told = "passed", "passed"
     elif result.status == "fail" and result.is_setting and result.test == SOFTWARE:

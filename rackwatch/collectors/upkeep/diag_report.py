@@ -41,7 +41,7 @@ class Report:
 class _Warning(BaseModel):
     warning: str = ""
     warnings: str = ""
-    error_severity: int | None = None
+    error_severity: object = None  # An odd one must not hide the failure.
 
 
 class _Result(BaseModel):
@@ -56,7 +56,7 @@ class _Result(BaseModel):
 
 
 class _Test(BaseModel):
-    name: str
+    name: str | None = None
     # dcgmi leaves a null wherever it has passed over an index.
     results: list[_Result | None] | None = None
     test_summary: _Result | None = None
@@ -130,7 +130,7 @@ def _serials(names: _Names) -> dict[int, str]:
 def _results(run: _Run) -> Iterator[Result]:
     for category in filter(None, run.test_categories or ()):
         for test in filter(None, category.tests or ()):
-            name = "_".join(test.name.lower().split())
+            name = "_".join((test.name or "unnamed").lower().split())
             name = _USUAL_NAMES.get(name, name)
             if category.category.strip().lower() == "deployment":
                 name = SOFTWARE

@@ -43,7 +43,7 @@ def outcome(printed, status=0, level=3, gpus=GPUS):
         ({"pcie": fail("Width 8", severity=5)}, 226, 1, "Width 8"),
         ({"software": fail("Persistence is off", severity=5)}, 226, 75, "Persistence is off"),
         ({"software": {"status": "Fail", "warnings": "Bad infoROM"}}, 226, 1, "Bad infoROM"),
-        ({"memory": fail("Bad")}, 203, 1, "Bad"),
+        ({"memory": fail("Bad", severity="N/A")}, 203, 1, "Bad"),
         ({}, 226, 75, "status 226, though no test failed"),
         ({}, 205, 1, "must be isolated"),
         ({}, None, 75, "did not end in time"),
