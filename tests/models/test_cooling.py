@@ -117,13 +117,13 @@ def test_temperatures_that_ignore_the_load_are_no_cooling_fault():
     assert found(scene.replay()) == []
 
 
-def air_cooled(scene, power_w, loss=lambda device, s: 0):
+def air_cooled(scene, power_w, loss=lambda device, s: 0, lags_s=(50, 110, 70, 90)):
     """Cards that take minutes to warm. GPUs 1 and 3 breathe the exhaust of 0 and 2."""
     rng, s = np.random.default_rng(4), scene.seconds
     for node in scene.settings["racks"][0]["nodes"]:
         devices = [f"{node}/gpu{slot}" for slot in range(4)]
         power = np.array([power_w(device, s) + rng.normal(0, 3, len(s)) for device in devices])
-        sink, lag_s = np.full(power.shape, 60.0), np.array([50, 110, 70, 90])
+        sink, lag_s = np.full(power.shape, 60.0), np.array(lags_s)
         for i in range(1, len(s)):
             keep = np.exp((s[i - 1] - s[i]) / lag_s)
             sink[:, i] = keep * sink[:, i - 1] + (1 - keep) * power[:, i]
@@ -240,6 +240,73 @@ def test_nodes_that_are_still_warming_make_no_other_look_hot():
             -0.3 * np.exp((400 - s).clip(max=0) / 150) * (s >= 400) * (device >= "n2")
         ),
     )
+    assert found(scene.mute("r1", 0).replay()) == []
+
+
+def others_spin(device, s):
+    return np.where((s >= 600) & (device >= "n2"), 250, 900)
+
+
+@pytest.mark.parametrize("sensors", [True, False])
+def test_pumps_that_slow_when_other_jobs_end_are_not_the_busy_node_s_fault(sensors):
+    scene = Scene(nodes=6, seconds=2400, interval_s=20)
+    heated(scene, others_spin, lambda device, s: 0.25 * (s >= 680))
+    scene.set("r1", 660, flow_lpm=42, pressure_drop_kpa=32)
+    assert found((scene if sensors else scene.mute("r1", 0)).replay()) == []
+
+
+def test_other_jobs_ending_are_no_excuse_where_the_flow_is_seen_to_hold():
+    scene = Scene(nodes=6, seconds=1200, interval_s=20)
+    heated(scene, others_spin, on("n1/", lambda s: 0.25 * (s >= 640)))
+    scene.set("r1", return_temperature_c=np.nan)
+    assert found(scene.replay()) == [("gpu.cooling_degraded", "n1", "warning")]
+
+
+def test_a_warm_supply_that_comes_during_the_first_checkpoint_is_not_learned():
+    scene = heated(
+        Scene(seconds=1200, interval_s=10),
+        lambda device, s: np.where((s > 600) & (s < 660), 250, 800),
+        inlet_c=lambda s: 23 + 8 * (s >= 630),
+    )
+    assert found(scene.mute("r1", 0).replay()) == [("coolant.anomaly", "r1", "warning")]
+
+
+def test_quick_and_slow_cards_raise_nothing_as_they_warm_again():
+    def power_w(device, s):
+        return np.where((s < 200) | ((s > 1200) & (s < 2000)), 60, 450)
+
+    scene = Scene(nodes=1, seconds=2700, interval_s=10)
+    assert found(air_cooled(scene, power_w, lags_s=(240, 150, 60, 90)).replay()) == []
+
+
+def test_a_bad_heat_sink_does_not_clear_while_it_fills_with_heat():
+    def loss(device, s):
+        return 0.25 * (device == GPU) * (s > 1000) * ((s < 1500) | (s > 1850))
+
+    def power_w(device, s):
+        return np.where(s % 1500 < 200, 60, 400)
+
+    scene = air_cooled(Scene(nodes=1, seconds=2300, interval_s=10), power_w, loss)
+    assert [(each.target, each.resolved_ms) for each in scene.replay().incidents] == [(GPU, None)]
+
+
+def test_nodes_that_are_still_cooling_are_not_compared():
+    scene = heated(
+        Scene(seconds=900, interval_s=10),
+        lambda device, s: np.where((s > 400) & (device >= "n2"), 300, 800),
+        on("n2/", lambda s: 1.2 * np.exp((400 - s).clip(max=0) / 150) * (s > 400)),
+    )
+    assert found(scene.mute("r1", 0).replay()) == []
+
+
+def test_a_node_that_ran_under_its_fit_at_idle_is_not_hot_when_its_load_returns():
+    def power_w(device, s):
+        return np.select(
+            [device >= "n2", s < 300, s < 500, s < 1000, s < 1900], [800, 800, 120, 800, 120], 500
+        )
+
+    scene = heated(Scene(seconds=2600, interval_s=20), power_w)
+    scene.set("n1/", 1100, 1900, temperature_c=lambda s: 18 + s % 40 / 20)
     assert found(scene.mute("r1", 0).replay()) == []
 
 

@@ -21,6 +21,7 @@ from rackwatch.models.baselines.rack_load import FRESH_S
 from rackwatch.models.engine.window import Window
 
 BEAT_S = 10
+SETTLED = 0.1  # A load has settled when no more than this share of the heat is from another.
 
 _LOADED_W, _LOADED_PCT, _LOADED_RISE_C = 150, 30, 8
 # The times that averages cover.
@@ -32,10 +33,12 @@ _UNSEEN_C = 2  # And further at first, for heat from before the readings began.
 # The standard error that a fit makes of a change: in its neighbours' errors, in a load that is
 # still moving, and in its own load. Jobs differ by so much in heat for each watt, and no more.
 _OF_SHARED, _OF_MOVING, _OF_MOVED, _MOST_MOVED = 0.15, 0.05, 0.3, 0.15
+_OF_PACE = 0.2  # Likewise, of the heat that a whole node has yet to gain or lose.
 # A GPU this far over its fit may be in the early part of a fault, so nothing is learned.
 _GATE, _RECENT_GATE_C = 0.04, 3.5
 _PLAIN_LOSS = 0.1
 _PAUSE_S = 600
+_OF_FLOW = 0.4  # The most of a rise that goes inversely with the flow.
 
 
 class Thermal(NamedTuple):
@@ -46,8 +49,9 @@ class Thermal(NamedTuple):
     sink_w: Floats  # Its power, through each lag.
     chassis_w: Floats
     unseen: Floats  # How much of its heat may be from before its readings began, from 1 to 0.
+    unsettled: Floats  # The share of its heat that may still be from another load.
     rise_c: Floats  # Above the inlet. NaN unless it is loaded.
-    idle_offset_c: Floats  # Over the same slot in other nodes, when they were idle together,
+    idle_offset_c: Floats  # Its node's over other nodes, when they were idle together,
     idle_w: Floats  # and its power then.
     excess_c: Floats  # Over its fit, less what its neighbours share.
     doubt_c: Floats  # How much of that noise and changes of load could explain.
@@ -77,6 +81,16 @@ class Memory(NamedTuple):
     recent_s: Floats
     recent_error_c: Floats
     recent_fit_c: Floats
+    recent_rack_w: Floats
+    recent_lpm: Floats
+
+
+class Coolant(NamedTuple):
+    """What is measured of each GPU's rack."""
+
+    supply_c: Floats
+    shift_c: Floats  # How far that has moved since it was first read.
+    flow_lpm: Floats
 
 
 def _follow(average: Floats, value: Floats, weight: Floats) -> None:
@@ -114,10 +128,10 @@ class Beat:
     def _set(self, field: Floats, value: Floats | Bools) -> None:
         np.copyto(field, value, where=self._beat)
 
-    def run(self, heating: Heating, means: Floats, supply_c: Floats, shift_c: Floats) -> None:
+    def run(self, heating: Heating, means: Floats, coolant: Coolant) -> None:
         now, memory, (heat_c, power_w, use_pct) = self._now, self._memory, means
         self._lag(heat_c, power_w, use_pct)
-        self._rise(supply_c)
+        self._rise(coolant.supply_c)
 
         gpus = np.flatnonzero(self._beat)
         fit_c, variance = np.full((2, len(heat_c)), np.nan)
@@ -126,9 +140,9 @@ class Beat:
         fit_c[gpus], variance[gpus], leverage = heating.predict(gpus, terms)
         _follow(memory.unsure_c, np.sqrt(variance), self._smoothing)
         # A measured change of supply has its own rule, so it is taken out here.
-        error_c = heat_c - shift_c - DEFAULT_INLET_C - fit_c
+        error_c = heat_c - coolant.shift_c - DEFAULT_INLET_C - fit_c
 
-        self._against_its_last_minutes(fit_c + shift_c, error_c, variance)
+        self._against_its_last_minutes(fit_c + coolant.shift_c, error_c, variance, coolant.flow_lpm)
         excess_c, patience = self._against_neighbours(error_c)
         noise, change = self._noise(excess_c, patience), self._change_of_load(patience)
         misfit = memory.unsure_c**2 + (_OF_SHARED * memory.shared_c) ** 2
@@ -151,6 +165,9 @@ class Beat:
         _follow(now.chassis_w, power_w, slowly)
         faded = _or(now.unseen * (1 - slowly), 1)
         self._set(now.unseen, np.where(self._gap_s > FRESH_S, np.maximum(faded, slowly), faded))
+        # The lags cross when a load comes back, and that is not yet rest.
+        apart = np.abs(now.sink_w - now.chassis_w) / np.maximum(now.sink_w, now.chassis_w)
+        self._set(now.unsettled, np.fmax(apart, now.unsettled * (1 - slowly)))
 
     def _rise(self, supply_c: Floats) -> None:
         """Where no supply is measured, an idle GPU is a thermometer for its own inlet."""
@@ -160,7 +177,8 @@ class Beat:
         idle = resting & (window.nodes.total(self.fresh & ~resting) == 0)
         if (idle & self._beat).any():
             inlet_c = np.where(idle, now.temperature_c - np.minimum(0.04 * now.power_w, 7), np.nan)
-            offset_c = inlet_c - same_slot(window).median(inlet_c, at_least=3)
+            # Each card keeps its own share of its last job's heat, so only the node's is of use.
+            offset_c = window.nodes.median(inlet_c - same_slot(window).median(inlet_c, at_least=3))
             _follow(memory.idle_inlet_c, inlet_c, self._smoothing)
             _follow(now.idle_offset_c, offset_c, self._smoothing)
             _follow(now.idle_w, now.power_w + offset_c * 0, self._smoothing)
@@ -170,28 +188,42 @@ class Beat:
     def _loaded(self, values: Floats) -> Floats:
         return np.where(self.fresh & ~np.isnan(self._now.rise_c), values, np.nan)
 
-    def _against_its_last_minutes(self, fit_c: Floats, error_c: Floats, variance: Floats) -> None:
+    def _against_its_last_minutes(
+        self, fit_c: Floats, error_c: Floats, variance: Floats, flow_lpm: Floats
+    ) -> None:
         now, memory = self._now, self._memory
         moved_c = fit_c - memory.recent_fit_c
         # Fans and pumps follow the load, so a GPU that has got no hotter proves nothing.
         doubt_c = np.maximum(_OF_MOVED * moved_c, -moved_c)
+        # Running under its fit at a lighter load may have been the fit's own error.
+        doubt_c += np.maximum(np.minimum(-memory.recent_error_c, moved_c), 0)
         doubt_c += 2 * np.sqrt(np.maximum(variance - _READING_C**2, 0))
+        # When other jobs end, the rack's pumps may slow and warm the GPUs that still work.
+        load_w = np.where(self.fresh, np.minimum(now.sink_w, now.chassis_w), 0)
+        rack_w = self._window.rack_groups.total(load_w)
+        slowed = np.fmin(memory.recent_rack_w / rack_w, memory.recent_lpm / flow_lpm)
+        doubt_c += np.fmax(_OF_FLOW * (slowed - 1) * now.rise_c, 0)
         warming_c = error_c - memory.recent_error_c
         # More doubt than there is warming to explain would only linger in the average.
         doubt_c = np.minimum(doubt_c, np.maximum(warming_c, 0) + 2 * _RECENT_GATE_C)
         _follow(now.warming_c, warming_c, self._smoothing)
         _follow(now.warming_doubt_c, doubt_c, self._smoothing)
-        # The errors of a fit that is still unsure say little of those to come.
         sure, over_c = memory.unsure_c < 2 * _READING_C, now.warming_c - _RECENT_GATE_C
         # Under another load, as in a checkpoint, it takes minutes of cool readings to clear.
         cooling = np.where(now.warming_doubt_c > _RECENT_GATE_C, self._gap_s / _PAUSE_S, 1)
         warm = np.maximum(_or(now.warm, 0) - cooling * (over_c < 0), 0)
         self._set(now.warm, np.where(sure & (over_c > now.warming_doubt_c), 1, warm))
-        calm = self._beat & ~(now.warm > 0)
-        np.copyto(memory.recent_s, _or(memory.recent_s, 0) * sure + self._gap_s, where=calm)
+        # The errors of a fit that is still unsure say little of those to come. A load that stays
+        # starts the minutes again, but a pause must not, or a fault would slip in behind it.
+        passing = (now.unsettled > SETTLED) & (memory.recent_s > CHASSIS_LAG_S)
+        calm = self._beat & ~(now.warm > 0) & (sure | ~passing)
+        kept = passing | (sure & (np.abs(moved_c) < _RECENT_GATE_C))
+        np.copyto(memory.recent_s, _or(memory.recent_s, 0) * kept + self._gap_s, where=calm)
         weight = np.where(calm, self._mean_weight(memory.recent_s, _RECENT_S), np.nan)
         _follow(memory.recent_error_c, error_c, weight)
         _follow(memory.recent_fit_c, fit_c, weight)
+        _follow(memory.recent_rack_w, rack_w, weight)
+        _follow(memory.recent_lpm, flow_lpm, weight)
 
     def _against_neighbours(self, error_c: Floats) -> tuple[Floats, Floats]:
         """Returns this beat's own excess, and its weight: noisy readings count for less."""
@@ -251,16 +283,20 @@ class Beat:
         # Sampled power misses a part of each job, and not the same part of the next.
         _follow(memory.moved, moved, patience)
         moved_c = now.rise_c * np.minimum(np.maximum(np.abs(memory.moved), moved), _MOST_MOVED)
-        return _or(_OF_MOVING * moving_c, 0) ** 2 + _or(_OF_MOVED * moved_c, 0) ** 2
+        # Nor does a large change cancel out while it lasts, as each card takes it at its own pace.
+        pace_c = _OF_PACE * np.fmax((now.unsettled - SETTLED) * now.rise_c, 0)
+        return _or(_OF_MOVING * moving_c, 0) ** 2 + _or(_OF_MOVED * moved_c, 0) ** 2 + pace_c**2
 
     def _suspect(self, excess_c: Floats) -> Bools:
         """Suspicion takes two standard errors where a finding takes three, so it comes first."""
         now, memory = self._now, self._memory
         least_c = _GATE * now.rise_c
         gate_c = np.hypot(least_c, now.doubt_c * 2 / _SIGMAS)
-        # Under a new load, the fit may be too unsure to show that a plain fault has gone.
+        # Under a new load, the fit may be too unsure to show that a plain fault has gone. And a
+        # bad heat sink shows only once it has filled with heat.
         fallen_c = memory.loss * now.rise_c - now.excess_c
-        hidden = (memory.loss > _PLAIN_LOSS) & (fallen_c < now.doubt_c)
+        filling = now.chassis_w < (1 - SETTLED) * now.sink_w
+        hidden = (memory.loss > _PLAIN_LOSS) & ((fallen_c < now.doubt_c) | filling)
         over = (now.excess_c > gate_c) & ~np.isnan(excess_c)
         # Doubt can keep a GPU from coming under suspicion, but only a cool reading clears it.
         cleared = (now.excess_c < least_c) & ~hidden

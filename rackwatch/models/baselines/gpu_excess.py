@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rackwatch.core.arrays import Bools, Floats
-from rackwatch.models.baselines.gpu_beat import Thermal
+from rackwatch.models.baselines.gpu_beat import SETTLED, Thermal
 from rackwatch.models.baselines.gpu_heating import same_slot, sides
 from rackwatch.models.baselines.gpu_thermal import INLET_DOUBT_C
 from rackwatch.models.engine.window import Window
@@ -17,7 +17,6 @@ _LEAST_C = 2  # Sensors read whole degrees.
 _LEAST_BETWEEN_NODES_C = 4
 _BLIND = 0.5  # Where even this loss would be within the doubt, a GPU has not been judged.
 _ALIKE = 0.2  # Loads that differ by no more than this share.
-_WARMED = 0.9
 _MANY = 8
 _MOST_UNSEEN = 0.7  # In its first minute, a GPU's heat is mostly from before.
 _SIDE_SHARE = 0.7  # Of a node's limit: the two sides of one node differ less than two nodes do.
@@ -75,11 +74,7 @@ def against_its_rack_s_past(window: Window, model: Thermal) -> Excess:
     both = np.stack([warming_c, warming_c / alone_c])
     added, scaled = same_slot(window).median_of_others(both, at_least=2)
     over_c = warming_c - np.maximum(np.maximum(added, scaled * alone_c), 0)
-    # When other jobs end, the rack's pumps may slow and warm the nodes that still work.
-    racks, doubt_c = window.rack_groups, model.warming_doubt_c
-    unsettled_c = racks.total(doubt_c) / racks.total(~np.isnan(doubt_c))
-    limit_c = window.setting("node_loss_ratio") * (model.rise_c - over_c)
-    limit_c = np.minimum(limit_c, _PAST_SHARE * limit_c + unsettled_c)
+    limit_c = _PAST_SHARE * window.setting("node_loss_ratio") * (model.rise_c - over_c)
     limit_c = np.maximum(limit_c, _LEAST_BETWEEN_NODES_C)
     return Excess(over_c, limit_c, limit_c + model.warming_doubt_c)
 
@@ -92,20 +87,16 @@ def against_same_slot(window: Window, model: Thermal, cap_w: Floats) -> tuple[Ex
     slots, nodes = same_slot(window), window.nodes
     # Preheating is alike only where the GPUs of a node work alike.
     uneven = np.abs(model.sink_w / nodes.median(model.sink_w) - 1) > _ALIKE
-    # A node that is still warming runs cool for its power, and would make the others look hot.
-    uneven = nodes.total(uneven | (model.chassis_w < _WARMED * model.sink_w)) > 0
+    # Cards warm and cool each at its own pace, so they are alike only once they have settled.
+    uneven = nodes.total(uneven | (model.unsettled > SETTLED)) > 0
     power_w = np.where(uneven, np.nan, _settled_w(model))
     resistance = np.where(uneven, np.nan, _resistance(window, model))
-    warmth = model.chassis_w / power_w
     usual = slots.median_of_others(resistance, at_least=2)
-    usual_w, usual_warmth = slots.median(np.stack([power_w, warmth]) + resistance * 0)
+    usual_w = slots.median(power_w + resistance * 0)
     expected_c, loss = usual * power_w, resistance / usual - 1
-    # The idle offset has taken a part of any loss with it.
-    loss /= 1 - np.minimum(np.nan_to_num(model.idle_w / power_w), 0.25)
     # Another load means other fan speeds, and an inlet that counts for more or less.
     other_load = np.abs(power_w / usual_w - 1)
     doubt_c = INLET_DOUBT_C * other_load
-    lingering_c = _LINGERING * expected_c * np.maximum(warmth - usual_warmth, 0)
 
     in_node = nodes.median(loss)
     scatter = _DEVIATION_PER_MEDIAN * window.rack_groups.median(np.abs(loss - in_node))
@@ -119,15 +110,16 @@ def against_same_slot(window: Window, model: Thermal, cap_w: Floats) -> tuple[Ex
     limit = np.where(count < _MANY, np.maximum(limit, clear), limit)
     limit_c = np.maximum(limit * expected_c * (1 + rest), _LEAST_BETWEEN_NODES_C)
     allowed_c = np.hypot(limit_c, np.fmin(np.nan_to_num(model.doubt_c), limit_c / 2))
-    allowed_c += _PACE * expected_c * np.maximum(warmth - 1, 0)
-    own = Excess((loss - rest) * expected_c, limit_c, allowed_c + doubt_c / 3 + lingering_c)
+    own = Excess((loss - rest) * expected_c, limit_c, allowed_c + doubt_c / 3)
 
     # A node with another power limit, or far from the others' load, may be another make.
     unlike = (other_load > _ALIKE) | (np.abs(cap_w / slots.median(cap_w) - 1) > 0.05)
     limit_c = np.maximum(window.setting("node_loss_ratio") * expected_c, _LEAST_BETWEEN_NODES_C)
-    over_c = np.where(unlike, np.nan, loss * expected_c)
-    side = _of_side(window, loss, expected_c, doubt_c / 3 + lingering_c)
-    return own, side, Excess(over_c, limit_c, limit_c + doubt_c + lingering_c)
+    # The idle offset has taken a part of the node's loss with it.
+    left = 1 - np.minimum(np.nan_to_num(model.idle_w / power_w), 0.25)
+    over_c = np.where(unlike, np.nan, loss / left * expected_c)
+    side = _of_side(window, loss, expected_c, doubt_c / 3)
+    return own, side, Excess(over_c, limit_c, limit_c + doubt_c)
 
 
 def _of_side(window: Window, loss: Floats, expected_c: Floats, doubt_c: Floats) -> Excess:
@@ -138,10 +130,8 @@ def _of_side(window: Window, loss: Floats, expected_c: Floats, doubt_c: Floats) 
     there = nodes.total(known) - here
     mean = side.total(loss) / here
     rest = np.where((here > 2) & (there > 2), (nodes.total(loss) - mean * here) / there, np.nan)
-    # How the GPUs of a side differ in the rack's other nodes.
-    parts = np.stack([(loss - mean) ** 2, known * (1 - 1 / here)])
-    squares, freedom = racks.total(parts) - nodes.total(parts)
-    variance = squares / freedom
+    # How the GPUs within a side differ, throughout the rack.
+    variance = racks.total((loss - mean) ** 2) / racks.total(known * (1 - 1 / here))
     scatter = np.sqrt(variance * (1 / here + 1 / there))
     limit = np.maximum(_SIDE_SHARE * window.setting("node_loss_ratio"), _SCATTERS * scatter)
     over = np.minimum(mean, side.second_highest(loss)) - rest  # One bad plate is not its side.

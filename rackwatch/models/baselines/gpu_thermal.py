@@ -6,7 +6,7 @@ Between beats, which are ten seconds apart, readings are only added up. The mode
 import numpy as np
 
 from rackwatch.core.arrays import Bools, Floats, Ints
-from rackwatch.models.baselines.gpu_beat import BEAT_S, Beat, Memory, Thermal
+from rackwatch.models.baselines.gpu_beat import BEAT_S, Beat, Coolant, Memory, Thermal
 from rackwatch.models.baselines.gpu_heating import Heating
 from rackwatch.models.baselines.rack_load import loop_reading
 from rackwatch.models.engine.table import RACKS
@@ -36,7 +36,7 @@ def rack_warming_c(window: Window) -> Floats:
 
 def _run(window: Window) -> tuple[Ints, Bools, Thermal]:
     rows, beat, means = _means(window)
-    supply_c, shift_c = (each[rows][:, window.rack_column] for each in _supply(window))
+    coolant = np.stack([each[rows] for each in _coolant(window)], axis=1)
     history = np.empty((len(Thermal._fields), *beat.shape))
     if len(rows):
         names = (*Thermal._fields, *Memory._fields)
@@ -47,7 +47,7 @@ def _run(window: Window) -> tuple[Ints, Bools, Thermal]:
         now, memory = Thermal(*shown), Memory(*state[len(history) :])
         for i, time_s in enumerate(window.time_s[rows, 0]):
             step = Beat(window, now, memory, beat[i], time_s)
-            step.run(heating, means[:, i], supply_c[i], shift_c[i])
+            step.run(heating, means[:, i], Coolant(*coolant[i][:, window.rack_column]))
             history[:, i] = np.where(step.fresh, shown, np.nan)
         state[np.isinf(state)] = np.nan
         for column, values in zip(columns, state, strict=True):
@@ -76,9 +76,10 @@ def _means(window: Window) -> tuple[Ints, Bools, Floats]:
     return rows, sums[3] > 0, sums[:3] / sums[[3, 3, 4]]
 
 
-def _supply(window: Window) -> tuple[Floats, Floats]:
-    """Each rack's measured supply temperature, and how far that has moved since it was first."""
+def _coolant(window: Window) -> Coolant:
+    """Grids with a column for each rack."""
     supply, racks = loop_reading(window, "supply_temperature_c"), window.related[RACKS]
     known = racks.previous("supply", supply)
     first = racks.latest("first supply", np.where(np.isnan(known), supply, np.nan))
-    return supply, np.nan_to_num(racks.latest("supply", supply) - first)
+    shift = np.nan_to_num(racks.latest("supply", supply) - first)
+    return Coolant(supply, shift, loop_reading(window, "flow_lpm"))
