@@ -273,6 +273,19 @@ def test_a_valve_that_is_not_read_may_turn_a_light_load_down():
     assert found(scene.replay()) == []
 
 
+@pytest.mark.parametrize("drop_kpa", [55, 130])
+def test_a_valve_may_hold_a_rack_s_flow_while_the_pumps_answer_to_another(drop_kpa):
+    scene = Scene(racks=2, nodes=1, interval_s=5, rules={"coolant.anomaly": {"mode": "off"}})
+    scene.set("r", pressure_drop_kpa=lambda s: np.where(s < 300, 90, drop_kpa) + s % 2)
+    assert found(scene.replay()) == []
+
+
+def test_a_rack_on_shared_pumps_that_loses_a_sixth_of_its_flow_is_blocked():
+    scene = Scene(racks=2, nodes=1, interval_s=5, rules={"coolant.anomaly": {"mode": "off"}})
+    report = scene.set("r1", 300, flow_lpm=lambda s: 66 + s % 2 / 10).replay()
+    assert found(report) == [("coolant.pressure", "r1", "warning")]
+
+
 def test_a_rack_that_falls_silent_takes_its_load_with_it():
     scene = rack("delta-t", steps((0, 1), (500, -0.15)), seconds=900, interval_s=10)
     assert found(scene.mute("n", 500).replay()) == []

@@ -95,7 +95,7 @@ def explain(findings: Iterable[Finding], topology: Topology, reporting: int) -> 
         groups[own_cause(finding)].append(finding)
     outage = partial(_outage, reporting=reporting)
     by_device = (_same_gpu, _bad_sensor, _aftermath, _by_driver)
-    by_place = (_by_plant, _by_leak, _by_cdu, _by_fabric, outage)
+    by_place = (_by_leak, _by_cdu, _by_plant, _by_fabric, outage)
     for step in (*by_device, *by_place, _nodes, _by_gpu, _racks, _by_rank):
         for symptom, cause in list(step(groups, topology)):
             groups[cause] += groups.pop(symptom, [])
@@ -210,26 +210,32 @@ def _never_started(finding: Finding) -> bool:
 
 def _by_plant(groups: Groups, topology: Topology) -> Folds:
     """Cooling explains heat, and power explains a brake."""
+    troubles: Groups = defaultdict(list)
+    filed_under: dict[Cause, Cause] = {}
+    for cause in (cause for cause in groups if cause.scope >= Scope.RACK):
+        for finding in groups[cause]:
+            # A CDU whose flow is short because one rack is blocked explains nothing in the others.
+            if (own := own_cause(finding)).scope <= cause.scope:
+                troubles[own].append(finding)
+                filed_under[own] = cause
     suspects: dict[Cause, list[Cause]] = defaultdict(list)
-    # A CDU whose flow is short because one rack is blocked explains nothing in its other racks.
-    blameless = {cause for cause, _ in _by_cdu(groups, topology) if cause.scope == Scope.CDU}
     for cause, findings in groups.items():
         if cause.family == "slowdown" and not _slowed_while_cool(lead := _lead(findings)):
             family = "power" if lead.kind == "gpu.power_brake" else "cooling"
             plants = [Cause(Scope.RACK, family, lead.place.rack)]
             plants.append(Cause(Scope.CDU, family, lead.place.cdu))
-            if plant := next((p for p in plants if p in groups and p not in blameless), None):
+            if plant := next((p for p in plants if p in troubles), None):
                 suspects[plant].append(cause)
     for plant, symptoms in suspects.items():
         # A mild excursion does not explain one GPU that throttles, nor may it drain the rack.
         nodes = {groups[symptom][0].place.node for symptom in symptoms}
         signs = (len(nodes) > 1, len(symptoms) >= _CROWD)
-        vague = _only_disturbed(groups[plant])
-        shared = _critical(groups[plant]) or (all if vague else any)(signs)
+        vague = _only_disturbed(troubles[plant])
+        shared = _critical(troubles[plant]) or (all if vague else any)(signs)
         for symptom in symptoms:
             merely_warm = all(finding.kind == "gpu.overheating" for finding in groups[symptom])
             if shared or (merely_warm and not vague and not _critical(groups[symptom])):
-                yield symptom, plant
+                yield symptom, filed_under[plant]
 
 
 def _slowed_while_cool(finding: Finding) -> bool:
@@ -255,8 +261,6 @@ def _by_cdu(groups: Groups, topology: Topology) -> Folds:
         served = len(topology.racks_of_cdu.get(name, ()))
         # One blocked rack disturbs its neighbours' flow, so a mere anomaly is no vote.
         certain = [rack for rack in troubled if not _only_disturbed(groups[rack])]
-        # Nor is a higher resistance beside a graver fault: valves close as the pumps speed up.
-        certain = [rack for rack in certain if not _only_resists(groups[rack])] or certain
         most = len(certain or troubled) > max(1, served / 2)
         if most or (own and _cdu_is_at_fault(own, [groups[rack] for rack in certain], served)):
             yield from ((rack, cdu) for rack in troubled)
@@ -269,10 +273,6 @@ def _by_cdu(groups: Groups, topology: Topology) -> Folds:
 
 def _only_disturbed(findings: list[Finding]) -> bool:
     return all(finding.rule == "coolant.anomaly" for finding in findings)
-
-
-def _only_resists(findings: list[Finding]) -> bool:
-    return _only_disturbed([finding for finding in findings if finding.signal != "blockage"])
 
 
 def _upstream(findings: list[Finding]) -> bool:

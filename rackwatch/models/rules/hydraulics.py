@@ -1,5 +1,6 @@
 """A loop against its own past: pressure for its flow, and heat carried for the power drawn."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 import numpy as np
@@ -25,6 +26,7 @@ from rackwatch.models.limits import beyond
 from rackwatch.models.rule import Condition, HoldSettings, SampleRule, hold
 
 _STATIC_SHARE = 2 / 3  # Of `change_ratio`: static pressure is the steadiest that a loop has.
+_ABOUT = 0.85  # Flows that are closer than this are the same, as far as the load is known.
 _RETURN_SHARE = 0.25  # Of a change in the drop, the most that shows on the return side.
 
 
@@ -76,11 +78,23 @@ def _trays(window: Window, judged: Floats) -> Floats:
 
 
 def _has_valve(window: Window, resistance_moved: Bools) -> Bools:
-    """Whether a control valve that is not read has shown itself, by turning a light load down."""
+    """Whether a control valve that is not read has shown itself, by keeping the flow right.
+
+    It turns a light load down, or holds the flow while the pumps answer to another rack. Pumps
+    that serve one rack would hold its flow against a blockage too, so there that proves nothing.
+    """
     flow, expected = window.mean("flow_lpm"), expected_flow(window)
-    turned_down = np.maximum(flow, expected.lpm) < 0.9 * expected.full_lpm
-    shown = resistance_moved & turned_down & (flow > 0.85 * expected.lpm)
+    shown = resistance_moved & (flow > _ABOUT * expected.lpm)
+    if shown.any():
+        turned_down = np.maximum(flow, expected.lpm) < 0.9 * expected.full_lpm
+        shown &= turned_down | (_shares_pumps(window) & (_ABOUT * flow < expected.sure_lpm))
     return window.highest("has valve", shown.astype(float)) > 0
+
+
+def _shares_pumps(window: Window) -> Bools:
+    places = window.table.places
+    served = Counter(cdu for cdu, _ in {(p.cdu, p.rack) for p in places if p.cdu and p.rack})
+    return np.array([served[places[slot].cdu] > 1 for slot in window.slots.tolist()])
 
 
 def _weak_pump(window: Window, same_resistance: Bools) -> Condition:
