@@ -23,6 +23,7 @@ _WITNESSES = ("sm_clock_max_mhz", "utilization_pct", "memory_temperature_c", "te
 # At its limit a GPU sheds a little clock, cools, and takes it back, so the flag comes and goes.
 _THERMAL_FLICKER_S = 12
 _HARDWARE_FLICKER_S = 4
+_FLICKER_READINGS = 12
 
 _TIMER_AVERAGE_S = 30
 _TIMER_FLICKER_S = 45  # An exporter moves its timers every 30 s, however often it is scraped.
@@ -107,11 +108,21 @@ def _borne_out(window: Window, bits: int) -> Bools:
     return by_bits[bits]
 
 
+def _between_flags(window: Window, flagged: Bools) -> Bools:
+    """Where a slow source may just have missed the flag: it came lately, and the GPU is hot."""
+    missed = ~flagged & (window.peak("temperature_c") >= _HOT_C)
+    if missed.any() or flagged.any():
+        since_s = window.gap_s("thermal flag", np.where(flagged, 1, np.nan))
+        missed &= (window.quiet_s > 1) & (since_s < _FLICKER_READINGS * window.quiet_s)
+    return missed
+
+
 def _flagged(window: Window, slowdown: _Slowdown) -> Condition:
     share = window.share(_REASONS, slowdown.bits, slowdown.unless)
     thermal = slowdown.bits == SW_THERMAL
     # Hardware slowdown blips at a change of P-state, so it must fill most of a second to count.
     bad = share > 0 if thermal else share >= 0.5
+    known = ~np.isnan(share)
     context = (_REASONS, *_CONTEXT) if bad.any() else ()
     seen, advice = split_advice(slowdown.summary)
     condition = Condition(
@@ -119,7 +130,7 @@ def _flagged(window: Window, slowdown: _Slowdown) -> Condition:
         kind=slowdown.kind,
         severity=slowdown.severity,
         bad=bad,
-        known=~np.isnan(share),
+        known=known & ~_between_flags(window, bad) if thermal else known,
         flicker_s=_THERMAL_FLICKER_S if thermal else _HARDWARE_FLICKER_S,
         summary=seen,
         advice=advice,
