@@ -12,9 +12,10 @@ from rackwatch.core.records import Inventory
 from rackwatch.core.report import Report
 from rackwatch.core.topology import Topology
 from rackwatch.traces.replay import Replayer
-from rackwatch.traces.simulator import Simulation
+from rackwatch.traces.simulator import FAULT_TYPES, Simulation
 
 _SLOW_S, _QUICK_SHARE = 10, 0.2  # A day of quicker readings costs far more to simulate.
+_BRIEF_S = 60
 _PLANNED_ABSENCES = ("reboot", "rolling-reboot", "tray-pull")
 
 
@@ -50,6 +51,26 @@ def _without_reboots(simulation, report):
     ]
 
 
+def _truly_hot(simulation, incident):
+    """Slow pumps can take a sound GPU past its limit: that ticket is neither a hit nor false."""
+    hottest_c = dict(zip(simulation.cluster.gpus, simulation.hottest_c, strict=True))
+    return incident.kind == "gpu.overheating" and all(
+        (each.rule, each.signal) == ("gpu.overheating", "temperature_c")
+        and hottest_c[each.target] > each.evidence["limit"]
+        for each in incident.evidence
+    )
+
+
+def _by_either_name(simulation, outcome):
+    """A loss of cooling that throttled a GPU only for moments is rightly called by either name."""
+    label, kinds = outcome.label, [each.kind for each in outcome.incidents]
+    if kinds == [FAULT_TYPES[label.fault].kind] == ["gpu.cooling_degraded"]:
+        gpus = simulation.cluster.part(label.target).gpus
+        if simulation.throttled_s[gpus].max() < _BRIEF_S:
+            return replace(outcome, label=replace(label, kind=kinds[0]))
+    return outcome
+
+
 @dataclass
 class Row:
     faults: int = 0
@@ -68,14 +89,20 @@ def score(scenario, notes):
     """One run's rows, by kind. What went wrong is added to `notes`."""
     simulation, report, alerts = run(scenario)
     topology, rows = Topology(simulation.site), defaultdict(Row)
-    planned = {(fault.name, scenario.start_ms + 1000 * fault.start_s) for fault in scenario.faults}
+    faults = [fault for fault in scenario.faults if FAULT_TYPES[fault.name].kind]
+    planned = {(fault.name, scenario.start_ms + 1000 * fault.start_s) for fault in faults}
     labels = [label for label in simulation.labels if (label.fault, label.start_ms) in planned]
     if not scenario.has_coolant_sensors:  # The GPUs alone cannot tell low flow from warm supply.
-        cooling = scenarios.SENSORLESS
-        labels = [replace(x, kind="coolant.anomaly") if x.fault in cooling else x for x in labels]
+        labels = [
+            replace(x, kind="coolant.anomaly") if x.kind and x.fault in scenarios.SENSORLESS else x
+            for x in labels
+        ]
     outcomes, strays = attribute(labels, _without_reboots(simulation, report), topology)
-    for outcome in outcomes:
+    for outcome in (_by_either_name(simulation, each) for each in outcomes):
         label = outcome.label
+        if not label.kind:
+            notes.append(f"not scored, as the pumps make it up: {label.fault}={label.size}")
+            continue
         row = rows[label.kind]
         row.faults += 1
         row.incidents += len(outcome.incidents)
@@ -94,6 +121,9 @@ def score(scenario, notes):
         row.static_alerts += len(own)
         row.static_delays_s += [min(own) / 1000] if own else []
     for incident in strays:
+        if _truly_hot(simulation, incident):
+            notes.append(f"not scored, as it is true: {incident.summary}")
+            continue
         rows[incident.kind].incidents += 1
         notes.append(f"false: {incident.summary} {scenario}")
     kinds = {incident.id: incident.kind for incident in report.incidents}
@@ -143,10 +173,10 @@ def _table(heading, rows):
 
 def healthy_table(seed, intervals_s, gpu_days, notes):
     yield (
-        "| Sampled every | Cluster | GPU-days | Reboot tickets | False tickets "
+        "| Sampled every | Cluster | GPU-days | Reboot tickets | Hot tickets | False tickets "
         "| Pages | Drains | Thresholds' alerts |"
     )
-    yield "|---" * 8 + "|"
+    yield "|---" * 9 + "|"
     for interval_s in intervals_s:
         share = 1 if interval_s >= _SLOW_S else _QUICK_SHARE
         runs = scenarios.healthy(seed, interval_s, gpu_days * share)
@@ -160,11 +190,13 @@ def _healthy_counts(scenario, notes):
     simulation, report, alerts = run(scenario)
     others = _without_reboots(simulation, report)
     serious = [each for each in others if each.severity != "info"]
-    notes += [f"healthy: {each.opened_at} {each.summary} {scenario}" for each in serious]
+    false = [each for each in serious if not _truly_hot(simulation, each)]
+    notes += [f"healthy: {each.opened_at} {each.summary} {scenario}" for each in false]
     return (
         len(simulation.cluster.gpus) * scenario.duration_s / 86_400,
         len(report.incidents) - len(others),
-        len(serious),
+        len(serious) - len(false),
+        len(false),
         sum(action.type == "page" for action in report.actions),
         sum(action.type == "drain" for action in report.actions),
         len(alerts),

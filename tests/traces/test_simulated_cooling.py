@@ -92,6 +92,20 @@ def test_under_delta_t_control_the_flow_follows_each_racks_load():
     assert [rise_c(mixed, loop) for loop in ("r02", "cdu1")] == pytest.approx([17, 17], abs=0.7)
 
 
+@pytest.mark.parametrize(
+    ("mode", "size", "kind"),
+    [
+        ("delta-t", 0.3, None),
+        ("delta-t", 0.7, "coolant.low_flow"),
+        ("speed", 0.3, "coolant.low_flow"),
+    ],
+)
+def test_a_blockage_that_the_pumps_make_up_is_not_labelled_low_flow(mode, size, kind):
+    blocked = run("power-cap@0=0.6", f"low-flow@10={size}", cdu_mode=mode)
+    assert blocked.simulation.labels[1].kind == kind
+    assert (rise_c(blocked) < 17.5 and mode == "delta-t") == (kind is None)
+
+
 @pytest.mark.parametrize("mode", MODES)
 def test_a_changeover_dips_the_flow_for_seconds_and_fails_no_pump(mode):
     changed = run("pump-changeover@30", cdu_mode=mode, duration_s=70)

@@ -105,7 +105,7 @@ class Gpus:
         self.speed = np.where(halved, np.minimum(allowed, 0.5), allowed)
         self.reasons = (
             IDLE * (activity == 0)
-            + CLOCK_SETTING * (work.clock_lock < 1)
+            + CLOCK_SETTING * ((work.clock_lock < 1) & (self.speed >= work.clock_lock))
             + POWER_CAP * ((capped < 1) & (self.speed >= capped))
             + HW_SLOWDOWN * halved
             + SW_THERMAL * hot

@@ -14,6 +14,7 @@ _DROOP = 0.3  # With no flow, a pump's head is this much above nominal.
 _HIGHEST_PRESSURE = 1.3  # The controller asks for no more, to spare the hoses.
 _LEAST_FLOW = 0.5  # Under ΔT control, however idle the rack.
 _CONTROL_LAG_S, _PUMP_LAG_S = 25, 4
+_MADE_UP = 0.8  # Of the flow that the load calls for.
 
 
 class Pumps:
@@ -38,6 +39,7 @@ class Pumps:
         self.pressure = np.ones(cdus)
         self.rack_flow = np.ones(racks)
         self.tray_flow = np.ones(len(cluster.nodes))
+        self.can_make_up = np.zeros(racks, bool)  # Whether control can win back a rack's flow.
 
     def step(self, step_s: float, now: Conditions, wanted_flow: Floats) -> None:
         """`wanted_flow` is what would hold each rack's ΔT at its set point."""
@@ -78,6 +80,7 @@ class Pumps:
             return np.minimum(openness**-2, _HIGHEST_PRESSURE)
         # The pump serves the rack that needs most, and each other rack's valve takes off the rest.
         needs = (np.maximum(wanted_flow, _LEAST_FLOW) / (self._balance * conductance)) ** 2
+        self.can_make_up = _MADE_UP**2 * needs < _HIGHEST_PRESSURE
         pressure = np.minimum(np.maximum.reduceat(needs, self._first_rack), _HIGHEST_PRESSURE)
         goal = np.sqrt(np.minimum(needs / pressure[self._cdu], 1))
         self._valve = approach(self._valve, goal, step_s, _CONTROL_LAG_S)

@@ -83,6 +83,9 @@ class Simulation:
         self._counters = Counters(cluster, next(rngs))
         for step_s in _SETTLING_STEPS_S:
             self._move(0, step_s)
+        # The truth about each GPU so far, whatever the samples have caught of it.
+        self.hottest_c = self._gpus.temperature_c.copy()
+        self.throttled_s = np.zeros(len(cluster.gpus))
 
         sensors = GpuSensors(cluster, self._gpus, self._counters, self._jobs, next(rngs))
         # Agents do not read their nodes at the same instant.
@@ -173,13 +176,23 @@ class Simulation:
         names = (self.cluster.nodes[node] for node in booted.nonzero()[0])
         self._events += (Event(self._to_ms(time_s) - 1, name, "node.boot") for name in names)
         self._inventories += [self._inventory(int(node), time_s) for node in booted.nonzero()[0]]
+        np.maximum(self.hottest_c, self._gpus.temperature_c, out=self.hottest_c)
+        self.throttled_s[self._gpus.reasons & SW_THERMAL != 0] += self._step_s
         for active in self._active:
             label = self._labels[active.episode]
-            if label.kind == "gpu.cooling_degraded" and self._throttles(active.part):
-                self._labels[active.episode] = replace(label, kind="gpu.thermal_throttle")
+            if (kind := self._deserves(label, active, time_s)) != label.kind:
+                self._labels[active.episode] = replace(label, kind=kind)
 
-    def _throttles(self, part: Part) -> bool:
-        return bool((self._gpus.reasons[part.gpus] & SW_THERMAL).any())
+    def _deserves(self, label: Label, active: _Active, time_s: float) -> str | None:
+        """The kind of incident for a fault, by the worst that it has done so far."""
+        part, cooling = active.part, self._cooling
+        if label.kind == "gpu.cooling_degraded":
+            throttles = (self._gpus.reasons[part.gpus] & SW_THERMAL).any()
+            return "gpu.thermal_throttle" if throttles else label.kind
+        unfelt = label.fault == "low-flow" and (time_s == active.began_s or not label.kind)
+        if unfelt and isinstance(cooling, Plant):
+            return None if cooling.pumps.can_make_up[part.racks].all() else "coolant.low_flow"
+        return label.kind
 
     def _move(self, time_s: float, step_s: float) -> None:
         now, gpus, cooling = self._now, self._gpus, self._cooling
