@@ -73,6 +73,7 @@ def _apply(
             lasts_s=None if diagnosis.severity == "critical" else diagnosis.lasts_s or own.clear_s,
             until_renewed=True,
             consequence=diagnosis.consequence,
+            rung=diagnosis.rung,
             shadow=own.mode == "shadow",
         )
 

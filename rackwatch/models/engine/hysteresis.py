@@ -145,6 +145,7 @@ def _finding(
         firing=episode is not None,
         interval_s=interval_s,
         until_renewed=condition.until_renewed,
+        rung=condition.rung,
         shadow=settings.mode == "shadow",
     )
 

@@ -7,13 +7,18 @@ import numpy as np
 
 from rackwatch.core.arrays import Bools
 from rackwatch.core.records import Event
+from rackwatch.core.repairs import Rung
 from rackwatch.models.engine.window import Window
 from rackwatch.models.limits import at_once, first_sight, raised
 from rackwatch.models.rule import Condition, EventRule, HoldSettings, SampleRule, hold
 from rackwatch.models.xid_catalogue import Diagnosis, classify
 
 _REBOOT = "Reboot the node, and replace the GPU if it happens again"
-_LATCHED_ACTIONS = (1, 2, 4, 6, 7)  # Only a reset or a reboot withdraws these.
+# Only a reset or a reboot withdraws these.
+_LATCHED_ACTIONS: dict[str, tuple[tuple[int, ...], Rung, str]] = {
+    "recovery_action": ((1, 4), "reset", "reset it"),
+    "reboot_action": ((2, 6, 7), "reboot", "reboot the node"),
+}
 _SMI_OFF_BUS = 15
 _RECOVER_IMEX = 5  # The one recovery action that is about software and not the GPU.
 
@@ -63,16 +68,19 @@ def _health(window: Window) -> Iterator[Condition]:
     kind = "gpu.hardware_error"
     if (metric := "recovery_action") in window.metrics:
         action = window.peak(metric)
-        latched = np.isin(action, _LATCHED_ACTIONS)
-        summary = "The driver asks for recovery action {value} on {device}; reset or reboot it."
-        yield at_once(raised(metric, kind, "critical", summary, action * latched), latched)
+        asks = "The driver asks for recovery action {value} on {device}"
+        is_mild = action != _RECOVER_IMEX
+        for signal, (actions, rung, advice) in _LATCHED_ACTIONS.items():
+            latched = np.isin(action, actions)
+            is_mild &= ~latched
+            grave = raised(signal, kind, "critical", f"{asks}; {advice}.", action * latched)
+            yield replace(grave, plain=latched, rung=rung)
         # A healthy Blackwell asks to drain peer-to-peer traffic before it changes bandwidth mode.
         summary = (
-            "The driver asks for recovery action {value} on {device}; "
-            "read it in nvidia-smi -q, and if it lasts, stop the jobs that use NVLink."
+            f"{asks}; read it in nvidia-smi -q, and if it lasts, stop the jobs that use NVLink."
         )
-        mild = action * (~latched & (action != _RECOVER_IMEX))
-        yield at_once(raised("mild_action", kind, "warning", summary, mild), first_sight(window))
+        mild = raised("mild_action", kind, "warning", summary, action * is_mild)
+        yield at_once(mild, first_sight(window))
     if (metric := "healthy") in window.metrics:
         summary = "Its maker's own health check has failed {device}; see the maker's tools for why."
         verdict = window.peak(metric)

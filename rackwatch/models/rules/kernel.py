@@ -23,7 +23,15 @@ def _diagnose(event: Event, site: Site, is_gpu: bool) -> Diagnosis | None:
     if part and kind.startswith("node."):  # The summary would not name it otherwise.
         meaning = f"{meaning} ({part})"
     advice = pattern.advice.rstrip(".")
-    found = Diagnosis(kind, pattern.severity, meaning, advice, pattern.consequence, pattern.lasts_s)
+    found = Diagnosis(
+        kind,
+        pattern.severity,
+        meaning,
+        advice,
+        pattern.consequence,
+        pattern.lasts_s,
+        rung=pattern.repair,
+    )
     if pattern.times == 1:
         return found
     repeated = Escalation(

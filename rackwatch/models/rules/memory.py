@@ -5,6 +5,7 @@ stand, since a card that could not remap a row is due for replacement whenever t
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -48,7 +49,8 @@ def _ecc(window: Window) -> Iterator[Condition]:
 
 def _remapping(window: Window) -> Iterator[Condition]:
     for metric in window.metrics.intersection(_FLAGS):
-        yield raised(metric, _KIND, *_FLAGS[metric], window.peak(metric))
+        flag = raised(metric, _KIND, *_FLAGS[metric], window.peak(metric))
+        yield replace(flag, rung="person") if flag.severity == "critical" else flag
 
 
 RULES = (
