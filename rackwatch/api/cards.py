@@ -58,7 +58,7 @@ def routes(service: Service) -> APIRouter:
     @router.get("/cards/{card:path}")
     def card(card: str) -> dict[str, Any]:
         """By its UUID or its serial, in any case. A GPU that has neither goes by its slot."""
-        register = cards.read(service.store.database, service_ms())
+        register = cards.read(service.store.database, service_ms(), only=card)
         by_name = {each.name: each for each in register.records}
         is_slot = card in by_name and not by_name[card].stays
         return by_name[card if is_slot else settle_card(register.cards, card)].to_dict()

@@ -142,6 +142,6 @@ def bundle(
     repairs = counted(len(found["repairs"]), "repair")
     print(f"Wrote {counted(len(paths), 'incident')} and {repairs} to {output}.")
     for where in filter(None, dict.fromkeys(each["evidence"] for each in found["repairs"])):
-        say(f"nvidia-bug-report is not in it: {where}")
+        say(f"Add the node's nvidia-bug-report yourself: {where}")
     if not found["serial"]:
         warn("no source gave a serial number; add the output of nvidia-bug-report.sh")

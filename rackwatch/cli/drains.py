@@ -9,7 +9,9 @@ from rackwatch.cli.shared import options
 from rackwatch.cli.shared.orders import Why, give, group
 from rackwatch.cli.shared.render import counted, print_json, say
 
-command = group("See what is out of service, and approve, make, release or pause drains and repairs.")
+command = group(
+    "See what is out of service, and approve, make, release or pause drains and repairs."
+)
 
 _Held = Annotated[str, Argument(help="A node or a rack.")]
 _Waiting = Annotated[

@@ -12,7 +12,7 @@ Json = Mapping[str, Any]
 Cell = str | float | None
 
 _WORDS = {"gpu_hours": "GPU-hours", "gpus": "GPUs", "_pct": " %"}
-_UNITS = {"c": "°C", "w": "W", "mhz": "MHz"}
+_SYMBOLS = {"c": "°C", "w": "W", "mhz": "MHz", "uuid": "UUID"}
 _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 _FORMULA = re.compile(r"\s*[=+\-@]")
 _STYLE = """
@@ -44,7 +44,7 @@ def section(
 def _label(name: str) -> str:
     for part, words in _WORDS.items():
         name = name.replace(part, words)
-    label = " ".join(_UNITS.get(word, word) for word in name.split("_"))
+    label = " ".join(_SYMBOLS.get(word, word) for word in name.split("_"))
     return label[0].upper() + label[1:]
 
 

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 from rackwatch.core.commands import Receipt
 from rackwatch.core.holds import Hold
-from rackwatch.core.hostlist import natural_order
 from rackwatch.core.incidents import Incident
 from rackwatch.core.records import Gpu
 from rackwatch.core.repairs import Repair
@@ -44,7 +43,7 @@ class CardRepair(NamedTuple):
 
 @dataclass(slots=True)
 class CardRecord:
-    """All that is known of one card. Each list is oldest first."""
+    """All that is known of one card. Its stays, faults, repairs and marks are oldest first."""
 
     name: str  # Its UUID, else its serial, else its slot.
     gpu: Gpu
@@ -90,7 +89,8 @@ class CardRecord:
     def criteria(self) -> tuple[bool | None, str]:
         """Whether it meets them, and why. None is not known."""
         if grounds := self.grounds:
-            return True, ", and ".join(dict.fromkeys(_REASONS[each.signal] for each in grounds))
+            signals = {each.signal for each in grounds}
+            return True, ", and ".join(why for name, why in _REASONS.items() if name in signals)
         read = {sign.signal for sign in self.signs if not sign.is_set}
         if unread := [words for name, words in FLAGS.items() if name not in read]:
             return None, f"no source has given {' or '.join(unread)}"
@@ -206,14 +206,14 @@ def card_records(
             record(fault.card).faults.append(fault)
     for card, repairs in _repairs(cards, holds).items():
         record(card).repairs = sorted(repairs, key=lambda each: each.repair.started_ms)
-    for sign in sorted(signs):
+    for sign in signs:
         if bearer := card_at(cards, sign.device, sign.at_ms):
             record(bearer).signs.append(sign)
     for mark in marks:  # Its name may have been a serial, before any source gave its UUID.
         for card in cards.named(mark.command.target):
             record(card).marks.append(mark)
-    listed = (each for each in records.values() if each.stays or each.is_of_note)
-    return sorted(listed, key=lambda each: (each.urgency(), natural_order(each.device or "")))
+    of_note = sorted((each for each in records.values() if each.is_of_note), key=CardRecord.urgency)
+    return of_note + [each for each in records.values() if each.stays and not each.is_of_note]
 
 
 def _repairs(cards: Cards, holds: Iterable[Hold]) -> dict[str, list[CardRepair]]:

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from rackwatch.core.devices import gpu_name, owner_of
+from rackwatch.core.hostlist import natural_order
 from rackwatch.core.records import Gpu, Inventory
 from rackwatch.models.engine.identity import Identities
 
@@ -23,6 +24,10 @@ class Stay(NamedTuple):
     start_ms: int  # When it was first seen there.
     end_ms: int | None = None  # When another was seen in its place, or it was seen elsewhere.
     renumbered: bool = False  # It has not moved since its last stay: only its index has.
+
+
+def _last_slot(stays: list[Stay]) -> list[str]:
+    return natural_order(stays[-1].device)
 
 
 def known_names(gpu: Gpu) -> dict[str, Any]:
@@ -86,7 +91,7 @@ class Cards:
 
     @cached_property
     def stays(self) -> dict[str, list[Stay]]:
-        """For each card that has a UUID or a serial, oldest first."""
+        """For each card that has a UUID or a serial, oldest first. Cards are in order of slot."""
         stays: dict[str, list[Stay]] = {card: [] for card in self._details}
         card_in: dict[str, str] = {}
         last_seen: dict[str, tuple[int, str, str]] = {}
@@ -104,7 +109,7 @@ class Cards:
             renumbered = was_there and bool(pci) and (then_node, then_pci) == (node, pci)
             own.append(Stay(device, at_ms, None, renumbered))
             card_in[device] = card
-        return stays
+        return dict(sorted(stays.items(), key=lambda item: _last_slot(item[1])))
 
     def gpu(self, card: str) -> Gpu:
         """All that is known of its names."""
@@ -133,7 +138,10 @@ class Cards:
 
     def at(self, device: str, time_ms: int) -> str:
         first, *later = self.changes(device)
-        return next((each.card for each in reversed(later) if each.at_ms <= time_ms), first.card)
+        for each in reversed(later):
+            if each.at_ms <= time_ms:
+                return each.card
+        return first.card
 
     def gpus_at(self, time_ms: int) -> dict[str, Gpu]:
         """By slot, all that any source has said of the card that was in it then."""

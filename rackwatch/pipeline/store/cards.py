@@ -22,6 +22,7 @@ from rackwatch.pipeline.store import watchlist
 from rackwatch.pipeline.store.database import DAY_MS, Database, instant
 
 _MARKS = "audit FINAL WHERE verb IN ('return_card', 'keep_card') AND outcome = 'done'"
+_IN_SLOTS = "(empty({slots:Array(String)}) OR device IN {slots:Array(String)})"
 
 
 class Register(NamedTuple):
@@ -37,16 +38,18 @@ def known(database: Database, now_ms: int) -> Cards:
     return watchlist.cards(database, now_ms - MAX_WINDOW_DAYS * DAY_MS)
 
 
-def read(database: Database, now_ms: int) -> Register:
+def read(database: Database, now_ms: int, only: str | None = None) -> Register:
+    """With a UUID or a serial, which is quicker, no other card's record has its flags."""
     cards, incidents = known(database, now_ms), watchlist.node_incidents(database)
+    slots = [stay.device for card in cards.named(only or "") for stay in cards.stays[card]]
     faults, false_alarms = hardware_faults(incidents, cards), _false_alarms(database)
-    readings = _newest_readings(database, now_ms)
+    readings = _newest_readings(database, now_ms, slots)
     real = (each for each in incidents if each.id not in false_alarms)
     records = card_records(
         cards,
         (each for each in faults if each.incident not in false_alarms),
         _repaired(database),
-        [*readings, *_kept_signs(database), *signs_in(real)],
+        [*readings, *_kept_signs(database, slots), *signs_in(real)],
         _marks(database),
     )
     return Register(cards, faults, records, readings)
@@ -97,18 +100,19 @@ def _repaired(database: Database) -> list[Hold]:
     return [from_json(Hold, text) for (text,) in found]
 
 
-def _kept_signs(database: Database) -> list[Sign]:
+def _kept_signs(database: Database, slots: list[str]) -> list[Sign]:
     """A storm of Xid 64 is one sign an hour."""
     found = database.rows(
-        """SELECT at_ms, device, signal::String, is_set FROM card_flags FINAL
-        UNION ALL SELECT toUnixTimestamp64Milli(min(time)), device, {code:String}, true
-        FROM events WHERE code = {code:String} GROUP BY device, toStartOfHour(time)""",
+        f"""SELECT at_ms, device, signal::String, is_set FROM card_flags FINAL WHERE {_IN_SLOTS}
+        UNION ALL SELECT toUnixTimestamp64Milli(min(time)), device, {{code:String}}, true
+        FROM events WHERE code = {{code:String}} GROUP BY device, toStartOfHour(time)""",
         code=FAILED_REMAP,
+        slots=slots,
     )
     return [Sign(*row) for row in found]
 
 
-def _newest_readings(database: Database, now_ms: int) -> list[Sign]:
+def _newest_readings(database: Database, now_ms: int, slots: list[str]) -> list[Sign]:
     """From the last minutes that have samples."""
     last = ", ".join(
         f"toUnixTimestamp64Milli(maxIf(time, {flag} IS NOT NULL)), argMax({flag}, time)"
@@ -117,8 +121,9 @@ def _newest_readings(database: Database, now_ms: int) -> list[Sign]:
     found = database.rows(
         f"""SELECT device, {last} FROM gpu_samples WHERE time >= (
             SELECT least(max(time), {instant("now_ms")}) FROM gpu_samples) - INTERVAL 2 MINUTE
-        GROUP BY device""",
+        AND {_IN_SLOTS} GROUP BY device""",
         now_ms=now_ms,
+        slots=slots,
     )
     return [
         Sign(at_ms, device, flag, value > 0)

@@ -1,5 +1,7 @@
 """The records that the history models read, and the model and watch list that they keep."""
 
+from functools import lru_cache
+
 import pyarrow as pa
 
 from rackwatch.core.incidents import Incident
@@ -28,7 +30,13 @@ def cards(database: Database, since_ms: int) -> Cards:
         ) WHERE said != before""",
         since_ms=max(0, since_ms),
     )
-    return Cards(from_json(Inventory, text) for (text,) in found)
+    return _cards_in(frozenset(text for (text,) in found))
+
+
+@lru_cache(maxsize=1)
+def _cards_in(inventories: frozenset[str]) -> Cards:
+    """Cards seldom move, and a large fleet's take a second to follow."""
+    return Cards(from_json(Inventory, text) for text in sorted(inventories))
 
 
 def node_incidents(database: Database) -> list[Incident]:

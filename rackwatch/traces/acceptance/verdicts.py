@@ -16,7 +16,7 @@ Json = dict[str, Any]
 # As in the controller, a check that hangs or loses its node has failed.
 _OF_ENDING = {"done": "passed", "not_run": "not_run", "no_way": "not_run"}
 _FULL_LOAD_S = 600  # About what the detectors need to find poor cooling in a rack that was cold.
-_LEAST_NODES = 3
+_LEAST_NODES, _MANY_NODES = 3, 6
 
 
 def decide(results: Mapping[str, Result], refused: Mapping[str, str], load: Json) -> Json:
@@ -111,6 +111,8 @@ def _notes(seen: Json, peers: int) -> Iterator[str]:
         yield f"loaded for only {loaded_s} s, and poor cooling may take {_FULL_LOAD_S} s to show"
     if peers < _LEAST_NODES:
         yield "too few nodes were loaded with it to compare it with them"
+    elif peers < _MANY_NODES:
+        yield f"among only {peers} nodes, a GPU must run far hotter than the rest to stand out"
     if seen["peak_c"] is None:
         yield "no source gave its temperatures"
     if seen["clock_mhz"] is None:

@@ -93,6 +93,7 @@ def test_the_criteria_are_met_not_met_or_not_known_and_outlive_the_samples(store
     mark(store, "keep_card", "GPU-c", T0 + 2 * HOUR)  # It undoes a slip, and mends nothing.
     store.expire(T0 + 900 * DAY, T0 + 900 * DAY)
     found = read(store)
+    assert api(store).get("/api/v1/cards/sb").json() == found["GPU-b"]
     assert found.pop("GPU-g")["meets_criteria"] is None
     assert [(n, (e["meets_criteria"], e["reason"])) for n, e in found.items()] == [
         *expected.items()
@@ -166,7 +167,7 @@ def test_the_api_settles_one_name_and_refuses_an_unknown_or_ambiguous_card(store
     assert client.get("/api/v1/cards/A").json()["returned"]["who"] == "ann"
     assert len(client.get("/api/v1/cards/n3/gpu0").json()["faults"]) == 1
     assert (listed(), listed(node="n2")) == (["n3/gpu0", "GPU-a"], ["GPU-c", "GPU-d"])
-    assert listed(all=True, limit=3) == ["n3/gpu0", "GPU-c", "GPU-d", "GPU-a"]
+    assert listed(all=True, limit=3) == ["n3/gpu0", "GPU-a", "GPU-c", "GPU-d"]
 
 
 @pytest.mark.parametrize("past", ["was marked as returned", "Xid 64 told"])
