@@ -23,7 +23,8 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [list]
-  # Only for `scheduler.evict: true`. Unlike a delete, an eviction obeys disruption budgets.
+  # Only for `scheduler.evict` or `actions.repair.end_jobs`. Unlike a delete, an eviction obeys
+  # disruption budgets.
   - apiGroups: [""]
     resources: [pods/eviction]
     verbs: [create]

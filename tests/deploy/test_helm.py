@@ -113,6 +113,26 @@ def test_the_role_follows_the_scheduler_s_settings():
     assert rules(render(scheduler=None, agent=AGENT)) == []
 
 
+def test_jobs_and_evictions_are_granted_only_to_a_site_that_repairs_with_them(cluster, example):
+    def of(kind, objects):
+        return [each for each in objects if each["kind"] == kind]
+
+    access = {"type": "kubernetes", "image": "agent", "namespace": "default"}
+    repair = {"wait_for_jobs_s": 60, "end_jobs": True}
+    repairing = render(actions={"run_on_node": access, "repair": repair})
+    [role], [binding] = of("Role", repairing), of("RoleBinding", repairing)
+    shipped, _ = yaml.safe_load_all((DEPLOY / "kubernetes" / "repair-rbac.yaml").read_text())
+    assert (role["rules"], role["metadata"]["namespace"]) == (shipped["rules"], "default")
+    account = pods(repairing)["controller"]["spec"]["serviceAccountName"]
+    assert binding["subjects"] == [
+        {"kind": "ServiceAccount", "name": account, "namespace": "watch"}
+    ]
+    assert "pods/eviction" in json.dumps(of("ClusterRole", repairing))
+    for item in (role, binding):
+        create(cluster, item)
+    assert of("Role", example + render(actions={"run_on_node": {"type": "ssh"}})) == []
+
+
 def test_every_role_and_every_shared_source_runs(example):
     given = {name: options(pod) for name, pod in pods(example).items()}
     assert {name: list(given[name]["role"]) for name in ROLES} == {r: [r] for r in ROLES}

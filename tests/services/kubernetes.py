@@ -12,7 +12,7 @@ from tests.services import INSTALLED, free_ports, require
 from tests.services.daemons import Daemons, answers, program
 
 BIN = INSTALLED / "kubernetes" / "bin"
-RBAC = Path(__file__).resolve().parents[2] / "deploy" / "kubernetes" / "rbac.yaml"
+SHIPPED = Path(__file__).resolve().parents[2] / "deploy" / "kubernetes"
 PODS = "/api/v1/namespaces/default/pods"
 BUDGETS = "/apis/policy/v1/namespaces/default/poddisruptionbudgets"
 ACCOUNT = "rackwatch-controller"
@@ -38,6 +38,7 @@ class KubernetesCluster(Daemons):
         etcd, peer = f"http://127.0.0.1:{etcd}", f"http://127.0.0.1:{peer}"
         self.url, self._certificate = f"https://127.0.0.1:{port}", home / "server.crt"
         key = _certify(self._certificate, "/CN=test")
+        self.server_identity = self._certificate, key
         self.admin_certificate = home / "admin.crt"
         self.admin_key = _certify(self.admin_certificate, "/CN=admin/O=system:masters")
         (home / "tokens.csv").write_text("admin,admin,1,system:masters\nnobody,nobody,2\n")
@@ -80,17 +81,20 @@ class KubernetesCluster(Daemons):
         )
         self.wait_until(lambda: answers(self.http, "/readyz"))
         self.wait_until(lambda: answers(self.http, "/api/v1/namespaces/default"))
-        self._install_role()
+        self.install("rbac.yaml")
+        self._log_in_as_shipped()
 
     def _launch(self, name, **flags):
         self.launch(name, BIN / name, *(f"--{k.replace('_', '-')}={v}" for k, v in flags.items()))
 
-    def _install_role(self):
-        for item in yaml.safe_load_all(RBAC.read_text()):
+    def install(self, file):
+        for item in yaml.safe_load_all((SHIPPED / file).read_text()):
             version, namespace = item["apiVersion"], item["metadata"].get("namespace")
             path = f"/apis/{version}" if "/" in version else f"/api/{version}"
             path += f"/namespaces/{namespace}" if namespace else ""
             self.ask("POST", f"{path}/{item['kind'].lower()}s?fieldValidation=Strict", item)
+
+    def _log_in_as_shipped(self):
         path = f"/api/v1/namespaces/rackwatch/serviceaccounts/{ACCOUNT}/token"
         token = self.ask("POST", path, {})["status"]["token"]
         self.kubeconfig = self.login("rackwatch", token=token)
@@ -120,9 +124,9 @@ class KubernetesCluster(Daemons):
         assert response.is_success, response.text
         return response.json()
 
-    def allows(self, verb, resource):
+    def allows(self, verb, resource, **where):
         resource, _, subresource = resource.partition("/")
-        wish = {"verb": verb, "resource": resource, "subresource": subresource}
+        wish = {"verb": verb, "resource": resource, "subresource": subresource, **where}
         spec = {"user": f"system:serviceaccount:rackwatch:{ACCOUNT}", "resourceAttributes": wish}
         path = "/apis/authorization.k8s.io/v1/subjectaccessreviews"
         return self.ask("POST", path, {"spec": spec})["status"]["allowed"]

@@ -1,6 +1,7 @@
 """A real slurmctld and a slurmd for each node, on loopback. They need root."""
 
 import os
+import re
 import socket
 import subprocess
 import tempfile
@@ -25,8 +26,10 @@ def _on_loopback():
 
 
 class SlurmCluster(Daemons):
-    def __init__(self, directory, gpu_nodes=3):
+    def __init__(self, directory, gpu_nodes=3, **settings):
+        """`settings` are more lines of slurm.conf."""
         super().__init__(directory)
+        self._settings = settings
         self._gpu_nodes = [f"n{number + 1}" for number in range(gpu_nodes)]
 
     def start(self):
@@ -48,13 +51,16 @@ class SlurmCluster(Daemons):
 
     def _launch_slurmd(self, node, *flags):
         command = [*_on_loopback(), program("slurmd"), "-D", "-N", node, *flags]
-        self.launch(node, *command, env=self._environment)
+        self.launch(node, *command, env=self._environment | {"NODE": node})
 
     def _configure(self):
         home = self.directory
         control, *ports = free_ports(len(self._gpu_nodes) + 2)
         for folder in ("state", "spool"):
             (home / folder).mkdir()
+        (home / "reboots").touch()
+        (home / "reboot").write_text(f'#!/bin/sh\necho "$NODE" >>{home}/reboots\n')
+        (home / "reboot").chmod(0o755)
         settings = {
             "ClusterName": "test",
             "SlurmctldHost": "localhost(127.0.0.1)",
@@ -70,7 +76,7 @@ class SlurmCluster(Daemons):
             "TaskPlugin": "task/none",
             "MpiDefault": "none",
             "MailProg": "/bin/true",
-            "RebootProgram": "/bin/true",  # Nothing reboots: see `finish_reboot`.
+            "RebootProgram": home / "reboot",  # Nothing reboots: see `finish_reboot`.
             "SelectType": "select/cons_tres",
             "SlurmdParameters": "config_overrides",
             "SchedulerParameters": "batch_sched_delay=0",
@@ -78,7 +84,7 @@ class SlurmCluster(Daemons):
             "MessageTimeout": 30,
             "GresTypes": "gpu",
         }
-        lines = [f"{key}={value}" for key, value in settings.items()]
+        lines = [f"{key}={value}" for key, value in (settings | self._settings).items()]
         for node, port in zip((*self._gpu_nodes, CPU_NODE), ports, strict=True):
             gres = "" if node == CPU_NODE else " Gres=gpu:1"
             lines += [
@@ -105,15 +111,26 @@ class SlurmCluster(Daemons):
     def show(self, node):
         return self.run("scontrol", "show", "node", node)
 
+    def flags(self, node):
+        return set(re.search(r"State=(\S+)", self.show(node))[1].split("+"))
+
+    def reboots(self, node):
+        """How often its slurmd has run the RebootProgram."""
+        return (self.directory / "reboots").read_text().split().count(node)
+
     def await_reboot(self, node):
         self.wait_until(lambda: "REBOOT_ISSUED" in self.show(node))
+
+    def boot(self, node):
+        """For a node whose slurmd has been killed."""
+        self._launch_slurmd(node, "-b")
 
     def finish_reboot(self, node):
         """Stands in for a reboot that was asked for: a new slurmd says that it has just booted."""
         self.await_reboot(node)
         self.kill(node)
         time.sleep(2)  # Slurm counts whole seconds, and the boot must be later than the request.
-        self._launch_slurmd(node, "-b")
+        self.boot(node)
         self.wait_until(lambda: "REBOOT_ISSUED" not in self.show(node))
 
     def _listing(self):
@@ -129,10 +146,13 @@ class SlurmCluster(Daemons):
     def _all_idle(self):
         return all(line.endswith(" idle") for line in self._listing())
 
-    def submit(self, node, script):
+    def queue(self, node, script, *options):
+        options += ("--parsable", f"--nodelist={node}", f"--chdir={self.directory}")
+        return self.run("sbatch", *options, "--output=%j.out", "--wrap", script)
+
+    def submit(self, node, script, *options):
         """The job's id, once its script has printed `up`."""
-        options = ["--parsable", f"--nodelist={node}", f"--chdir={self.directory}"]
-        job = self.run("sbatch", *options, "--output=%j.out", "--wrap", script)
+        job = self.queue(node, script, *options)
         self.wait_until(lambda: "up" in self.output(job).splitlines())
         return job
 
@@ -146,6 +166,7 @@ class SlurmCluster(Daemons):
     def reset(self):
         """Ends every job, and puts every node back in service."""
         self.run("scancel", "--user=root", "--full", "--signal=KILL", check=False)
+        self.run("scancel", "--user=root", "--state=PENDING", check=False)
         self.wait_until(lambda: not self.run("squeue", "--noheader"))
         for node, state in self.states().items():
             if state.startswith(("drain", "down", "fail")):

@@ -1,1 +1,1 @@
-"""The controller's ways out: schedulers, pagers and the site's node check."""
+"""The controller's ways out: schedulers, pagers, and the ways to check and repair a node."""

@@ -11,6 +11,7 @@ from urllib.parse import urljoin, urlsplit
 from rackwatch.core.connections import web
 from rackwatch.core.connections.redfish_documents import ROOT, Document, link, section
 from rackwatch.core.errors import UnavailableError
+from rackwatch.core.settings.node_access import Bmc
 from rackwatch.core.settings.sources import RedfishSettings
 
 if TYPE_CHECKING:
@@ -23,6 +24,10 @@ _MAX_REDIRECTS = 3
 _LOGIN_PAUSE_S = 60  # A BMC locks an account after a few wrong passwords.
 _NO_SESSIONS = (HTTPStatus.NOT_FOUND, HTTPStatus.METHOD_NOT_ALLOWED, HTTPStatus.NOT_IMPLEMENTED)
 _HEADERS = {"Accept": "application/json", "OData-Version": "4.0"}
+
+
+class LoginError(UnavailableError):
+    """The error for a login that the service has refused."""
 
 
 def _origin(url: str) -> tuple[str, str | None, int]:
@@ -41,7 +46,7 @@ def _document(body: bytes) -> Document:
 class Client:
     """A logged-in connection to one Redfish service, which several threads share."""
 
-    def __init__(self, settings: RedfishSettings, closes: int) -> None:
+    def __init__(self, settings: RedfishSettings | Bmc, closes: int) -> None:
         """It logs out, and refuses further requests, once `close` has been called so often."""
         self.url = urljoin(settings.url, "/")
         self._settings = settings
@@ -67,6 +72,16 @@ class Client:
                 return _document(reply.body) if reply.status == HTTPStatus.OK else {}
             url = self._own(reply.headers.get("location", ""))
         return {}
+
+    def post(self, path: str, body: Document) -> web.Reply:
+        """An action may not be safe to repeat, so this follows no redirect and renews no login."""
+        if (url := self._own(path)) is None:
+            raise UnavailableError(f"{path!r} is not a path of {self.url}")
+        http, access = self._log_in(expired=None)
+        return web.fetch(http, "POST", url, _MAX_BYTES, json=body, **access)
+
+    def owns(self, path: str) -> bool:
+        return self._own(path) is not None
 
     def _own(self, target: str) -> str | None:
         try:
@@ -127,16 +142,16 @@ class Client:
         self._session = self._own(reply.headers.get("location", ""))
         return {"headers": {"X-Auth-Token": token}}
 
-    def _refuse(self) -> UnavailableError:
+    def _refuse(self) -> LoginError:
         if auth := web.basic_auth(self._settings):
             self._refused = time.monotonic(), auth[1]
         self._log_out()
         return self._refusal()
 
-    def _refusal(self) -> UnavailableError:
+    def _refusal(self) -> LoginError:
         if user := self._settings.user:
-            return UnavailableError(f"{self.url} refused the user {user!r}; check `password_file`")
-        return UnavailableError(f"{self.url} wants a login; set `user` and `password_file`")
+            return LoginError(f"{self.url} refused the user {user!r}; check `password_file`")
+        return LoginError(f"{self.url} wants a login; set `user` and `password_file`")
 
     def _log_out(self) -> None:
         """A BMC has few sessions, and keeps a forgotten one for half an hour."""

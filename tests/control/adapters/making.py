@@ -1,10 +1,13 @@
 """Adapters as a site file would make them, and things to give them."""
 
+import threading
+import uuid
 from dataclasses import replace
 from pathlib import Path
 
+from rackwatch.control.adapters.configured import Adapters
 from rackwatch.control.adapters.pagers import build_pagers
-from rackwatch.control.adapters.protocols import Order
+from rackwatch.control.adapters.protocols import Order, Task
 from rackwatch.control.adapters.schedulers import build_scheduler
 from rackwatch.core.pages import Page
 from rackwatch.core.settings.base import parse
@@ -25,8 +28,29 @@ def pager(settings, directory=Path()):
     return build_pagers(site)["it"]
 
 
-def order(*nodes, reason="Xid 79 on gpu0", id="order1"):
-    return Order(id, nodes[0], nodes, reason, "gpu.lost", "incident1", "r01")
+def order(*nodes, reason="Xid 79 on gpu0", id="order1", **more):
+    return Order(id, nodes[0], nodes, reason, "gpu.lost", "incident1", "r01", **more)
+
+
+def adapters(directory=Path(), scheduler=None, **actions):
+    site = parse(Site, {"scheduler": scheduler, "actions": actions}, directory=directory)
+    return Adapters.build(site)
+
+
+def perform(adapters, name, node="n1", stop=None, **changes):
+    task = Task(uuid.uuid4().hex, node, node, timeout_s=60, reason="Xid 79 on gpu0")
+    return adapters.performers[name](replace(task, **changes), stop or threading.Event())
+
+
+def script(path, text):
+    path.write_text(f"#!/bin/sh\n{text}\n")
+    path.chmod(0o755)
+    return str(path)
+
+
+def job_until(file, trap=""):
+    """It ends by itself in the end, so that a killed test leaves nothing running."""
+    return f"{trap}\necho up; until [ -e {file} ] || [ $((i+=1)) = 3000 ]; do sleep .1; done; true"
 
 
 def standings(states):

@@ -68,6 +68,25 @@ def test_only_a_pod_that_holds_a_gpu_keeps_a_node_busy(kubernetes):
     assert (state.standing, state.busy) == ("ours", False)
 
 
+def test_a_pod_with_no_gpu_is_other_work_until_the_jobs_are_ended(kubernetes):
+    adapter = scheduler(kubernetes.settings())
+    kubernetes.add_pod("dns", "n1", gpus=0)
+    kubernetes.add_pod("daemon", "n2", gpus=0, ownerReferences=[DAEMON_SET | {"controller": True}])
+    kubernetes.add_pod("pretender", "n3", labels={"rackwatch/task": "check"})
+    adapter.drain(order("n1", "n2", "n3"))
+    work = [(state.busy, state.has_other_work) for state in adapter.nodes().values()]
+    assert work == [(False, True), (False, False), (True, False)]
+    adapter.drain(order("n1", "n2", "n3", ends_jobs=True))
+    assert kubernetes.staying() == {"daemon"}
+
+
+def test_a_node_that_is_not_ready_is_cordoned_only_after_our_reboot(kubernetes):
+    adapter = scheduler(kubernetes.settings())
+    kubernetes.add_node("away", ready=False)
+    assert standings(adapter.drain(order("away"))) == {"away": "down"}
+    assert standings(adapter.drain(order("away", rebooted=True))) == {"away": "ours"}
+
+
 def test_eviction_waits_for_a_budget_and_spares_the_nodes_own_pods(kubernetes):
     adapter = scheduler(kubernetes.settings(evict=True))
     kubernetes.add_pod("free", "n1")
@@ -255,6 +274,7 @@ def test_the_role_grants_nothing_that_we_do_not_use(kubernetes):
         "list pods",
         "create pods/eviction",
     }
+    assert not kubernetes.allows("create", "jobs", group="batch", namespace="rackwatch")
 
 
 def test_a_missing_right_is_refused_and_a_replaced_token_is_picked_up(kubernetes):

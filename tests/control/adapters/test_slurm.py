@@ -2,21 +2,29 @@
 
 import shlex
 import shutil
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
 from rackwatch.control.adapters.protocols import Refused, TryLater
 from rackwatch.control.adapters.schedulers.orders import having
-from rackwatch.control.adapters.schedulers.slurm import parse_nodes, sign_reason
+from rackwatch.control.adapters.schedulers.slurm_nodes import parse_nodes, sign_reason
+from rackwatch.control.adapters.tasks.slurm_reboot import drops_drains
 from rackwatch.core.times import now_ms
 from tests.control.adapters.end_to_end import serving_after_a_lost_gpu
-from tests.control.adapters.making import ODD_NAMES, order, scheduler, standings
+from tests.control.adapters.making import (
+    ODD_NAMES,
+    adapters,
+    job_until,
+    order,
+    perform,
+    scheduler,
+    script,
+    standings,
+)
 from tests.support.serving import eventually
-
-
-def job_until(file, trap=""):
-    """It ends by itself in the end, so that a killed test leaves nothing running."""
-    return f"{trap}\necho up; until [ -e {file} ] || [ $((i+=1)) = 3000 ]; do sleep .1; done; true"
 
 
 def wrapped(folder, program, script):
@@ -145,7 +153,7 @@ def test_a_reboot_asap_reads_as_the_hold_that_was_there_and_then_as_a_boot(slurm
     slurm.run("scancel", "--user=root", "--full", "--signal=KILL")
     slurm.await_reboot("n1")
     state = adapter.nodes()["n1"]
-    assert (state.standing, state.busy) == ("ours", True)
+    assert (state.standing, state.busy, state.rebooting) == ("ours", False, True)
     slurm.finish_reboot("n1")
 
     state = adapter.nodes()["n1"]
@@ -232,6 +240,131 @@ def test_a_command_that_hangs_or_is_missing_means_try_later(tmp_path):
         adapter.nodes()
 
 
+def test_a_reboot_is_sent_once_and_keeps_the_drain(slurm, caplog):
+    site, before = adapters(scheduler=slurm.settings()), slurm.reboots("n2")
+    assert perform(site, "reboot", "n2").ending == "not_run"  # It is not ours yet.
+    site.scheduler.drain(order("n2"))
+
+    results = [perform(site, "reboot", "n2") for _ in range(2)]
+    eventually(lambda: slurm.reboots("n2") > before)
+    assert site.scheduler.nodes()["n2"].rebooting
+    slurm.finish_reboot("n2")
+
+    assert [each.ending for each in results] == ["done", "done"]
+    assert all("ResumeTimeout of 60 s is too short" in each.detail for each in results)
+    assert (caplog.text.count("ResumeTimeout"), slurm.reboots("n2")) == (1, before + 1)
+    state = scheduler(slurm.settings()).nodes()["n2"]
+    assert (slurm.flags("n2"), state.standing, state.rebooting) == (
+        {"IDLE", "DRAIN"},
+        "ours",
+        False,
+    )
+
+
+@pytest.mark.parametrize(
+    ("said", "ending"),
+    [
+        ("Unable to contact slurm controller (connect failure)", "not_run"),
+        ("Access/permission denied", "not_run"),
+        ("Socket timed out on send/recv operation", "unknown"),
+    ],
+)
+def test_a_reboot_is_tried_again_only_if_it_cannot_have_been_taken(slurm, tmp_path, said, ending):
+    refusing = f'[ "$1" = reboot ] && {{ echo "{said}" >&2; exit 1; }}; exec $REAL "$@"'
+    site = adapters(scheduler=slurm.settings(bin_dir=wrapped(tmp_path, "scontrol", refusing)))
+    site.scheduler.drain(order("n1"))
+    assert perform(site, "reboot").ending == ending
+
+
+def test_with_no_reboot_program_it_takes_the_way_to_the_node_or_none(slurm, tmp_path):
+    lacking = '$REAL "$@" | sed "s/^RebootProgram.*/RebootProgram           = (null)/"'
+    settings = slurm.settings(bin_dir=wrapped(tmp_path, "scontrol", lacking))
+    scheduler(settings).drain(order("n1"))
+    assert perform(adapters(scheduler=settings), "reboot").ending == "no_way"
+    echoing = {"type": "command", "command": "echo", "program": "rackwatch"}
+    result = perform(adapters(scheduler=settings, run_on_node=echoing), "reboot")
+    assert (result.ending, result.detail) == ("done", "rackwatch repair reboot --now")
+
+
+@pytest.mark.parametrize("name", ["ASAP", *ODD_NAMES])
+def test_an_odd_name_is_never_given_to_scontrol_reboot(tmp_path, name):
+    site = adapters(tmp_path, {"type": "slurm", "bin_dir": "."})
+    assert perform(site, "reboot", name).ending == "no_way"
+
+
+@pytest.mark.parametrize(
+    ("version", "returns", "drops"),
+    [("22.05.8", 2, True), ("23.11.5", 2, True), ("23.11.10", 2, False), ("22.05.8", 1, False)],
+)
+def test_only_an_old_slurm_that_returns_every_node_needs_a_fail(version, returns, drops):
+    assert drops_drains({"SLURM_VERSION": version, "ReturnToService": str(returns)}) == drops
+
+
+@pytest.mark.parametrize("reason", ["{} : reboot issued : reboot timed out", "reboot timed out"])
+@pytest.mark.parametrize("drained", [False, True])
+def test_a_node_that_our_reboot_left_down_is_ours_again_and_resumed(slurm, reason, drained):
+    adapter, reason = scheduler(slurm.settings()), reason.format(sign_reason("Xid 79"))
+    for state in ("DOWN", "DRAIN")[: 1 + drained]:
+        slurm.update("n1", f"State={state}", f"Reason={reason}")
+    slurm.update("n2", "State=DOWN", "Reason=bad DIMM")
+    both = order("n1", "n2", rebooted=True)
+
+    assert standings(adapter.drain(both)) == {"n1": "ours", "n2": "theirs"}
+    assert "DRAIN" in slurm.flags("n1")
+    scheduler(slurm.settings()).release(both)
+
+    assert (slurm.states()["n1"], slurm.states()["n2"]) == ("idle", "down")
+
+
+def test_a_node_that_is_down_for_no_reboot_of_ours_is_not_taken(slurm):
+    slurm.update("n1", "State=DOWN", "Reason=Not responding")
+    assert standings(scheduler(slurm.settings()).drain(order("n1"))) == {"n1": "down"}
+
+
+def test_ending_jobs_requeues_those_that_allow_it_and_only_on_our_nodes(slurm):
+    options = {"n1": (), "n2": ("--no-requeue",), "n3": ()}
+    jobs = [slurm.queue(node, job_until("never"), *more) for node, more in options.items()]
+    eventually(lambda: all("up" in slurm.output(job) for job in jobs))
+    slurm.update("n3", "State=DRAIN", "Reason=firmware")
+
+    scheduler(slurm.settings()).drain(order("n1", "n2", "n3", ends_jobs=True))
+
+    eventually(lambda: list(map(slurm.job_state, jobs)) == ["PENDING", "CANCELLED", "RUNNING"])
+
+
+def through_srun(slurm, program):
+    return adapters(scheduler=slurm.settings(), run_on_node={"type": "srun", "program": program})
+
+
+def test_srun_checks_a_drained_node_and_passes_it_none_of_our_secrets(slurm, tmp_path, monkeypatch):
+    monkeypatch.setenv("RACKWATCH_TOKEN", "s3cret")
+    monkeypatch.setenv("SLURM_NTASKS", "2")
+    says = 'echo "$SLURMD_NODENAME$RACKWATCH_TOKEN failed $*"; exit 1'
+    site = through_srun(slurm, script(tmp_path / "rackwatch", says))
+    site.scheduler.drain(order("n2"))
+    result = perform(site, "check", "n2")
+    assert (result.ending, result.detail) == ("failed", "n2 failed check --node n2")
+    assert perform(site, "check", "n2", as_json=True).output == "n2 failed check --node n2 --json\n"
+
+
+def test_srun_s_own_errors_are_no_failed_check(slurm, tmp_path):
+    missing = perform(through_srun(slurm, str(tmp_path / "absent")), "check")
+    assert missing.ending == "not_run" and "No such file" in missing.detail
+    access = {"type": "srun", "program": "/bin/true", "options": "--no-such-option"}
+    refused = perform(adapters(scheduler=slurm.settings(), run_on_node=access), "check")
+    assert refused.ending == "not_run" and "no-such-option" in refused.detail
+
+
+def test_a_check_that_is_called_off_ends_on_the_node(slurm, tmp_path):
+    pid, stop = tmp_path / "pid", threading.Event()
+    site = through_srun(slurm, script(tmp_path / "rackwatch", f"echo $$ >{pid}; exec sleep 120"))
+    with ThreadPoolExecutor() as pool:
+        pool.submit(perform, site, "check", stop=stop)
+        eventually(lambda: pid.exists() and pid.read_text())
+        stop.set()
+    eventually(lambda: not Path("/proc", pid.read_text().strip()).exists())
+
+
 OURS = sign_reason("Xid 79")
 
 
@@ -255,6 +388,12 @@ OURS = sign_reason("Xid 79")
         ("MIXED+DRAIN+REBOOT_REQUESTED", "Reboot ASAP", "theirs"),
         ("DOWN+DRAIN+REBOOT_ISSUED", f"{OURS} : reboot issued", "ours"),
         ("DOWN+DRAIN", f"{OURS} : Not responding : Node unexpectedly rebooted", "ours"),
+        ("DOWN", f"{OURS} : reboot issued : reboot timed out", "down"),
+        ("DOWN+DRAIN", f"{OURS} : reboot issued : reboot timed out", "ours"),
+        ("DOWN+FAIL", f"{OURS} : reboot issued : reboot timed out", "ours"),
+        ("DOWN+DRAIN", "reboot timed out", "down"),
+        ("IDLE+DRAIN", "reboot issued", "down"),
+        ("DOWN+DRAIN", "bad DIMM : reboot timed out", "theirs"),
         ("IDLE+DRAIN", f"{OURS} : Prolog error", "theirs"),
         ("IDLE+DRAIN", OURS.replace("79", "79 and a bad cable"), "theirs"),
     ],
@@ -265,5 +404,5 @@ def test_states_that_the_test_cluster_does_not_reach(state, reason, standing):
     )
     listing += "   BootTime=None SlurmdStartTime=None\n"
     listing += f"   Reason={reason} [slurm@1767323045]\n" if reason else ""
-    parsed = parse_nodes(f"{listing}   Comment=spare\n\n")["n1"]
+    parsed = parse_nodes(f"{listing}   Comment=spare\n\n")["n1"].state
     assert (parsed.standing, parsed.has_gpus, parsed.boot_ms) == (standing, True, None)

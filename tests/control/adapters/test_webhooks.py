@@ -63,6 +63,21 @@ def test_the_specifications_own_library_verifies_a_drain(hook, receiver):
     }
 
 
+def test_after_our_reboot_a_node_that_is_down_is_drained_too(hook, fleet):
+    scheduler(hook | {"reads_state": True}).drain(order("n2", "n3", rebooted=True))
+    assert fleet == {"n1": "in_service", "n2": "theirs", "n3": "ours"}
+
+
+def test_jobs_are_ended_only_when_asked_and_on_busy_nodes_of_ours(hook, receiver):
+    nodes = {"n1": {"standing": "ours", "busy": True}, "n2": {"standing": "theirs", "busy": True}}
+    nodes["n3"] = {"standing": "ours"}
+    receiver.answer = lambda _: Reply(200, json.dumps({"nodes": nodes}))
+    for ends_jobs in (False, True):
+        scheduler(hook | {"reads_state": True}).drain(order(*nodes, ends_jobs=ends_jobs))
+    orders = [(each["type"], each["nodes"]) for each in receiver.messages if "nodes" in each]
+    assert orders == [("end_jobs", ["n1"])]
+
+
 def test_only_a_repeat_has_the_same_idempotency_key(hook, receiver):
     for _ in range(2):
         scheduler(hook).drain(order("n1"))

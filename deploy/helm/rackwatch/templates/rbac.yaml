@@ -1,5 +1,6 @@
 {{- if include "rackwatch.drainsHere" . }}
-{{- $evicts := (fromYaml .Values.site).scheduler.evict }}
+{{- $site := fromYaml .Values.site }}
+{{- $evicts := or $site.scheduler.evict (($site.actions).repair).end_jobs }}
 {{- $role := printf "%s:%s-controller" .Release.Namespace .Release.Name }}
 apiVersion: v1
 kind: ServiceAccount

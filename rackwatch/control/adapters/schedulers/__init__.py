@@ -1,6 +1,7 @@
 """One scheduler a file."""
 
 from rackwatch.control.adapters.protocols import Scheduler
+from rackwatch.core.settings.node_access import JobAccess
 from rackwatch.core.settings.scheduler import KubernetesSettings, SlurmSettings
 from rackwatch.core.settings.site import Site
 
@@ -16,7 +17,8 @@ def build_scheduler(site: Site) -> Scheduler | None:
         case KubernetesSettings():
             from rackwatch.control.adapters.schedulers.kubernetes import Kubernetes
 
-            return Kubernetes(settings)
+            access = site.actions.run_on_node
+            return Kubernetes(settings, access.namespace if isinstance(access, JobAccess) else None)
         case _:
             from rackwatch.control.adapters.schedulers.webhook import WebhookScheduler
 

@@ -24,7 +24,7 @@ from lightkube.utils.quantity import parse_quantity
 from rackwatch.control.adapters.protocols import NodeState, Order, Refused, Standing, TryLater
 from rackwatch.control.adapters.schedulers.kubernetes_jobs import Resource, allocations
 from rackwatch.control.adapters.schedulers.kubernetes_login import MANAGER, log_in
-from rackwatch.control.adapters.schedulers.orders import plain_names
+from rackwatch.control.adapters.schedulers.orders import free_to_take, plain_names
 from rackwatch.core.records import Allocation
 from rackwatch.core.settings.scheduler import KubernetesSettings
 from rackwatch.core.times import now_ms, to_ms
@@ -34,6 +34,7 @@ logger = logging.getLogger(__name__)
 REASON = "rackwatch/reason"
 ORDER = "rackwatch/order"
 BOOT = "rackwatch/boot"
+TASK_LABEL = "rackwatch/task"  # On the Jobs, and their pods, that check or repair a node.
 GPU_LABEL = "nvidia.com/gpu.present"  # With dynamic resource allocation, capacity has no GPUs.
 ATTEMPTS = 4
 PARALLEL_REQUESTS = 8
@@ -47,6 +48,13 @@ class Fields(NamedTuple):
 
     spec: dict[str, bool]
     annotations: dict[str, str]
+
+
+class Kubelet(NamedTuple):
+    """What a node last said of itself."""
+
+    boot_id: str
+    is_ready: bool
 
 
 def _cordoned_by(node: Resource) -> list[str]:
@@ -98,16 +106,16 @@ class Kubernetes:
     It changes a node only if that is still as it was read, and lifts only its own cordon.
     """
 
-    def __init__(self, settings: KubernetesSettings) -> None:
-        self._settings = settings
-        self._client: Client  # Set by `_asking`, since building an adapter does no I/O.
+    def __init__(self, settings: KubernetesSettings, task_namespace: str | None = None) -> None:
+        self._settings, self._task_namespace = settings, task_namespace
+        self._client: Client  # Set by `asking`, since building an adapter does no I/O.
         self._expires_ms = 0  # Of the client's credentials.
         self._boots: dict[str, tuple[str, int | None]] = {}  # Each node's boot id, and its time.
         self._gpu_counts: dict[str, int] = {}  # By node.
         self.list_jobs_s = settings.list_jobs_s
 
     def nodes(self) -> Mapping[str, NodeState]:
-        with self._asking():
+        with self.asking():
             listed: Iterable[Resource] = self._client.list(Node, chunk_size=500)
             states, gpu_counts = {}, {}
             for node in listed:
@@ -118,7 +126,7 @@ class Kubernetes:
                 self._boots.pop(departed, None)
             ours = [name for name, state in states.items() if state.standing == "ours"]
             for name, pods in _each(self._pods, ours).items():
-                states[name] = replace(states[name], busy=self._use_gpus(pods))
+                states[name] = self._occupied(states[name], pods)
             return states
 
     def jobs(self) -> Mapping[str, Sequence[Allocation]]:
@@ -126,30 +134,37 @@ class Kubernetes:
             wishes = (each.resources for each in pod.spec.containers if each.resources)
             return sum(self._count_gpus(each.limits) for each in wishes)
 
-        with self._asking():
+        with self.asking():
             listed: Iterable[Resource] = self._client.list(Pod, namespace="*", chunk_size=500)
-            pods = (pod for pod in listed if _has_begun(pod) and self._use_gpus([pod]))
+            begun = (pod for pod in listed if _has_begun(pod) and not self._is_task(pod))
+            pods = (pod for pod in begun if self._use_gpus([pod]))
             return allocations(((pod, asked(pod)) for pod in pods), self._gpu_counts)
 
     def drain(self, order: Order) -> Mapping[str, NodeState]:
         deadline = time.monotonic() + self._settings.timeout_s
-        with self._asking():
+        with self.asking():
             states = _each(lambda name: self._cordon(name, order), plain_names(order))
             found = {name: state for name, state in states.items() if state}
             # Every node is cordoned by now, so no evicted pod lands on another of the same rack.
-            return _each(lambda name: self._empty(name, found[name], deadline), list(found))
+            evicts = self._settings.evict or order.ends_jobs
+            return _each(lambda name: self._empty(name, found[name], evicts, deadline), list(found))
 
     def release(self, order: Order) -> None:
         def lift(node: Resource) -> Fields | None:
             return Fields({}, {}) if self._state(node).standing == "ours" else None
 
-        with self._asking():
+        with self.asking():
             _each(lambda name: self._apply(name, lift), plain_names(order))
+
+    def kubelet(self, name: str) -> Kubelet:
+        with self.asking():
+            node: Resource = self._client.get(Node, name)
+            return Kubelet(_boot_id(node), bool(_readiness(node)))
 
     def _cordon(self, name: str, order: Order) -> NodeState | None:
         def cordon(node: Resource) -> Fields | None:
             # If this very order has been here before, someone has since lifted its cordon.
-            if self._state(node).standing != "in_service" or _note(node, ORDER) == order.id:
+            if not free_to_take(order, {name: self._state(node)}) or _note(node, ORDER) == order.id:
                 return None
             notes = {REASON: order.reason[:1000], ORDER: order.id, BOOT: _boot_id(node)}
             return Fields({"unschedulable": True}, notes)
@@ -180,14 +195,18 @@ class Kubernetes:
                     raise
         raise TryLater(f"Kubernetes: the node {name} keeps changing")
 
-    def _empty(self, name: str, state: NodeState, deadline: float) -> NodeState:
+    def _empty(self, name: str, state: NodeState, evicts: bool, deadline: float) -> NodeState:
         """One round of evictions."""
         if state.standing != "ours":
             return state
         pods = self._pods(name)
-        due = [pod for pod in pods if self._settings.evict and not pod.metadata.deletionTimestamp]
+        due = [pod for pod in pods if evicts and not pod.metadata.deletionTimestamp]
         left = [pod for pod in due if time.monotonic() > deadline or not self._evict(pod)]
-        return replace(state, busy=self._use_gpus(pods), unfinished=bool(left))
+        return replace(self._occupied(state, pods), unfinished=bool(left))
+
+    def _occupied(self, state: NodeState, pods: list[Resource]) -> NodeState:
+        has_other_work = not all(self._use_gpus([pod]) for pod in pods)
+        return replace(state, busy=self._use_gpus(pods), has_other_work=has_other_work)
 
     def _evict(self, pod: Resource) -> bool:
         name, namespace = pod.metadata.name, pod.metadata.namespace
@@ -206,7 +225,12 @@ class Kubernetes:
 
     def _pods(self, name: str) -> list[Resource]:
         pods = self._client.list(Pod, namespace="*", fields={"spec.nodeName": name})
-        return [pod for pod in pods if _is_movable(pod)]
+        return [pod for pod in pods if _is_movable(pod) and not self._is_task(pod)]
+
+    def _is_task(self, pod: Resource) -> bool:
+        """Anybody can copy the label, so the namespace must be ours too."""
+        about = pod.metadata
+        return about.namespace == self._task_namespace and TASK_LABEL in (about.labels or {})
 
     def _use_gpus(self, pods: list[Resource]) -> bool:
         return any(
@@ -257,11 +281,12 @@ class Kubernetes:
         return boot_ms
 
     @contextmanager
-    def _asking(self) -> Iterator[None]:
+    def asking(self) -> Iterator[Client]:
+        """A client that is logged in. Its failures become `TryLater` or `Refused`."""
         if now_ms() > self._expires_ms - RENEW_EARLY_MS:
             self._client, self._expires_ms = log_in(self._settings)
         try:
-            yield
+            yield self._client
         except ApiError as error:
             status = error.response.status_code
             problem = f"Kubernetes answered {status}: {error}"

@@ -8,10 +8,18 @@ from rackwatch.control.adapters.protocols import NodeState, Order, Standing
 _PLAIN = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,252}")
 
 
+def is_plain(name: str) -> bool:
+    """Whether no program could read it as a list, a path, a flag or "all"."""
+    return bool(_PLAIN.fullmatch(name)) and name.lower() != "all"
+
+
 def plain_names(order: Order) -> list[str]:
-    """Its nodes, without any that a scheduler could read as a list, a path, a flag or "all"."""
-    names = dict.fromkeys(order.nodes)
-    return [name for name in names if _PLAIN.fullmatch(name) and name.lower() != "all"]
+    return list(filter(is_plain, dict.fromkeys(order.nodes)))
+
+
+def free_to_take(order: Order, states: Mapping[str, NodeState]) -> list[str]:
+    """One that is down from our reboot would otherwise come back into service untested."""
+    return having("in_service", states) + (having("down", states) if order.rebooted else [])
 
 
 def having(standing: Standing, states: Mapping[str, NodeState]) -> list[str]:

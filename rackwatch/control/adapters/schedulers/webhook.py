@@ -8,7 +8,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from rackwatch.control.adapters.http import SignedSender
 from rackwatch.control.adapters.protocols import NodeState, Order, TryLater
-from rackwatch.control.adapters.schedulers.orders import having, plain_names
+from rackwatch.control.adapters.schedulers.orders import free_to_take, having, plain_names
 from rackwatch.core.findings import stable_id
 from rackwatch.core.settings.scheduler import WebhookSchedulerSettings
 
@@ -46,12 +46,14 @@ class WebhookScheduler:
 
     def drain(self, order: Order) -> Mapping[str, NodeState]:
         states = self._read(order, assumed=NodeState("in_service"))
-        if not (fresh := having("in_service", states)):
-            return states
-        self._send("drain", order, fresh)
-        states = self._read(order, assumed=NodeState("ours", order.reason))
-        if late := having("in_service", states):
-            raise TryLater(f"{NAME} took the drain, but still has {late[0]} in service")
+        if fresh := free_to_take(order, states):
+            self._send("drain", order, fresh)
+            states = self._read(order, assumed=NodeState("ours", order.reason))
+            if late := having("in_service", states):
+                raise TryLater(f"{NAME} took the drain, but still has {late[0]} in service")
+        occupied = (n for n in having("ours", states) if states[n].why_not_idle("reboot"))
+        if order.ends_jobs and (names := list(occupied)):
+            self._send("end_jobs", order, names)
         return states
 
     def release(self, order: Order) -> None:

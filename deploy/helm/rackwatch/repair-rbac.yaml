@@ -1,0 +1,1 @@
+../../kubernetes/repair-rbac.yaml
