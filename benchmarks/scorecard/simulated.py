@@ -61,12 +61,14 @@ def _truly_hot(simulation, incident):
     )
 
 
-def _by_either_name(simulation, outcome):
+def _by_either_name(simulation, outcome, notes):
     """A loss of cooling that throttled a GPU only for moments is rightly called by either name."""
     label, kinds = outcome.label, [each.kind for each in outcome.incidents]
     if kinds == [FAULT_TYPES[label.fault].kind] == ["gpu.cooling_degraded"]:
         gpus = simulation.cluster.part(label.target).gpus
         if simulation.throttled_s[gpus].max() < _BRIEF_S:
+            if label.kind != kinds[0]:
+                notes.append(f"a hit, as it throttled only briefly: {label.fault}={label.size}")
             return replace(outcome, label=replace(label, kind=kinds[0]))
     return outcome
 
@@ -98,7 +100,7 @@ def score(scenario, notes):
             for x in labels
         ]
     outcomes, strays = attribute(labels, _without_reboots(simulation, report), topology)
-    for outcome in (_by_either_name(simulation, each) for each in outcomes):
+    for outcome in (_by_either_name(simulation, each, notes) for each in outcomes):
         label = outcome.label
         if not label.kind:
             notes.append(f"not scored, as the pumps make it up: {label.fault}={label.size}")

@@ -13,6 +13,7 @@ START_MS = 1_767_225_600_000
 # These rules have been rewritten since, so their figures may differ, and they may be this late.
 REWRITTEN = {
     "gpu.cooling_degraded",
+    "gpu.thermal_throttle",
     "coolant.inferred",
     "coolant.low_flow",
     "coolant.hydraulics",

@@ -78,6 +78,7 @@ class Memory(NamedTuple):
     usual_w: Floats
     moved: Floats  # How far its load is from that, as a share, less its neighbours' move.
     loss: Floats  # A suspect's excess when it was last beyond doubt, as a share of its rise.
+    stepped: Floats  # 1 while it has an excess that came all at once.
     recent_s: Floats
     recent_error_c: Floats
     recent_fit_c: Floats
@@ -143,11 +144,14 @@ class Beat:
         error_c = heat_c - coolant.shift_c - DEFAULT_INLET_C - fit_c
 
         self._against_its_last_minutes(fit_c + coolant.shift_c, error_c, variance, coolant.flow_lpm)
+        was_cool = now.excess_c < _GATE * now.rise_c
         excess_c, patience = self._against_neighbours(error_c)
         noise, change = self._noise(excess_c, patience), self._change_of_load(patience)
         misfit = memory.unsure_c**2 + (_OF_SHARED * memory.shared_c) ** 2
+        sudden = self._sudden(excess_c, misfit + noise + change)
+        change += self._pace(sudden, was_cool)
         self._set(now.doubt_c, _SIGMAS * np.sqrt(misfit + noise + change))
-        suspect = self._suspect(excess_c)
+        suspect = self._suspect(excess_c) | sudden
         common_c = self._follow_room(suspect)
 
         variance += _READING_C**2 + (_UNSEEN_C * now.unseen) ** 2 + common_c**2 + change
@@ -283,9 +287,19 @@ class Beat:
         # Sampled power misses a part of each job, and not the same part of the next.
         _follow(memory.moved, moved, patience)
         moved_c = now.rise_c * np.minimum(np.maximum(np.abs(memory.moved), moved), _MOST_MOVED)
-        # Nor does a large change cancel out while it lasts, as each card takes it at its own pace.
+        return _or(_OF_MOVING * moving_c, 0) ** 2 + _or(_OF_MOVED * moved_c, 0) ** 2
+
+    def _pace(self, sudden: Bools, was_cool: Bools) -> Floats:
+        """The variance from a large change, which each card takes at its own pace.
+
+        Once the sinks have caught up, cards part only gradually, so that explains no step.
+        """
+        now, memory = self._now, self._memory
+        lasts = (memory.stepped > 0) & (sudden | (now.suspect > 0))
+        caught_up = np.abs(now.sink_w / now.power_w - 1) < _PRECISION
+        self._set(memory.stepped, (sudden & was_cool & caught_up) | lasts)
         pace_c = _OF_PACE * np.fmax((now.unsettled - SETTLED) * now.rise_c, 0)
-        return _or(_OF_MOVING * moving_c, 0) ** 2 + _or(_OF_MOVED * moved_c, 0) ** 2 + pace_c**2
+        return np.where(memory.stepped > 0, 0, pace_c**2)
 
     def _suspect(self, excess_c: Floats) -> Bools:
         """Suspicion takes two standard errors where a finding takes three, so it comes first."""
@@ -303,8 +317,13 @@ class Beat:
         self._set(now.suspect, over | ((now.suspect > 0) & ~cleared))
         loss = np.where(now.excess_c > now.doubt_c, now.excess_c / now.rise_c, np.nan)
         self._set(memory.loss, np.where(now.suspect > 0, _or(loss, memory.loss), np.nan))
-        sudden = excess_c > np.hypot(1.5 * gate_c, _SIGMAS * np.sqrt(_or(memory.jitter, 1)))
-        return np.asarray((now.suspect > 0) | sudden)
+        return np.asarray(now.suspect > 0)
+
+    def _sudden(self, excess_c: Floats, variance: Floats) -> Bools:
+        """A step must not be learned before the average shows it."""
+        gate_c = np.hypot(_GATE * self._now.rise_c, 2 * np.sqrt(variance))
+        jitter_c = np.sqrt(_or(self._memory.jitter, 1))
+        return np.asarray(excess_c > np.hypot(1.5 * gate_c, _SIGMAS * jitter_c))
 
     def _follow_room(self, suspect: Bools) -> Floats:
         """Returns a node's common error, which is the room's doing as far as its fits are sure."""
