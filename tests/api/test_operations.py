@@ -72,7 +72,12 @@ def test_a_pause_holds_back_even_a_persons_drain(service, cli):
     assert service.scheduled("n13") == []
     cli("drains", "resume")
     service.wait_for_drain("n13", "held")
-    assert service.get("mode") == {"mode": "approve", "modes": {}, "pause": None}
+    assert service.get("mode") == {
+        "mode": "approve",
+        "modes": {},
+        "repair_mode": "observe",
+        "pause": None,
+    }
 
 
 def test_a_silence_blocks_a_drain_until_it_is_ended(service, cli):
@@ -113,7 +118,7 @@ def test_commands_refuse_what_they_cannot_do(cli):
         ({"verb": "silence", "why": "x", "for_s": 1e300}, 400, "for_s"),
         ({"verb": "silence", "why": "x", "for_s": 9, "kind": "gpu.lots"}, 400, "did you mean"),
         ({"verb": "verdict", "target": "none", "real": True}, 404, "no incident"),
-        ({"verb": "approve", "target": "n14"}, 404, "no drain of 'n14'"),
+        ({"verb": "approve", "target": "n14"}, 404, "no drain or repair of 'n14'"),
         ({"verb": "resume"}, 409, "not paused"),
     ],
 )
@@ -147,7 +152,9 @@ def test_openapi_and_the_manual_have_every_route_and_each_enforces_its_right(ser
     described = {(m.upper(), path): op for path, ops in paths.items() for m, op in ops.items()}
     public = {route for route, operation in described.items() if "tags" not in operation}
     listed = re.findall(r"`(GET|POST) (/[^`?]*)", MANUAL.read_text())
-    assert {(m, re.sub(r"{\w+}", "ID", path)) for m, path in public} == set(listed)
+    assert {(m, re.sub(r"{\w+}", "ID", path)) for m, path in public} == {
+        (m, re.sub(r"[A-Z]+$", "ID", path)) for m, path in listed
+    }
     for (method, path), operation in described.items():
         needed = {right for way in operation["security"] for right in way["token"]}
         assert needed or not path.startswith("/api/")
