@@ -9,6 +9,7 @@ from tests.simulation.sabotage import FAULTS, with_fault
 KEPT = (1, 14, 24, 25, 32, 39, 44, 45, 51, 56, 59, 98, 119, 160, 174, 189)
 KEPT += (243, 293, 338, 355, 425, 440, 472, 517, 556, 681, 705, 736, 887, 1024, 1038)
 KEPT += (1536, 1898)
+FIRST_TO_NOTICE = (3, 0, 90, 6, 5, 1, 30, 0, 0)  # As `benchmarks.simulation --faults` lists them.
 
 
 @pytest.mark.parametrize("seed", KEPT)
@@ -21,7 +22,7 @@ def test_a_seed_replays_exactly():
     assert (first.story, first.log.topics) == (second.story, second.log.topics)
 
 
-@pytest.mark.parametrize(("fault", "seed"), list(zip(FAULTS, (3, 0, 15, 6, 5, 1), strict=True)))
+@pytest.mark.parametrize(("fault", "seed"), list(zip(FAULTS, FIRST_TO_NOTICE, strict=True)))
 def test_a_fix_that_is_taken_out_is_noticed(fault, seed):
     with with_fault(fault), pytest.raises(AssertionError, match=r"^[1-6]: "):
         play(seed)
