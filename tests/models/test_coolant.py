@@ -108,6 +108,34 @@ def test_a_cdu_may_slow_at_idle_when_another_rack_s_job_ends():
     assert found(scene.replay()) == []
 
 
+def test_a_rack_that_has_never_been_busy_does_not_need_the_flow_of_its_neighbour_s_job():
+    scene = Scene(racks=2, nodes=1, seconds=1200, interval_s=10)
+    scene.set("n1", power_w=130).set("r1", return_temperature_c=25).set("n2", 600, power_w=130)
+    scene.set("r2", 600, return_temperature_c=29).set("r1", 660, return_temperature_c=29)
+    scene.set(
+        "r",
+        660,
+        flow_lpm=lambda s: 26 + s % 20 / 100,
+        pressure_drop_kpa=lambda s: 13 + s % 20 / 100,
+    )
+    assert found(scene.replay()) == []
+
+
+def test_a_flow_that_sinks_but_still_carries_a_light_load_wakes_nobody():
+    scene = rack(
+        "pressure", steps((0, 0.2)), lambda s: np.interp(s, [600, 750], [1, 0.4]), known="nothing"
+    )
+    assert found(scene.replay()) == TICKET
+
+
+@KNOWN
+def test_pumps_that_stop_under_an_idle_rack_page(known):
+    scene = rack(pump=steps((0, 1), (600, 0)), known=known, seconds=750)
+    assert (
+        found(scene.set("r1", return_temperature_c=lambda s: 24.5 + s % 10 / 50).replay()) == PAGE
+    )
+
+
 @KNOWN
 def test_a_lighter_load_is_no_repair(known):
     load, pump = steps((0, 1), (500, 0)), steps((0, 1), (300, 0.45), (1300, 1))

@@ -261,6 +261,8 @@ def _by_cdu(groups: Groups, topology: Topology) -> Folds:
         served = len(topology.racks_of_cdu.get(name, ()))
         # One blocked rack disturbs its neighbours' flow, so a mere anomaly is no vote.
         certain = [rack for rack in troubled if not _only_disturbed(groups[rack])]
+        # Nor is a high pressure beside a graver fault: pumps speed up to win back its flow.
+        certain = [rack for rack in certain if not _only_pressed(groups[rack])] or certain
         most = len(certain or troubled) > max(1, served / 2)
         if most or (own and _cdu_is_at_fault(own, [groups[rack] for rack in certain], served)):
             yield from ((rack, cdu) for rack in troubled)
@@ -273,6 +275,10 @@ def _by_cdu(groups: Groups, topology: Topology) -> Folds:
 
 def _only_disturbed(findings: list[Finding]) -> bool:
     return all(finding.rule == "coolant.anomaly" for finding in findings)
+
+
+def _only_pressed(findings: list[Finding]) -> bool:
+    return _only_disturbed([each for each in findings if each.signal != "pressure_drop_kpa"])
 
 
 def _upstream(findings: list[Finding]) -> bool:

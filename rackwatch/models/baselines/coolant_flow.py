@@ -21,6 +21,7 @@ from rackwatch.models.baselines.coolant_loop import (
     steady,
 )
 from rackwatch.models.baselines.rack_load import load, trays_in_place
+from rackwatch.models.engine.groups import Groups
 from rackwatch.models.engine.table import Table
 from rackwatch.models.engine.window import Window
 
@@ -32,6 +33,7 @@ _DESIGN_RISE_C = 18  # What a nominal flow is taken to be sized for, until more 
 _QUICK_S, _SLOW_S = 20, 100  # Pumps follow a load with a lag between these.
 _RECENT_S = 30
 _SETTLED = 0.05
+_ON_ITS_WAY = 0.7  # While the lags of a load are further apart, the pumps have yet to answer it.
 _SHORT, _MADE_UP = 0.8, 0.85  # Shares of the expected flow at which learning stops, and resumes.
 _NARROWED = 1.15  # Times the usual resistance.
 
@@ -65,7 +67,8 @@ class _Curve:
     """Each loop's mean load and flow in each band of load, for one measure of load."""
 
     def __init__(self, window: Window, name: str) -> None:
-        self._slots = window.slots
+        self._slots, self._on_same_pumps = window.slots, window.shared(_on_same_pumps)
+        self._heaviest_column = window.table.column(f"heaviest {name}")
         self._bands_column = _bands(window.table, name)
         self._lags_column = window.table.column(f"lagged {name}", 4)
         self._bands = np.nan_to_num(self._bands_column[self._slots])
@@ -86,7 +89,7 @@ class _Curve:
         self.heavy = heavy + (kw - heavy) * np.where(kw > heavy, quick, slow)
         self._lags[read] = np.column_stack([self.light, self.heavy, age_s, kw])[read]
 
-    def expect(self) -> tuple[Floats, Floats]:
+    def expect(self, may_slow: Bools) -> tuple[Floats, Floats]:
         """The four flows of `Flow`, and the heaviest load that has been learned."""
         kw, lpm, learned_s = self._bands.transpose(1, 0, 2)
         kw, lpm = (np.where(learned_s >= ARM_S, each, np.nan) for each in (kw, lpm))
@@ -95,12 +98,15 @@ class _Curve:
         least = np.fmax.reduce(lpm * _share(self.light[:, None], kw), axis=1)
         heavier = np.where(kw >= _SLACK * self.heavy[:, None], lpm, np.nan)
         sure = np.fmin(np.fmin.reduce(heavier, axis=1), full)
-        needed = full * _share(self.light, heaviest)
+        # Shared pumps ran as fast as they did for the heaviest of their racks.
+        of_any = self._on_same_pumps.highest(self._heaviest_column)[self._slots]
+        needed = full * _share(self.light, np.where(may_slow, np.fmax(of_any, heaviest), heaviest))
         return np.stack([least, sure, needed, full]), heaviest
 
     def learn(self, lpm: Floats, for_s: Floats) -> None:
         """The flow is put down to the heavier load, so a change never makes the curve too high."""
         watched = self._age_s > _RECENT_S  # At first, nothing shows whether the flow has settled.
+        watched &= self.light > _ON_ITS_WAY * self.heavy
         loops = np.flatnonzero(watched & (for_s > 0) & (self.heavy > 0) & (lpm > 0))
         band = _band(self.heavy[loops])
         kw, usual, learned_s = self._bands[loops, :, band].T
@@ -111,6 +117,8 @@ class _Curve:
         self._bands[loops, :, band] = np.column_stack(
             [kw + (self.heavy[loops] - kw) * weight, usual + (seen - usual) * weight, learned_s]
         )
+        kw, _, learned_s = self._bands.transpose(1, 0, 2)
+        self._heaviest_column[self._slots] = np.where(learned_s >= ARM_S, kw, 0).max(axis=1)
 
     def save(self) -> None:
         self._bands_column[self._slots], self._lags_column[self._slots] = self._bands, self._lags
@@ -134,11 +142,15 @@ class _Loops:
         self._by_gpus.follow(gpus_kw, for_s)
         # A loop with no thermometers has one load at all times, and so a curve of one point.
         self._by_heat.follow(np.nan_to_num(heat_kw, nan=1), for_s)
-        (by_gpus, _), (by_heat, most_kw) = self._by_gpus.expect(), self._by_heat.expect()
+        by_gpus, _ = self._by_gpus.expect(may_slow)
+        by_heat, most_kw = self._by_heat.expect(may_slow)
         by_heat[2, np.isnan(heat_kw)] = np.nan
         by_heat[[0, 2]] = np.where(self._stalled, by_heat[3], by_heat[[0, 2]])
         least, sure, needed, full = np.where(np.isnan(by_gpus[0]), by_heat, by_gpus)
         least = np.where(may_slow & ~np.isnan(needed), needed, least)
+        # However much it has been given, a load needs only the flow that carries its heat away.
+        carrying = self._by_heat.light / (KW_PER_LPM_K * _SLACK * _DESIGN_RISE_C)
+        needed = np.where(self._stalled | np.isnan(heat_kw), needed, np.minimum(needed, carrying))
 
         # A nominal flow is a point on the curve that is known from the start, and its ceiling.
         rated_kw = np.fmax(KW_PER_LPM_K * _DESIGN_RISE_C * self._nominal, most_kw)
@@ -205,6 +217,13 @@ def _expect(window: Window) -> Flow:
 def _under_cdu(window: Window) -> Bools:
     places = map(window.table.places.__getitem__, window.slots.tolist())
     return np.array([bool(place.cdu and place.rack) for place in places])
+
+
+def _on_same_pumps(window: Window) -> Groups:
+    """Of all the table's loops: the racks of each CDU, and every other loop by itself."""
+    places = enumerate(window.table.places)
+    pumps = [f"of {place.cdu}" if place.cdu and place.rack else str(at) for at, place in places]
+    return Groups(np.unique(pumps, return_inverse=True)[1])
 
 
 def expected_flow(window: Window) -> Flow:

@@ -25,12 +25,12 @@ def thermal(window: Window) -> tuple[Ints, Bools, Thermal]:
 
 
 def rack_warming_c(window: Window) -> Floats:
-    """A grid of how much each rack's median GPU had warmed, as of its latest beat."""
+    """A grid of how much each rack's median GPU had surely warmed, as of its latest beat."""
     gpus, racks = window.related["gpu"], window.related[RACKS]
     rows, _, model = thermal(gpus)
     if not len(rows):
         return racks.latest("rack warming", np.full(racks.shape, np.nan))
-    median_c = gpus.by_rack(gpus.rack_groups.median(model.warming_c))
+    median_c = gpus.by_rack(gpus.rack_groups.median(model.warming_c - model.warming_doubt_c))
     return racks.latest("rack warming", racks.spread(rows, median_c))
 
 

@@ -70,7 +70,10 @@ def _flow(window: Window) -> Iterator[Condition]:
         flow < expected.full_lpm * (SLOWEST_PUMPS + 0.05)
     )
     unpowered = np.isnan(load(window).latest_kw[:, window.rack_column])
-    switched_off = unpowered & (rise_c(window) < _COLD_C)
+    # An idle rack is as cold, so its GPUs' silence counts only if we could have heard them.
+    has_nodes = window.highest("has had GPUs", (~unpowered).astype(float)) > 0
+    is_described = has_nodes | window.on_cdu | ~np.isnan(window.setting("nominal_lpm"))
+    switched_off = unpowered & is_described & (rise_c(window) < _COLD_C)
     unfelt_c = _unfelt_stop_c(window, ~unpowered & (flow < _STOPPED * expected.full_lpm))
     turned_down = np.where(expected.lpm < 0.95 * expected.full_lpm, expected.lpm, np.nan)
     levels: tuple[tuple[Severity, Floats, Bools], ...] = (
