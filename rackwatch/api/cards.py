@@ -57,7 +57,10 @@ def routes(service: Service) -> APIRouter:
 
     @router.get("/cards/{card:path}")
     def card(card: str) -> dict[str, Any]:
-        """By its UUID or its serial, in any case. A GPU that has neither goes by its slot."""
+        """By its UUID or its serial, in any case, or by the slot that it is in."""
+        if "/" in card:
+            now_ms = service_ms()
+            card = cards.known(service.store.database, now_ms).at(card, now_ms)
         register = cards.read(service.store.database, service_ms(), only=card)
         by_name = {each.name: each for each in register.records}
         is_slot = card in by_name and not by_name[card].stays

@@ -15,7 +15,7 @@ from rackwatch.core.commands import Command, Receipt, event_of_clear
 from rackwatch.core.devices import owner_of
 from rackwatch.core.holds import Hold, Silence
 from rackwatch.core.kinds import kind_of
-from rackwatch.core.repairs import Mending, in_words
+from rackwatch.core.repairs import in_words
 from rackwatch.core.times import to_iso
 
 # These change what is in service, so one that has lain in the log may no longer be meant.
@@ -78,7 +78,7 @@ class CommandHandler:
         return "recorded as returned to its vendor"
 
     def _keep_card(self, command: Command) -> str:
-        return "no longer recorded as returned"
+        return "recorded as kept"
 
     def _configure(self, command: Command) -> str:
         raise _Refusal("settings are changed in the site file")
@@ -158,15 +158,14 @@ class CommandHandler:
         begun = mending.state == "running"
         mending = repairs.fail(mending, why, self._state.now_ms) if begun else mending
         mending = repairs.tell(repairs.hand_over(mending, why), "")
-        self._put(transitions.stop_task(transitions.mend(hold, mending)))
+        self._put(transitions.take_over(hold, mending, self._state.now_ms))
         warning = ", but the one that has begun may still happen" * begun
-        return f"{hold.target} stays out, and Rackwatch will take no step on it{warning}"
+        return f"{hold.target} stays out until you clear it, and gets no further step{warning}"
 
     def _reject(self, command: Command) -> str:
         hold = self._state.holds.get(command.target)
-        mending = hold.mending if hold else Mending()
-        is_held = hold and hold.state == "held" and (mending.rungs or mending.trouble)
-        if hold and (is_held or mending.state == "running"):
+        is_held = hold and (hold.scope, hold.state) == ("node", "held")
+        if hold and (is_held or hold.mending.state == "running"):
             self._check_hold(command, hold)
             return self._reject_repair(hold, command)
         holds = self._waiting_for(command)

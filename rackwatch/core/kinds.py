@@ -183,6 +183,7 @@ _ROWS = (
 KINDS = {kind.name: kind for kind in _ROWS}
 
 LEAK = "coolant.leak"
+REPEAT_OFFENDER = "node.repeat_offender"
 
 
 @lru_cache(maxsize=1024)

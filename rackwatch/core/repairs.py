@@ -73,7 +73,7 @@ class Repair:
             "passed_over": "was passed over",
         }[self.state]
         told = f"a {in_words(self.step)}{' by hand' * self.by_hand} {phrase}"
-        return f"{told}: {self.detail}" if self.detail else told
+        return f"{told}: {self.detail.rstrip('.')}" if self.detail else told
 
     def to_dict(self) -> dict[str, Any]:
         return {

@@ -28,6 +28,10 @@ def told(rig):
     return [page.summary for page in pages if page.event == "trigger"]
 
 
+def woken_for(rig):
+    return {page.kind for _, page in rig.pages if page.severity == "critical"}
+
+
 def busy_with_a_lost_gpu(rig):
     rig.xid("n1").scheduler.states["n1"] = BUSY
     return rig
@@ -89,7 +93,7 @@ def test_a_fault_that_always_returns_climbs_and_ends_with_a_person(kind, ways, t
             rig.boot("n1")
         rig.wait(3600).restart()
     assert (steps(rig), rig.drained, len(told(rig))) == (taken, ["n1"], 1)
-    assert "for a person now" in rig.hold("n1").detail
+    assert "waits for a person to mend" in rig.hold("n1").detail
     rig.restart(after_s=4 * 86_400)
     assert steps(rig.wait(300)) == taken
 
@@ -118,7 +122,10 @@ def test_a_check_that_did_not_run_is_tried_again_and_is_no_verdict():
         ["n1"],
         [("n1", "blocked")],
     )
-    assert told(rig) == ["n1 is not mended: it has had a reset, but its check cannot be run."]
+    assert told(rig) == [
+        "n1 is not mended: it has had a reset, but its check cannot be run "
+        "(critical gpu.memory_failing on n1/gpu0)."
+    ]
     assert 8 <= len(rig.checked) <= 12
     rig.results.clear()
     assert (rig.wait(300).drained, rig.state.alerts) == ([], {})
@@ -130,7 +137,10 @@ def test_a_reboot_that_never_comes_is_told_and_followed_by_a_power_cycle(ending)
     rig.results["reboot"] = Result(ending)
     assert (steps(rig.xid("n1").wait(1800)), told(rig)) == (["reboot"], [])
     assert steps(rig.wait(30)) == ["reboot", "power_cycle"]
-    assert told(rig) == ["n1 is not mended: a reboot failed: nothing proved it within 1800 s."]
+    assert told(rig) == [
+        "n1 is not mended: a reboot failed: nothing proved it within 1800 s; a power cycle "
+        "comes next (critical gpu.lost on n1/gpu0)."
+    ]
     assert (rig.boot("n1").wait(30).drained, rig.state.alerts) == ([], {})
 
 
@@ -145,14 +155,18 @@ def test_a_command_that_fails_is_told_at_once():
     rig = repairing()
     rig.results["reset"] = Result("failed", "exit status 1: in use")
     assert steps(rig.xid("n1", kind=MEMORY).wait(15)) == ["reset", "reboot"]
-    assert told(rig) == ["n1 is not mended: a reset failed: exit status 1: in use."]
+    assert told(rig) == [
+        "n1 is not mended: a reset failed: exit status 1: in use; a reboot comes next "
+        "(critical gpu.memory_failing on n1/gpu0)."
+    ]
 
 
 def test_a_step_that_the_node_has_no_way_to_take_is_passed_over_and_not_counted():
     rig = repairing()
     rig.results["reset"] = Result("no_way", "it shares its NVLink domain")
     rig.xid("n1", kind=MEMORY).wait(30).boot("n1").xid("n1", kind=MEMORY).wait(30)
-    assert (steps(rig), told(rig)) == (["reset", "reboot", "power_cycle"], [])
+    assert steps(rig) == ["reset", "reboot", "power_cycle"]
+    assert ["a reboot failed" in each for each in told(rig)] == [True]
 
 
 def test_a_step_that_did_not_run_is_tried_again_for_a_time():
@@ -393,3 +407,44 @@ def test_taking_a_node_over_resolves_the_page_about_its_repair(site):
     assert len(told(rig.xid("n1").wait(30).boot("n1").wait(60))) == 1
     rig.command("reject", "n1")
     assert (rig.wait(4000).drained, rig.state.alerts) == (["n1"], {})
+
+
+@pytest.mark.parametrize("checking", [False, True])
+def test_a_node_that_a_person_has_taken_over_stays_out_through_their_reboots(checking):
+    rig = repairing("observe").xid("n1").wait(30)
+    if checking:
+        rig.running_errands = False
+        assert rig.boot("n1").wait(30).hold("n1").check.state == "running"
+    assert rig.command("reject", "n1").outcome == "done"
+    rig.running_errands = True
+    assert (rig.boot("n1").wait(7200).checked, rig.drained) == ([], ["n1"])
+    rig.command("clear", "n1")
+    assert (rig.wait(60).checked, rig.drained) == (["n1"], [])
+
+
+def test_a_check_that_fails_after_a_clear_is_told():
+    rig = repairing("approve").xid("n1").wait(30)
+    rig.results["check"] = Result("failed", "bad memory.")
+    rig.command("clear", "n1")
+    assert told(rig.wait(60)) == [
+        "n1 is not mended: its check failed: bad memory (critical gpu.lost on n1/gpu0)."
+    ]
+
+
+def test_a_leak_is_never_a_ticket_because_its_tray_s_repair_has_paged():
+    rig = repairing(paging={"ticket_when_repaired": True})
+    rig.results["reboot"] = Result("failed", "no")
+    assert woken_for(rig.xid("n1").wait(60)) == {"rackwatch.repair"}
+    assert "coolant.leak" in woken_for(rig.begin("coolant.leak", "n1/loop"))
+
+
+def test_taking_a_quiet_repair_over_wakes_nobody():
+    rig = busy_with_a_lost_gpu(repairing(paging={"ticket_when_repaired": True})).wait(60)
+    rig.command("reject", "n1")
+    assert woken_for(rig.wait(60)) == set()
+
+
+def test_a_repeat_offender_says_why_it_is_not_checked():
+    rig = repairing().begin("node.repeat_offender", "n1/gpu3", severity="warning")
+    rig.xid("n1").wait(30).boot("n1").wait(60)
+    assert "repeat offender" in rig.hold("n1").detail and "repeat offender" in told(rig)[-1]

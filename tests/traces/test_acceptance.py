@@ -195,3 +195,13 @@ def test_the_checks_run_together_and_an_interruption_stops_them():
     with pytest.raises(KeyboardInterrupt):
         checks.run(check, {node: node for node in ("n1", "n2", "n3")}, 60)
     assert stopped == [True, True]
+
+
+def test_a_far_hotter_node_does_not_pass_for_want_of_time_to_judge_it(store):
+    site, times = parse(Site, {"racks": [RACK]}), range(END - 3 * MINUTE, END, 10_000)
+    heat_c = {f"n{n}": 84 if n == 2 else 63 for n in range(1, 10)}
+    rows = [(f"{n}/gpu0", at, c, 900, 1200, 2000) for n, c in heat_c.items() for at in times]
+    store.write([block(METRICS, rows)])
+    report = decide(dict.fromkeys(heat_c, PASSED), {}, load_of(store, site))
+    [(node, (verdict, why))] = not_passed(report).items()
+    assert (node, verdict, "21 °C over" in why) == ("n2", "not_run", True)

@@ -12,7 +12,14 @@ from rackwatch.collectors.handover import Lease
 from rackwatch.collectors.setup import Setup
 from rackwatch.collectors.state import as_owner
 from rackwatch.collectors.upkeep.diag import DIAG, load
-from rackwatch.collectors.upkeep.health import INVENTORY, PENDING_REMAP, Item, Verdict, judge
+from rackwatch.collectors.upkeep.health import (
+    INVENTORY,
+    PENDING_REMAP,
+    Item,
+    Verdict,
+    judge,
+    judge_links,
+)
 from rackwatch.collectors.upkeep.outcome import EXIT_FAILED, Outcome, one_line, some
 from rackwatch.collectors.upkeep.survey import Seen, Survey, survey
 from rackwatch.core.errors import InputError
@@ -91,7 +98,8 @@ def check(
             else item
             for item in _judge_node(setup, found, count - _lent(setup, slots))
         ]
-        return found.gpus, items
+        # A job can run on fewer links, so they stop none in a quick check.
+        return found.gpus, [*items, *(judge_links(found.gpus) if level else ())]
 
     lease = Lease(directory if os.access(directory, os.F_OK) else None)
     with as_owner(directory):

@@ -1,6 +1,6 @@
 """What one GPU's own readings say of its fitness. A check and a reset's proof both ask."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from rackwatch.collectors.formats.kernel_messages import CALLS_FOR_RESET
@@ -11,6 +11,7 @@ Verdict = Literal["passed", "failed", "not_run", "skipped"]
 INVENTORY, RECOVERY, PENDING_REMAP, FABRIC = "inventory", "recovery", "pending_remap", "fabric"
 
 _FABRIC_COMPLETED = 3
+_LEAST_LINKED = 3  # More than one bridged pair.
 _NO_PERMISSION = "Insufficient Permissions"  # NVML's words, which say nothing of the GPU.
 # Each with its metric, what is wrong if that is set, and what is right if not.
 _FLAGS = {
@@ -46,6 +47,17 @@ def judge(seen: Seen) -> Iterator[Item]:
         else:
             yield Item(name, seen.name, "passed", right)
     yield Item(FABRIC, seen.name, *_fabric(seen))
+
+
+def judge_links(gpus: Sequence[Seen]) -> Iterator[Item]:
+    """Cards may be bridged in pairs or not at all, so links are owed only if most have them."""
+    counts = {s.name: (s.values.get("nvlink_links_up"), s.values.get("nvlink_links")) for s in gpus}
+    whole = sum(bool(up) and up == fitted for up, fitted in counts.values())
+    for seen in gpus if whole >= max(_LEAST_LINKED, len(gpus) / 2) else ():
+        up, fitted = counts[seen.name]
+        if up is not None and fitted and not seen.values.get("mig_enabled"):
+            detail = f"it has {up:g} of {fitted:g} NVLinks up"
+            yield Item("nvlink", seen.name, "failed" if up < fitted else "passed", detail)
 
 
 def _presence(seen: Seen) -> tuple[Verdict, str]:

@@ -104,7 +104,10 @@ class _Reset:
             raise _StoppedError(EXIT_NO_WAY, f"no NVIDIA GPU was found ({found.cause})")
         if found.driver != "working":
             raise _StoppedError(EXIT_FAILED, f"the NVIDIA driver cannot be used ({found.cause})")
-        names = {_find(device, found.gpus).name for device in devices}
+        names = {
+            _find(device.removeprefix(f"{self._setup.node}/"), found.gpus).name
+            for device in devices
+        }
         is_all = not names or resets_together(self._setup, found.gpus)
         self._targets = [seen for seen in found.gpus if is_all or seen.name in names]
         if spans_nodes(found.gpus) and not force:

@@ -9,6 +9,7 @@ from rackwatch.control.drains.guards import Claim
 from rackwatch.control.incidents.active_findings import ActiveFindings
 from rackwatch.control.repairs import transitions as repairs
 from rackwatch.control.repairs.ladder import first_rung
+from rackwatch.control.repairs.lifecycle import RepairLifecycle
 from rackwatch.control.timers import back_off_ms
 from rackwatch.core.holds import Hold
 from rackwatch.core.kinds import kind_of
@@ -24,16 +25,26 @@ def can_start(hold: Hold, view: ClusterView) -> bool:
     return "check" in view.tasks and bool(hold.taken) and not judging
 
 
-def take_result(hold: Hold, result: Result, now_ms: int) -> Hold:
+def take_result(hold: Hold, result: Result, ladder: RepairLifecycle, now_ms: int) -> Hold:
     if result.ending == "done":
         return transitions.await_judgement(hold, now_ms)
     if result.ending == "not_run":
         retry_ms = now_ms + back_off_ms(hold.check.postponed if hold.check else 0)
         return transitions.postpone_check(hold, result.detail, retry_ms, now_ms)
     if hold.mending.state != "done" or hold.cleared_by:
-        return transitions.fail_check(hold, result.detail, "person", now_ms)
-    mending = repairs.fail(hold.mending, f"its check failed: {result.detail}", now_ms)
-    return transitions.fail_check(transitions.mend(hold, mending), result.detail, "repair", now_ms)
+        return _leave_to_a_person(hold, result.detail, now_ms)
+    hold = transitions.fail_check(hold, result.detail, "repair", now_ms)
+    return ladder.fail(hold, f"its check failed: {result.detail}")
+
+
+def _leave_to_a_person(hold: Hold, why: str, now_ms: int) -> Hold:
+    """Whoever has repaired or cleared the node expects it back, so must be told."""
+    mending, failure = hold.mending, f"its check failed: {why.rstrip('.')}"
+    if is_repaired := mending.state == "done" and not hold.cleared_by:
+        mending = repairs.hand_over(repairs.fail(mending, failure, now_ms), failure)
+    if is_repaired or hold.cleared_by:
+        hold = transitions.mend(hold, repairs.tell(mending, failure))
+    return transitions.fail_check(hold, why, "person", now_ms)
 
 
 def judged(
@@ -49,12 +60,8 @@ def judged(
     if any(first_rung(each.tracked.finding, view) in STEPS for each in claims):
         return hold
     if seen := _seen_since(check.started_ms, hold, findings):
-        why = f"under its load, {seen}"
-        if mending.state == "done":  # No further reboot would mend a cold plate.
-            failure = f"its check failed: {why}"
-            mending = repairs.hand_over(repairs.fail(mending, failure, now_ms), failure)
-            hold = transitions.mend(hold, repairs.tell(mending, failure))
-        return transitions.fail_check(hold, why, "person", now_ms)
+        # No further reboot would mend a cold plate.
+        return _leave_to_a_person(hold, f"under its load, {seen}", now_ms)
     if claims or check.state != "judging" or not view.has_judged(check.since_ms):
         return hold
     if mending.state == "done":

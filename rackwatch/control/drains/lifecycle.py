@@ -94,7 +94,7 @@ class HoldLifecycle:
                 hold = self._repairs.take_result(self._after_task(hold), outcome.result)
             case "check":
                 hold = checks.take_result(
-                    self._after_task(hold), outcome.result, self._state.now_ms
+                    self._after_task(hold), outcome.result, self._repairs, self._state.now_ms
                 )
             case _:
                 assert_never(hold.errand)
@@ -287,7 +287,7 @@ class HoldLifecycle:
         hold, ready = self._convalesce(hold, claims)
         if self._case(hold).mode != "observe":
             hold = self._repairs.advance(hold, claims, not hold.errand and self._may_call(hold))
-        return self._towards_release(release.explained(hold, bool(claims), self._view), ready)
+        return self._towards_release(release.explained(hold, claims, self._view), ready)
 
     def _towards_release(self, hold: Hold, ready: bool) -> Hold:
         case = self._case(hold)

@@ -10,11 +10,9 @@ from rackwatch.control.repairs import ladder
 from rackwatch.control.repairs import transitions as repairs
 from rackwatch.core.decisions import Tracked
 from rackwatch.core.holds import Gate, Hold
-from rackwatch.core.kinds import LEAK, kind_of
+from rackwatch.core.kinds import LEAK, REPEAT_OFFENDER, kind_of
 from rackwatch.core.repairs import STEPS
 from rackwatch.core.settings.actions import by_kind
-
-REPEAT_OFFENDER = "node.repeat_offender"
 
 _FADE_MS = 300_000  # For an agent to start, and a rule to see a minute of good readings.
 _WAITS = {
@@ -91,13 +89,14 @@ def grounds(hold: Hold) -> str:
     return repair.summary if repair and repair.state == "mended" else "it has stayed healthy"
 
 
-def explained(hold: Hold, claimed: bool, view: ClusterView) -> Hold:
+def explained(hold: Hold, claims: Sequence[Claim], view: ClusterView) -> Hold:
     """A hold says how its repair or check stands, or else what it waits for."""
     mending, repair, check = hold.mending, hold.mending.repair, hold.check
     if hold.drained_by or not (hold.incidents or check):
         return hold
-    if mending.handed_over and mending.rungs:
-        return transitions.explain(hold, f"it is for a person now: {mending.handed_over}")
+    if mending.handed_over and (mending.rungs or hold.gate == "person"):
+        waits = f"it waits for a person to mend and clear it: {mending.handed_over}"
+        return transitions.explain(hold, waits)
     if repair and repair.state in ("waiting", "running"):
         return transitions.explain(hold, repair.summary)
     is_latest = check and not (repair and repair.was_taken and repair.since_ms > check.since_ms)
@@ -105,6 +104,12 @@ def explained(hold: Hold, claimed: bool, view: ClusterView) -> Hold:
         return transitions.explain(hold, check.summary)
     if not (repair or check or hold.detail in (hold.cause, *_WAITS.values())):
         return hold
+    if repair and repair.state == "done" and (mending.trouble or hold.healthy_ms is None):
+        fading = f"{repair.summary}, and the detectors have yet to see its fault go"
+        return transitions.explain(hold, mending.trouble or fading)
+    if repair and claims:  # Of several that failed, some may have been mended by now.
+        faults = (f"critical {each.incident.kind} on {each.incident.target}" for each in claims)
+        return transitions.explain(hold, ", ".join(dict.fromkeys(faults)))
     unchecked = hold.gate == "check" and "check" not in view.tasks
     waits = _WAITS["person" if unchecked or hold.gate == "repair" else hold.gate]
-    return transitions.explain(hold, hold.cause if claimed else waits)
+    return transitions.explain(hold, hold.cause if claims else waits)

@@ -219,6 +219,12 @@ def repaired(hold: Hold, mending: Mending, needs: Gate) -> Hold:
     return replace(_regate(stop_task(hold), "repair", needs), mending=mending)
 
 
+def take_over(hold: Hold, mending: Mending, now_ms: int) -> Hold:
+    """A person is working on the node, so nothing that happens to it may release it."""
+    hold = require(stop_task(stop_check(hold, now_ms)), hold.target, "person")
+    return replace(hold, mending=mending, cleared_by="")
+
+
 def start_check(hold: Hold, now_ms: int) -> Hold:
     last, check = hold.check, Check("running", now_ms, now_ms)
     if last and last.state in ("postponed", "running"):

@@ -99,6 +99,7 @@ class PagingPolicy:
         if_drained = settings.paging.ticket_when_drained and kind.ticket_when_drained
         if_drained &= bool(self._delivery.routes(incident.kind, "warning"))
         if_repaired = settings.paging.ticket_when_repaired and settings.repair.mode == "auto"
+        if_repaired &= kind.reach != "plant"
         if not (incident.place.node and (if_drained or if_repaired)):
             return incident.severity
         known = self._state.alerts.get(incident.id)

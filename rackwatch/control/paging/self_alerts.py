@@ -81,7 +81,7 @@ class SelfAlerts:
         for name in [name for name in alerts if name.startswith(_REPAIR) and name not in troubled]:
             self._delivery.resolve(name, "the node is back, or a person has taken it over")
         for name, hold in troubled.items():
-            summary = f"{hold.target} is not mended: {hold.mending.trouble}."
+            summary = f"{hold.target} is not mended: {hold.mending.trouble} ({hold.cause})."
             if name in alerts and alerts[name].page.summary != summary:
                 self._delivery.resolve(name, "a new page follows")
             self._fire(name, "repair", "critical", summary, [hold], about=hold)

@@ -13,6 +13,7 @@ from rackwatch.control.state import State
 from rackwatch.control.timers import Timers, back_off_ms
 from rackwatch.core.findings import Renewal, dating_of
 from rackwatch.core.holds import Hold
+from rackwatch.core.kinds import REPEAT_OFFENDER
 from rackwatch.core.repairs import Mending, Repair, Step, in_words
 
 MOST_POSTPONED = 8  # About eight minutes of tries.
@@ -35,7 +36,7 @@ class RepairLifecycle:
 
     def follow(self, hold: Hold, claims: Sequence[Claim]) -> Hold:
         """Judges the step that was taken, whether or not the node is ours just now."""
-        repair, now_ms = hold.mending.repair, self._state.now_ms
+        repair = hold.mending.repair
         if repair and repair.state == "running":
             if repair.step == "reset" and not (hold.errand or claims):
                 # A crash has hidden its command's result, but the agent has seen the reset.
@@ -44,8 +45,7 @@ class RepairLifecycle:
                 return self._time_out(hold, repair)
         elif repair and repair.state == "done":
             if hold.mending.rungs:
-                why = "the fault stayed, or came back"
-                return holds.mend(hold, transitions.fail(hold.mending, why, now_ms))
+                return self.fail(hold, "the fault stayed, or came back")
             if not hold.mending.handed_over and (why := self._why_unchecked(hold, repair)):
                 return self._tell(hold, f"it has had a {in_words(repair.step)}, but {why}")
         return hold
@@ -101,7 +101,7 @@ class RepairLifecycle:
                 hold = holds.finish_effect(hold, now_ms + back_off_ms(repair.postponed))
                 return holds.mend(hold, transitions.postpone(mending, result.detail, now_ms))
             case "failed" | "unknown" | "not_run":
-                return self._fail(hold, result.detail)
+                return self.fail(hold, result.detail)
             case _:
                 assert_never(result.ending)
 
@@ -161,9 +161,10 @@ class RepairLifecycle:
                 due_ms = max(due_ms, repair.since_ms) + _JOBS_END_MS
         if now_ms < due_ms or refusal.guard not in guards.PASSING:
             return hold
-        # The guard's own words may change, and each new wording would be a new page.
-        waited = f"its {in_words(repair.step)} has waited too long, for the guard `{refusal.guard}`"
-        return self._tell(hold, waited)
+        # The guard and its words may change, and each new wording would be a new page.
+        waited = f"its {in_words(repair.step)} has waited too long"
+        is_told = mending.trouble.startswith(waited)
+        return hold if is_told else self._tell(hold, f"{waited}: {refusal.reason}")
 
     def _is_late(self, hold: Hold, repair: Repair) -> bool:
         """News of a boot cannot come while the detectors are away, so that time does not count."""
@@ -179,11 +180,10 @@ class RepairLifecycle:
     def _time_out(self, hold: Hold, repair: Repair) -> Hold:
         timeout_s = self._view.settings.repair.timeout_s
         if repair.step == "reset" or self._view.boot_ms(hold.target) <= repair.started_ms:
-            return self._fail(hold, f"nothing proved it within {timeout_s:g} s")
+            return self.fail(hold, f"nothing proved it within {timeout_s:g} s")
         # Cutting the power again would not start an agent.
         why = "the scheduler has seen it boot, but its agent has not reported"
-        hold = self._fail(hold, why)
-        return holds.mend(hold, transitions.hand_over(hold.mending, why))
+        return self.fail(holds.mend(hold, transitions.hand_over(hold.mending, why)), why)
 
     def _why_unchecked(self, hold: Hold, repair: Repair) -> str:
         """Why a node that has been repaired will not return by itself, if it will not."""
@@ -192,7 +192,9 @@ class RepairLifecycle:
         if "check" not in self._view.tasks:
             return "the site has no check to test it with"
         if hold.gate != "check":
-            return "its release needs a person"
+            kinds = (each.finding.kind for each in self._findings.at(hold.target))
+            why = "it is a repeat offender, so " * (REPEAT_OFFENDER in kinds)
+            return f"{why}its release needs a person"
         check, paused = hold.check, self._state.marks.paused_by
         if check and check.postponed >= MOST_POSTPONED:
             return "its check cannot be run"
@@ -204,21 +206,27 @@ class RepairLifecycle:
         mending = transitions.prove(hold.mending, self._state.now_ms)
         return holds.repaired(hold, mending, ladder.gate_after_repair(self._view))
 
-    def _fail(self, hold: Hold, why: str) -> Hold:
+    def fail(self, hold: Hold, why: str) -> Hold:
+        """The latest step has not mended the node. On-call hears of that, and of what follows."""
         mending = transitions.fail(hold.mending, why, self._state.now_ms)
-        return self._tell(holds.stop_task(holds.mend(hold, mending)), mending.repairs[-1].summary)
+        hold = holds.stop_task(holds.mend(hold, mending))
+        step = None if mending.handed_over else self._choose(hold)
+        follows = f"; a {in_words(step)} comes next" if step else ""
+        return self._tell(hold, mending.repairs[-1].summary + follows)
 
     def _tell(self, hold: Hold, trouble: str) -> Hold:
         return holds.mend(hold, transitions.tell(hold.mending, trouble))
 
 
 def mends_itself(hold: Hold, view: ClusterView) -> bool:
-    """Whether the node is on its way back with no person, or its repair's own page says why not."""
+    """Whether the node is on its way back with no person, or one has been told why not."""
     mending, repair = hold.mending, hold.mending.repair
-    if mending.trouble:
+    if mending.rung == "person":  # Only its own page can say what is to be done.
+        return False
+    if mending.trouble or mending.handed_over:
         return True
     if not mending.rungs and mending.state != "done":  # Its fault is not one for the ladder.
         return False
     if "check" not in view.tasks or hold.gate == "person":
         return False
-    return bool(repair and not mending.handed_over and repair.guard in ("", *guards.PASSING))
+    return bool(repair and repair.guard in ("", *guards.PASSING))

@@ -19,7 +19,7 @@ from rackwatch.core.findings import Severity
 from rackwatch.core.kinds import check_kind
 from rackwatch.core.repairs import Rung
 from rackwatch.core.settings.base import Section
-from rackwatch.core.settings.node_access import Bmc, NodeAccess
+from rackwatch.core.settings.node_access import Bmcs, NodeAccess, Words
 from rackwatch.core.settings.urls import Url
 
 Mode = Literal["observe", "approve", "auto"]
@@ -102,9 +102,9 @@ class Release(Section):
 class RepairCommands(Section):
     """A site's own commands, each of which replaces a built-in step on $RACKWATCH_NODE."""
 
-    reset: OneOrMore[str] = Field((), description="Resets its GPUs, and exits 0 if that worked")
-    reboot: OneOrMore[str] = Field((), description="Asks for a reboot, and need not wait for it")
-    power_cycle: OneOrMore[str] = Field((), description="Turns its power off and on")
+    reset: Words = Field((), description="Resets its GPUs, and exits 0 if that worked")
+    reboot: Words = Field((), description="Asks for a reboot, and need not wait for it")
+    power_cycle: Words = Field((), description="Turns its power off and on")
 
 
 class RepairBudget(Section):
@@ -127,7 +127,7 @@ class RepairSettings(Section):
         {}, description="By kind, the least step to take, or `person` for none"
     )
     commands: RepairCommands = Field(default_factory=RepairCommands)
-    bmcs: tuple[Bmc, ...] = Field((), description="For the built-in power cycle")
+    bmcs: Bmcs = Field((), description="For the built-in power cycle")
     budget: RepairBudget = Field(default_factory=RepairBudget)
     wait_for_jobs_s: float | None = Field(
         None, ge=0, description="How long jobs may hold up a repair before on-call is told"

@@ -15,7 +15,15 @@ _NODE = "{node}"
 
 
 def _listed(given: Any) -> Any:
+    if isinstance(given, str) and len(given.split()) > 1:
+        raise ValueError(f"no shell splits this, so give a list: [{', '.join(given.split())}]")
     return [given] if isinstance(given, str) else given
+
+
+def _some(words: tuple[str, ...]) -> tuple[str, ...]:
+    if not words:
+        raise ValueError("name a program")
+    return words
 
 
 def _absolute(path: str) -> str:
@@ -25,6 +33,7 @@ def _absolute(path: str) -> str:
 
 
 Words = Annotated[tuple[str, ...], BeforeValidator(_listed)]
+Program = Annotated[Words, AfterValidator(_some)]
 NodePath = Annotated[str, AfterValidator(_absolute)]
 ObjectName = Annotated[str, Field(pattern=r"^[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?$")]
 
@@ -32,9 +41,8 @@ ObjectName = Annotated[str, Field(pattern=r"^[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])
 class Access(Section):
     """The settings shared by the ways of running Rackwatch's commands on a node."""
 
-    program: Words = Field(
+    program: Program = Field(
         ("/opt/rackwatch/bin/rackwatch",),
-        min_length=1,
         description="Rackwatch on the node, with whatever goes before it, such as `sudo -n`",
     )
     site_file: NodePath | None = Field(None, description="The site file's path on the node")
@@ -85,8 +93,8 @@ class CommandAccess(Access):
     """The settings for running Rackwatch's commands on a node through the site's own command."""
 
     type: Literal["command"]
-    command: Words = Field(
-        min_length=1, description="Runs the words that are appended to it on $RACKWATCH_NODE"
+    command: Program = Field(
+        description="Runs the words that are appended to it on $RACKWATCH_NODE"
     )
 
 
@@ -130,7 +138,7 @@ class Bmc(Endpoint):
         return self
 
 
-def check_bmcs(bmcs: tuple[Bmc, ...]) -> tuple[Bmc, ...]:
+def _check_bmcs(bmcs: tuple[Bmc, ...]) -> tuple[Bmc, ...]:
     """No node has two entries, and no system two nodes."""
     general = [bmc for bmc in bmcs if not bmc.nodes]
     if len(general) > 1:
@@ -167,4 +175,4 @@ def _also_led_to(general: Bmc, named: list[Bmc]) -> list[str]:
     return [found[1] for place in places if (found := re.fullmatch(pattern, place))]
 
 
-Bmcs = Annotated[tuple[Bmc, ...], AfterValidator(check_bmcs)]
+Bmcs = Annotated[tuple[Bmc, ...], AfterValidator(_check_bmcs)]

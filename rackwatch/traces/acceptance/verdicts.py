@@ -16,6 +16,7 @@ Json = dict[str, Any]
 # As in the controller, a check that hangs or loses its node has failed.
 _OF_ENDING = {"done": "passed", "not_run": "not_run", "no_way": "not_run"}
 _FULL_LOAD_S = 600  # About what the detectors need to find poor cooling in a rack that was cold.
+_ODD_C = 10  # The hottest GPUs of healthy nodes are closer than this.
 _LEAST_NODES, _MANY_NODES = 3, 6
 
 
@@ -23,8 +24,9 @@ def decide(results: Mapping[str, Result], refused: Mapping[str, str], load: Json
     """`load` is what the API says of the time in which the checks ran."""
     seen = load["nodes"]
     loaded = [node for node in results if any(gpu["loaded_s"] for gpu in seen[node]["gpus"])]
+    usual = {name: _median([seen[node][name] for node in loaded]) for name in FIGURES}
     nodes = [
-        _tested(name, results[name], own, load["not_judged"], len(loaded))
+        _tested(name, results[name], own, load["not_judged"], len(loaded), usual["peak_c"])
         if name in results
         else _node(name, "not_run", [f"not tested: {refused[name]}"], [], None, own)
         for name, own in seen.items()
@@ -33,7 +35,6 @@ def decide(results: Mapping[str, Result], refused: Mapping[str, str], load: Json
     counts = Counter(each["verdict"] for each in nodes)
     faults = load["faults"] if results else []
     has_failed, is_whole = faults or counts["failed"], nodes and not counts["not_run"]
-    figures = {name: [seen[node][name] for node in loaded] for name in FIGURES}
     return {
         "version": VERSION,
         "rack": load["rack"],
@@ -42,7 +43,7 @@ def decide(results: Mapping[str, Result], refused: Mapping[str, str], load: Json
         "ended_at": load["end"],
         "counts": {name: counts[name] for name in ("passed", "failed", "not_run")},
         "faults": faults,
-        "median": {name: _median(values) for name, values in figures.items()},
+        "median": usual,
         "nodes": nodes,
     }
 
@@ -59,7 +60,9 @@ def _node(
     return told | seen
 
 
-def _tested(name: str, result: Result, seen: Json, not_judged: str | None, peers: int) -> Json:
+def _tested(
+    name: str, result: Result, seen: Json, not_judged: str | None, peers: int, usual_c: float | None
+) -> Json:
     check = _check(result)
     failures = [f"{each['kind']}: {each['summary']}" for each in seen["faults"]]
     if check["verdict"] == "failed":
@@ -70,7 +73,7 @@ def _tested(name: str, result: Result, seen: Json, not_judged: str | None, peers
         return _node(
             name, "not_run", [f"its check did not run: {check['summary']}"], [], check, seen
         )
-    if doubts := [*filter(None, [not_judged]), *_doubts(seen, check)]:
+    if doubts := [*filter(None, [not_judged]), *_doubts(seen, check, usual_c)]:
         reasons = [f"its check passed, but {each}" for each in doubts]
         return _node(name, "not_run", reasons, [], check, seen)
     return _node(name, "passed", [], list(_notes(seen, peers)), check, seen)
@@ -90,7 +93,7 @@ def _check(result: Result) -> Json:
     }
 
 
-def _doubts(seen: Json, check: Json) -> Iterator[str]:
+def _doubts(seen: Json, check: Json, usual_c: float | None) -> Iterator[str]:
     """Why the lack of a fault does not show that the node is healthy."""
     gpus = seen["gpus"]
     if not gpus:
@@ -101,6 +104,9 @@ def _doubts(seen: Json, check: Json) -> Iterator[str]:
         yield f"the readings of {', '.join(stopped)} stopped before the end"
     elif idle := [gpu["device"] for gpu in gpus if not gpu["loaded_s"]]:
         yield f"it never loaded {'its GPUs' if len(idle) == len(gpus) else ', '.join(idle)}"
+    over_c = seen["peak_c"] - usual_c if seen["peak_c"] and usual_c else 0
+    if over_c > _ODD_C and min(gpu["loaded_s"] for gpu in gpus) < _FULL_LOAD_S:
+        yield f"it ran {over_c:.0f} °C over the median node, under too short a load to judge"
     for incident in seen["blinded_by"]:
         yield f"its readings are in doubt: {incident['summary']}"
 

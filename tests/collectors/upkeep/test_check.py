@@ -134,3 +134,10 @@ def test_it_stays_out_of_a_reset_s_way(node):
     node.expect(4)
     with driver_to_ourselves(node.directory, 0):
         assert check(node.setup(), node.directory, None).outcome.status == 75
+
+
+def test_links_that_stay_down_fail_a_check_but_stop_no_job(gpus, node, programs):
+    programs.dcgmi(diag(4))
+    gpus.gpus[1].links_down = 6
+    assert notable(check(node.setup(), node.directory, 3)) == {("gpu1", "nvlink"): "failed"}
+    assert check(node.setup(), node.directory, None).verdict == "passed"

@@ -5,8 +5,6 @@ import json
 import pytest
 
 from rackwatch.core.errors import InputError
-from rackwatch.core.settings.base import parse
-from rackwatch.core.settings.node_access import Bmc, check_bmcs
 from tests.collectors import test_redfish
 from tests.collectors.endpoints import web_server
 from tests.collectors.test_redfish import V1
@@ -138,8 +136,7 @@ def test_an_entry_must_tell_its_nodes_apart(entry):
 
 
 def entries(*rows):
-    given = ({"url": f"https://{host}", "nodes": n, "system": system} for host, n, system in rows)
-    return tuple(parse(Bmc, each) for each in given)
+    return [{"url": f"https://{host}", "nodes": n, "system": system} for host, n, system in rows]
 
 
 @pytest.mark.parametrize(
@@ -155,12 +152,12 @@ def entries(*rows):
     ],
 )
 def test_two_entries_may_not_lead_to_one_system(rows, problem):
-    with pytest.raises(ValueError, match=problem):
-        check_bmcs(entries(*rows))
+    with pytest.raises(InputError, match=problem):
+        adapters(repair={"bmcs": entries(*rows)})
 
 
 def test_a_chassis_may_have_a_system_for_each_node_beside_an_entry_for_the_rest():
     bmcs = entries(
         ("a", "n1", "1"), ("a", "n2", "2"), ("{node}-bmc", [], None), ("n3-bmc", "n3", "1")
     )
-    assert check_bmcs(bmcs) == bmcs
+    assert "power_cycle" in adapters(repair={"bmcs": bmcs}).performers

@@ -18,7 +18,7 @@ from rackwatch.core.connections.redfish_documents import (
 )
 from rackwatch.core.connections.web import NoReplyError
 from rackwatch.core.errors import UnavailableError
-from rackwatch.core.settings.node_access import Bmc, check_bmcs
+from rackwatch.core.settings.node_access import Bmc
 
 # A graceful restart needs a host that works, and a full cycle may leave the host off.
 _WHEN_ON, _WHEN_OFF = ("PowerCycle", "ForceRestart"), ("On", "ForceOn")
@@ -32,10 +32,6 @@ class NoWayError(Exception):
 
 def power_cycle(bmcs: tuple[Bmc, ...], task: Task, stop: threading.Event) -> Result:
     """It posts once, whatever comes of that."""
-    try:
-        check_bmcs(bmcs)
-    except ValueError as error:
-        return Result("no_way", f"`actions.repair.bmcs`: {error}")
     listing = (bmc for bmc in bmcs if task.node in bmc.nodes)
     entry = next(listing, None) or next((bmc for bmc in bmcs if not bmc.nodes), None)
     if not (entry and is_plain(task.node)):
