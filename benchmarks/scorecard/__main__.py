@@ -6,8 +6,8 @@ from pathlib import Path
 
 from benchmarks.scorecard import recordings, scenarios, simulated, training_runs
 
-# Seeds under 7000 are for development. Figures that are published never use them.
-FIRST_SEED = 7000
+# Seeds under 8000 are for development. Figures that are published never use them.
+FIRST_SEED = 8000
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks.scorecard", description=__doc__)
 parser.add_argument("--first-seed", type=int, default=FIRST_SEED)

@@ -53,12 +53,15 @@ def _without_reboots(simulation, report):
 
 def _truly_hot(simulation, incident):
     """Slow pumps can take a sound GPU past its limit: that ticket is neither a hit nor false."""
-    hottest_c = dict(zip(simulation.cluster.gpus, simulation.hottest_c, strict=True))
-    return incident.kind == "gpu.overheating" and all(
-        (each.rule, each.signal) == ("gpu.overheating", "temperature_c")
-        and hottest_c[each.target] > each.evidence["limit"]
-        for each in incident.evidence
-    )
+    gpus = {name: at for at, name in enumerate(simulation.cluster.gpus)}
+
+    def is_true(finding):
+        if (finding.rule, finding.signal) == ("gpu.overheating", "temperature_c"):
+            return simulation.hottest_c[gpus[finding.target]] > finding.evidence["limit"]
+        throttles = finding.rule == "gpu.thermal_throttle"
+        return throttles and simulation.throttled_s[gpus[finding.target]] >= _BRIEF_S
+
+    return all(map(is_true, incident.evidence))
 
 
 def _by_either_name(simulation, outcome, notes):

@@ -104,7 +104,9 @@ def against_same_slot(window: Window, model: Thermal, cap_w: Floats) -> tuple[Ex
     rest = nodes.median_of_others(loss, at_least=2)
     rest -= np.clip(rest, -scatter, scatter)
     count = slots.total(~np.isnan(loss))
-    limit = (1 + 1 / count) * np.maximum(window.setting("slot_loss_ratio"), _SCATTERS * scatter)
+    # The setting guards against a scatter that came out too small, as it can among few nodes.
+    least = (1 + 2 / count) * window.setting("slot_loss_ratio")
+    limit = np.maximum(least, (1 + 1 / count) * _SCATTERS * scatter)
     # A few nodes give a rough median, so there it must stand well clear of the next hottest too.
     clear = slots.second_highest(loss - rest) + limit
     limit = np.where(count < _MANY, np.maximum(limit, clear), limit)
