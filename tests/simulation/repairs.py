@@ -45,9 +45,11 @@ class Repairs:
 
     def check_told(self, step_s):
         told = {p.target for p in self._run.pager.open.values() if p.kind == "rackwatch.repair"}
+        # A pager that fails has a minute, and then the heartbeat stops.
+        due_s = 30 + 60 * bool(self._run.pager.trouble)
         for node in self._untold_s.keys() - told:
             self._untold_s[node] += step_s
-            assert self._untold_s[node] <= 30, f"3: nobody is told that the repair of {node} failed"
+            assert self._untold_s[node] <= due_s, f"3: nobody is told that {node} is not mended"
 
     def forget(self):
         """As the service rightly does, when it starts on a clock that is days ahead."""
