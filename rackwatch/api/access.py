@@ -16,7 +16,7 @@ from rackwatch.core.settings.server import Right
 
 logger = logging.getLogger(__name__)
 
-INGEST_PATH = "/api/v1/ingest"
+INGEST_PATH, WRITE_PATH = "/api/v1/ingest", "/api/v1/write"
 SENDER_SCOPE = "rackwatch.sender_scope"  # A key of the ASGI scope.
 
 _HEALTH_PATHS = frozenset({"/healthz", "/readyz"})
@@ -30,8 +30,10 @@ Headers = Mapping[bytes, bytes]
 
 def rights_for(method: str, path: str) -> tuple[Right, ...]:
     """Any one of them will do. A route is closed unless it is named here as open."""
-    if path == INGEST_PATH:
+    if path in (INGEST_PATH, WRITE_PATH, "/api/v1/alerts"):
         return ("ingest",)
+    if path == "/api/v1/read":
+        return ("read",)
     if method not in _READING_METHODS:
         return ("operate",)
     if path == "/" or path in _HEALTH_PATHS or path.startswith(_PAGE_PREFIXES):

@@ -6,6 +6,7 @@ from fastapi import FastAPI
 from starlette.types import ASGIApp
 
 from rackwatch.api import (
+    alerts,
     cards,
     health,
     incidents,
@@ -13,6 +14,8 @@ from rackwatch.api import (
     loads,
     openapi,
     operations,
+    pagerduty,
+    remote_read,
     report,
     runbooks,
     telemetry,
@@ -28,6 +31,9 @@ from rackwatch.pipeline.service import Service
 
 _API_ROUTES = (
     telemetry.routes,
+    remote_read.routes,
+    alerts.routes,
+    pagerduty.routes,
     incidents.routes,
     jobs.routes,
     cards.routes,

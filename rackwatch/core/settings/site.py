@@ -8,6 +8,7 @@ from pydantic import Field, model_validator
 
 from rackwatch.core.settings.actions import ActionSettings
 from rackwatch.core.settings.agent import AgentSettings
+from rackwatch.core.settings.alerts import AlertSettings
 from rackwatch.core.settings.base import Hosts, OwnerName, Section, parse, read_yaml, unknown
 from rackwatch.core.settings.history import HistorySettings
 from rackwatch.core.settings.kafka import KafkaSettings
@@ -15,6 +16,7 @@ from rackwatch.core.settings.kernel_patterns import SitePatterns
 from rackwatch.core.settings.pagers import HeartbeatSettings, PagerSettings
 from rackwatch.core.settings.scheduler import SchedulerSettings
 from rackwatch.core.settings.server import ServerSettings
+from rackwatch.core.settings.site_rules import SiteRules
 from rackwatch.core.settings.storage import StoreSettings
 
 DEFAULT_PROFILE = "generic"
@@ -86,6 +88,8 @@ class Site(Section):
     )
     rules: RuleOverrides = Field({}, description="Rule settings for the whole site")
     kernel_patterns: SitePatterns = Field((), description="Your own lines of the kernel log")
+    site_rules: SiteRules = Field((), description="Your own rules on any metric")
+    alerts: AlertSettings = Field(default_factory=AlertSettings)
     actions: ActionSettings = Field(default_factory=ActionSettings)
     scheduler: SchedulerSettings | None = Field(None, description="Where drains go")
     pagers: dict[str, PagerSettings] = Field({}, description="Where pages go, by a name of yours")
