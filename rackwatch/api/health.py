@@ -20,6 +20,9 @@ _COUNTERS = {
     "ingest_frames": "Frames acknowledged",
     "ingest_refused_frames": "Frames that were corrupt, oversized or out of time",
     "ingest_failed_appends": "Appends that the log refused for now",
+    "ignored_series": (
+        "Series of remote write that were passed over as not about the cluster's machines"
+    ),
     "stored_samples": "Samples written to the store, repeats included",
     "values_rejected": "Values that the writer dropped as outside physical bounds",
     "frames_set_aside": "Frames that the writer set aside as unreadable or out of time",
