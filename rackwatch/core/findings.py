@@ -77,6 +77,7 @@ class Finding:
     consequence: bool = False  # It usually follows another fault on the same node.
     rung: Rung | None = None  # The least repair that it calls for, if not its kind's.
     shadow: bool = False
+    drains: bool = True  # If false, it may page, but it calls for no drain.
     has_namesake: bool = False  # Another node has the same host name, in another domain.
     dating: Dating | None = None  # None in a replay, where `at_ms` is the only time there is.
     ended_ms: int | None = None  # Set for history: it was over before anyone could be told.

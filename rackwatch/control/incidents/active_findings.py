@@ -25,7 +25,7 @@ _FOUND_AGAIN_MS = 120_000  # A new detector takes no longer to find a condition 
 Tag = tuple[str, str]  # Findings that share none can neither explain nor affect each other.
 _SILENT: Tag = ("silent", "")
 
-_bearing = attrgetter("kind", "severity", "place", "consequence")
+_bearing = attrgetter("kind", "severity", "place", "consequence", "drains")
 
 
 def _wait_ms(finding: Finding) -> int:

@@ -188,7 +188,7 @@ def _drains(cause: Cause, findings: Sequence[Finding], topology: Topology) -> Gr
     by_rack = cause.scope >= Scope.RACK_CROWD and cause.family in _PLANT_FAMILIES
     for finding in findings:
         place = finding.place
-        if cause.scope == Scope.SITE or not kind_of(finding.kind).drains:
+        if cause.scope == Scope.SITE or not (finding.drains and kind_of(finding.kind).drains):
             continue
         if not is_grave(finding, cause) or not topology.is_active(place.node):
             continue
