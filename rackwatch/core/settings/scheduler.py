@@ -1,12 +1,20 @@
-"""The scheduler that drains go to."""
+"""The schedulers that drains go to."""
 
 from typing import Annotated, Literal
 
 from pydantic import Field
 
 from rackwatch.core.settings.base import Section, SitePath
+from rackwatch.core.settings.node_access import NodeAccess
 from rackwatch.core.settings.outbound import SignedWebhook, typed
 
+DEFAULT_SCHEDULER = ""  # The name of the top-level `scheduler`, which no other can have.
+
+# It becomes part of a job's id, and so of a URL.
+SchedulerName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]*$", max_length=63)]
+OwnAccess = Annotated[
+    NodeAccess | None, Field(description="Replaces `actions.run_on_node` for its nodes")
+]
 ListJobsS = Annotated[
     float | None, Field(gt=0, le=3600, description="Time between listings of jobs; null for none")
 ]
@@ -26,6 +34,7 @@ class SlurmSettings(Section):
     )
     timeout_s: float = Field(10, ge=0.05, le=60, description="How long one command may take")
     list_jobs_s: ListJobsS = 60
+    run_on_node: OwnAccess = None
 
 
 class KubernetesSettings(Section):
@@ -56,12 +65,14 @@ class KubernetesSettings(Section):
     )
     timeout_s: float = Field(10, ge=0.05, le=60, description="How long one request may take")
     list_jobs_s: ListJobsS = 60
+    run_on_node: OwnAccess = None
 
 
 class WebhookSchedulerSettings(SignedWebhook):
     """The settings of a site's own receiver of drains and releases."""
 
     reads_state: bool = Field(False, description="The receiver answers `state` requests")
+    run_on_node: OwnAccess = None
 
 
 SchedulerSettings = Annotated[

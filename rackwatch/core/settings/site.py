@@ -14,7 +14,7 @@ from rackwatch.core.settings.history import HistorySettings
 from rackwatch.core.settings.kafka import KafkaSettings
 from rackwatch.core.settings.kernel_patterns import SitePatterns
 from rackwatch.core.settings.pagers import HeartbeatSettings, PagerSettings
-from rackwatch.core.settings.scheduler import SchedulerSettings
+from rackwatch.core.settings.scheduler import DEFAULT_SCHEDULER, SchedulerName, SchedulerSettings
 from rackwatch.core.settings.server import ServerSettings
 from rackwatch.core.settings.site_rules import SiteRules
 from rackwatch.core.settings.storage import StoreSettings
@@ -34,7 +34,7 @@ class Profile(Section):
 
 
 class Rack(Section):
-    """One rack in the site file: its nodes, its platform, and what cools and connects it."""
+    """One rack in the site file: its nodes and platform, and what cools, connects and runs it."""
 
     name: OwnerName
     profile: str | None = Field(None, description="Its platform; the site's `profile` by default")
@@ -42,6 +42,9 @@ class Rack(Section):
     cdu: OwnerName | None = Field(None, description="The CDU that cools it")
     domain: OwnerName | None = Field(None, description="Its NVLink domain, if that spans racks")
     switch: OwnerName | None = Field(None, description="The switch that its nodes are cabled to")
+    scheduler: SchedulerName | None = Field(
+        None, description="One of `schedulers`; the top-level `scheduler` by default"
+    )
     rules: RuleOverrides = Field({}, description="Rule settings for the rack and its nodes")
 
 
@@ -91,7 +94,12 @@ class Site(Section):
     site_rules: SiteRules = Field((), description="Your own rules on any metric")
     alerts: AlertSettings = Field(default_factory=AlertSettings)
     actions: ActionSettings = Field(default_factory=ActionSettings)
-    scheduler: SchedulerSettings | None = Field(None, description="Where drains go")
+    scheduler: SchedulerSettings | None = Field(
+        None, description="Where drains go, unless a node's rack names another"
+    )
+    schedulers: dict[SchedulerName, SchedulerSettings] = Field(
+        {}, description="Those that racks name, by a name of yours"
+    )
     pagers: dict[str, PagerSettings] = Field({}, description="Where pages go, by a name of yours")
     heartbeat: HeartbeatSettings | None = Field(None, description="Told that the controller works")
     agent: AgentSettings = Field(default_factory=AgentSettings)
@@ -135,6 +143,20 @@ class Site(Section):
                 problem = unknown("pager", name, self.pagers or ["those under `pagers`"])
                 raise ValueError(f"actions.paging.routes[{i}].to: {problem}")
         return self
+
+    @model_validator(mode="after")
+    def _check_schedulers(self) -> Self:
+        for i, rack in enumerate(self.racks):
+            if rack.scheduler and rack.scheduler not in self.schedulers:
+                known = self.schedulers or ["those under `schedulers`"]
+                problem = unknown("scheduler", rack.scheduler, known)
+                raise ValueError(f"racks[{i}].scheduler: {problem}")
+        return self
+
+    @property
+    def all_schedulers(self) -> dict[str, SchedulerSettings]:
+        """By name, with the top-level one under `DEFAULT_SCHEDULER`."""
+        return ({DEFAULT_SCHEDULER: self.scheduler} if self.scheduler else {}) | self.schedulers
 
     @cached_property
     def cdu_names(self) -> frozenset[str]:
