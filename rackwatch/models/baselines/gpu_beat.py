@@ -51,7 +51,7 @@ class Thermal(NamedTuple):
     unseen: Floats  # How much of its heat may be from before its readings began, from 1 to 0.
     unsettled: Floats  # The share of its heat that may still be from another load.
     rise_c: Floats  # Above the inlet. NaN unless it is loaded.
-    idle_offset_c: Floats  # Its node's over other nodes, when they were idle together,
+    idle_offset_c: Floats  # Over the same slot in other nodes, when they were idle together,
     idle_w: Floats  # and its power then.
     excess_c: Floats  # Over its fit, less what its neighbours share.
     doubt_c: Floats  # How much of that noise and changes of load could explain.
@@ -181,8 +181,9 @@ class Beat:
         idle = resting & (window.nodes.total(self.fresh & ~resting) == 0)
         if (idle & self._beat).any():
             inlet_c = np.where(idle, now.temperature_c - np.minimum(0.04 * now.power_w, 7), np.nan)
-            # Each card keeps its own share of its last job's heat, so only the node's is of use.
-            offset_c = window.nodes.median(inlet_c - same_slot(window).median(inlet_c, at_least=3))
+            offset_c = inlet_c - same_slot(window).median(inlet_c, at_least=3)
+            # While each card keeps its own share of its last job's heat, only the node's is of use.
+            offset_c = np.where(now.unsettled < SETTLED, offset_c, window.nodes.median(offset_c))
             _follow(memory.idle_inlet_c, inlet_c, self._smoothing)
             _follow(now.idle_offset_c, offset_c, self._smoothing)
             _follow(now.idle_w, now.power_w + offset_c * 0, self._smoothing)

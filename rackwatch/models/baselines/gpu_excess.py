@@ -94,6 +94,8 @@ def against_same_slot(window: Window, model: Thermal, cap_w: Floats) -> tuple[Ex
     usual = slots.median_of_others(resistance, at_least=2)
     usual_w = slots.median(power_w + resistance * 0)
     expected_c, loss = usual * power_w, resistance / usual - 1
+    # The idle offset has taken a part of any loss with it.
+    loss /= 1 - np.minimum(np.nan_to_num(model.idle_w / power_w), 0.25)
     # Another load means other fan speeds, and an inlet that counts for more or less.
     other_load = np.abs(power_w / usual_w - 1)
     doubt_c = INLET_DOUBT_C * other_load
@@ -104,9 +106,7 @@ def against_same_slot(window: Window, model: Thermal, cap_w: Floats) -> tuple[Ex
     rest = nodes.median_of_others(loss, at_least=2)
     rest -= np.clip(rest, -scatter, scatter)
     count = slots.total(~np.isnan(loss))
-    # The setting guards against a scatter that came out too small, as it can among few nodes.
-    least = (1 + 2 / count) * window.setting("slot_loss_ratio")
-    limit = np.maximum(least, (1 + 1 / count) * _SCATTERS * scatter)
+    limit = (1 + 1 / count) * np.maximum(window.setting("slot_loss_ratio"), _SCATTERS * scatter)
     # A few nodes give a rough median, so there it must stand well clear of the next hottest too.
     clear = slots.second_highest(loss - rest) + limit
     limit = np.where(count < _MANY, np.maximum(limit, clear), limit)
@@ -117,9 +117,7 @@ def against_same_slot(window: Window, model: Thermal, cap_w: Floats) -> tuple[Ex
     # A node with another power limit, or far from the others' load, may be another make.
     unlike = (other_load > _ALIKE) | (np.abs(cap_w / slots.median(cap_w) - 1) > 0.05)
     limit_c = np.maximum(window.setting("node_loss_ratio") * expected_c, _LEAST_BETWEEN_NODES_C)
-    # The idle offset has taken a part of the node's loss with it.
-    left = 1 - np.minimum(np.nan_to_num(model.idle_w / power_w), 0.25)
-    over_c = np.where(unlike, np.nan, loss / left * expected_c)
+    over_c = np.where(unlike, np.nan, loss * expected_c)
     side = _of_side(window, loss, expected_c, doubt_c / 3)
     return own, side, Excess(over_c, limit_c, limit_c + doubt_c)
 

@@ -32,7 +32,7 @@ class Settings(HoldSettings):
 
     loss_ratio: float = Field(0.07, gt=0, description="Extra rise against its own baseline")
     node_loss_ratio: float = Field(0.2, gt=0, description="The same, for a node against its rack")
-    slot_loss_ratio: float = Field(0.135, gt=0, description="Against the same slot in other nodes")
+    slot_loss_ratio: float = Field(0.16, gt=0, description="Against the same slot in other nodes")
     throttle_c: float = Field(87, description="Where it throttles, if it reports no margin")
 
 
