@@ -6,6 +6,7 @@ from pathlib import Path
 from fastapi import APIRouter
 from fastapi.responses import PlainTextResponse
 
+from rackwatch.core.kinds import kind_of
 from rackwatch.pipeline.service import Service
 
 _HERE = Path(__file__).resolve()
@@ -19,8 +20,8 @@ def _text() -> str:
 
 
 def runbook_of(kind: str) -> str:
-    """Its section's Markdown; empty for a kind of the site's own."""
-    return _text().partition(f"\n## {kind}\n")[2].partition("\n## ")[0].strip()
+    """Its section's Markdown."""
+    return _text().partition(f"\n## {kind_of(kind).runbook}\n")[2].partition("\n## ")[0].strip()
 
 
 def routes(service: Service) -> APIRouter:

@@ -91,7 +91,7 @@ def command(
             read = (read_file(path, hints, note, lambda _: None, readers.append) for path in files)
             history = [between(chain.from_iterable(read), *span)]
         elif prometheus:
-            history = _from_prometheus(prometheus, after, hints, span, note, show, held)
+            history = _from_prometheus(prometheus, before, after, hints, span, note, show, held)
         elif hints != Hints():
             raise InputError("--node and the other helper flags describe files, and none is named")
         else:
@@ -117,7 +117,8 @@ def _span(since: str | None, start: str | None, end: str | None, files: bool) ->
 
 def _from_prometheus(
     url: str,
-    site: Site,
+    baseline: Site,
+    candidate: Site,
     hints: Hints,
     span: tuple[int, int],
     warn: Warn,
@@ -131,9 +132,9 @@ def _from_prometheus(
     from rackwatch.traces.prometheus_server import PrometheusServer
 
     parse(FederateSettings, {"url": url}, ["--prometheus"])
-    [settings] = endpoints(FederateSettings, site.agent.federate, [url])
+    [settings] = endpoints(FederateSettings, candidate.agent.federate, [url])
     server = held.enter_context(closing(PrometheusServer(settings, hints, warn)))
-    server.survey(*span)
+    server.survey(*span, [*baseline.site_rules, *candidate.site_rules])
     return in_stretches(server.read, *span, server.stretch_ms, show)
 
 
@@ -172,6 +173,8 @@ def _print(result: Json, compared: bool) -> None:
         for field in change["fields"]:
             was, now = (_shown(change[side], field) for side in ("baseline", "candidate"))
             say(f"         {field}: {was} -> {now}")
+    for incident in result["shadow"]:
+        _print_incident("shadow", incident)
     samples, gpus = counted(result["samples"], "sample"), counted(result["gpus"], "GPU")
     print_coverage(result["coverage"])
     span = f"{result['start'][:19]}Z to {result['end'][:19]}Z"

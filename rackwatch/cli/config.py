@@ -19,18 +19,25 @@ def check(
     """Check a site file, and name any setting that is wrong."""
     from rackwatch.core.errors import InputError
     from rackwatch.models.registry import load_site
+    from rackwatch.models.rules.site import stored_name
 
     path = file or config
     if path is None:
         raise InputError("name the site file: rackwatch config check FILE")
     site = load_site(path)
     nodes = counted(sum(len(rack.nodes) for rack in site.racks), "node")
-    print(f"{path} is valid: {counted(len(site.racks), 'rack')}, {nodes}.")
+    own = f", {counted(len(site.site_rules), 'site rule')}" if site.site_rules else ""
+    print(f"{path} is valid: {counted(len(site.racks), 'rack')}, {nodes}{own}.")
     if not site.model_fields_set:
         say("But it is empty: it has no racks, no pagers and no scheduler.", fg="yellow")
     for name, token in site.server.tokens.items():
         if "ingest" in token.rights and not token.model_fields_set & {"speaks_for", "owners"}:
             say(f"The token {name} may speak for any rack; give it a `speaks_for`.", fg="yellow")
+    for rule in site.site_rules:
+        if ours := stored_name(rule):
+            say(f"{rule.name} may be blind: {rule.metric_name} is stored as {ours}.", fg="yellow")
+        if rule.drain and rule.severity != "critical":
+            say(f"{rule.name} drains only where its severity is set to critical.", fg="yellow")
 
 
 @command.command()
@@ -45,6 +52,6 @@ def rules(
     from rackwatch.models.registry import load_site, resolve
 
     topology = Topology(load_site(config))
-    resolved = resolve(topology.rule_layers(topology.place(name, "host")))
+    resolved = resolve(topology.rule_layers(topology.place(name, "host")), topology.site.site_rules)
     document = {"rules": {rule: settings.model_dump() for rule, settings in resolved.items()}}
     print(yaml.safe_dump(document, sort_keys=False), end="")

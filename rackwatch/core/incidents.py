@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import Any, Literal
 
 from rackwatch.core.findings import Finding, Place, Severity
+from rackwatch.core.kinds import kind_of
 from rackwatch.core.pages import Page
 from rackwatch.core.times import to_datetime, to_iso
 
@@ -46,7 +47,7 @@ class Incident:
     @property
     def runbook(self) -> str:
         """A path in the repository, which the service also serves."""
-        return f"docs/runbooks.md#{self.kind.replace('.', '')}"
+        return f"docs/runbooks.md#{kind_of(self.kind).runbook.replace('.', '')}"
 
     def to_dict(self) -> dict[str, Any]:
         return {

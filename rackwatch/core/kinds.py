@@ -2,6 +2,7 @@
 
 import difflib
 import fnmatch
+import re
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from typing import Any, Literal
@@ -38,6 +39,11 @@ class Kind:
     plots: tuple[str, ...] = ("power_w", "temperature_c")
     plot_peers: Literal["node", "rack"] = "node"
     gpu_plots: tuple[str, ...] = ()  # Metrics of the rack's GPUs, shown beside its own.
+
+    @property
+    def runbook(self) -> str:
+        """Its heading in docs/runbooks.md. All of a site's own kinds share one."""
+        return self.name if self.name in KINDS else "site"
 
     def fails_a_check(self, severity: Severity) -> bool:
         """Whether a node that shows this under a check's load is unfit: hot, slow or failing."""
@@ -184,6 +190,7 @@ KINDS = {kind.name: kind for kind in _ROWS}
 
 LEAK = "coolant.leak"
 REPEAT_OFFENDER = "node.repeat_offender"
+SITE_KIND = re.compile(r"site\.[a-z0-9_.]+")  # One that a site's rule, pattern or alert names.
 
 
 @lru_cache(maxsize=1024)

@@ -8,6 +8,7 @@ from pathlib import Path
 from rackwatch.core.errors import InputError
 from rackwatch.core.settings.base import load, parse, unknown
 from rackwatch.core.settings.site import RuleOverrides, Site
+from rackwatch.core.settings.site_rules import SiteRules
 from rackwatch.models.rule import Rule, RuleSettings
 from rackwatch.models.rules import (
     anomaly,
@@ -32,6 +33,7 @@ from rackwatch.models.rules import (
     throttling,
     worsening,
 )
+from rackwatch.models.rules.site import own_rule
 from rackwatch.models.trends import bad_cards, drift, offenders
 
 # Rules run in this order, and it matters. One that finds a fault in the plant sets `window.faulty`,
@@ -73,15 +75,24 @@ def all_rules() -> dict[str, Rule]:
     return {rule.name: rule for rule in (*_BUILT_IN, *offered)}
 
 
-def resolve(layers: Sequence[RuleOverrides]) -> dict[str, RuleSettings]:
+def rules_with(site_rules: SiteRules) -> dict[str, Rule]:
+    """All the rules, and then a site's own."""
+    return all_rules() | {entry.name: own_rule(entry) for entry in site_rules}
+
+
+def resolve(layers: Sequence[RuleOverrides], site_rules: SiteRules = ()) -> dict[str, RuleSettings]:
     """Every rule's settings, where a later layer overrides an earlier one."""
     return {
         name: parse(rule.settings, {k: v for each in layers for k, v in each.get(name, {}).items()})
-        for name, rule in all_rules().items()
+        for name, rule in rules_with(site_rules).items()
     }
 
 
 def _problems(site: Site) -> Iterator[str]:
+    rules = rules_with(site.site_rules)
+    for i, entry in enumerate(site.site_rules):
+        if entry.name in all_rules():
+            yield f"site_rules[{i}].name: an installed package already has a rule {entry.name!r}"
     sections = {"rules": site.rules}
     sections |= {f"profiles.{name}.rules": each.rules for name, each in site.profiles.items()}
     for heading in ("racks", "cdus", "nodes"):
@@ -89,11 +100,11 @@ def _problems(site: Site) -> Iterator[str]:
         sections |= {f"{heading}[{i}].rules": each.rules for i, each in listed}
     for place, overrides in sections.items():
         for name, given in overrides.items():
-            if name not in all_rules():
-                yield f"{place}: {unknown('rule', name, all_rules())}"
+            if name not in rules:
+                yield f"{place}: {unknown('rule', name, rules)}"
                 continue
             try:
-                parse(all_rules()[name].settings, given, (place, name))
+                parse(rules[name].settings, given, (place, name))
             except InputError as error:
                 yield from str(error).splitlines()
 

@@ -41,6 +41,11 @@ class HoldSettings(RuleSettings):
     for_s: float = hold(30)
     clear_s: float = seconds(60, "How long it must be gone to clear")
 
+    @property
+    def may_drain(self) -> bool:
+        """False keeps its critical findings from draining, whatever their kind."""
+        return True
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Condition:

@@ -13,8 +13,9 @@ from rackwatch.core.times import to_iso
 from rackwatch.core.topology import Topology
 from rackwatch.models.engine.table import OWNERS
 from rackwatch.models.engine.window import EVERY_METRIC
-from rackwatch.models.registry import all_rules, resolve
+from rackwatch.models.registry import resolve, rules_with
 from rackwatch.models.rule import HistoryRule, Rule, SampleRule
+from rackwatch.models.rules.site import OwnRule, stored_name
 
 _MAX_UNKNOWN_METRICS = 20
 
@@ -57,6 +58,14 @@ _OWN_GAPS = {
     ),
     "node.versions": Gap("No versions", "collect the driver's and the VBIOS's"),
 }
+_NO_OWN_METRIC = Gap(
+    "The metric of a site rule has not arrived",
+    "check its spelling, its labels and `device`, and that something collects it",
+)
+_NO_PEERS = Gap(
+    "Fewer than three peers report the metric of a site rule",
+    "list the nodes under `racks`, or change the rule's `peers`",
+)
 _OFF = Gap("Turned off", "see `rules` in the site file")
 
 
@@ -71,17 +80,20 @@ def describe(
     `is_understood` picks the names outside the catalogue that a reader has made use of.
     """
     read = read or Report()
-    settings = resolve(topology.rule_layers(Place()))
+    site_rules = topology.site.site_rules
+    rules, settings = rules_with(site_rules), resolve(topology.rule_layers(Place()), site_rules)
     detectors = [
         _detector(rule, seen, is_off=settings[name].mode == "off")
-        for name, rule in all_rules().items()
+        for name, rule in rules.items()
         if not isinstance(rule, HistoryRule) and (isinstance(rule, SampleRule) or _reads_log(rule))
     ]
-    of_health = (each for each in detectors if _judges_health(all_rules()[each["name"]]))
+    of_health = (each for each in detectors if _judges_health(rules[each["name"]]))
+    watched = {entry.metric_name for entry in site_rules}
+    unknown = [name for name in _unknown_metrics(read, is_understood) if name not in watched]
     return {
         "nothing_judged": not (read.events or any(each["judged"] for each in of_health)),
         "detectors": detectors,
-        "unknown_metrics": _unknown_metrics(read, is_understood)[:_MAX_UNKNOWN_METRICS],
+        "unknown_metrics": unknown[:_MAX_UNKNOWN_METRICS],
         "unexplained": [
             {"at": to_iso(e.time_ms), "device": e.device, "count": e.count, "line": e.text}
             for e in seen.unexplained
@@ -97,15 +109,25 @@ def _judges_health(rule: Rule) -> bool:
     """That something goes on reporting says nothing of its health."""
     if rule.name.startswith("telemetry.") or rule.name in ("gpu.vanished", "gpu.unlisted"):
         return False
-    return not isinstance(rule, SampleRule) or any(rule.watches.values())
+    return (
+        isinstance(rule, OwnRule) or not isinstance(rule, SampleRule) or any(rule.watches.values())
+    )
 
 
 def _detector(rule: Rule, seen: Coverage, *, is_off: bool) -> dict[str, Any]:
     needs: list[str] = []
-    if isinstance(rule, SampleRule):
+    if isinstance(rule, OwnRule):
+        entry = rule.entry
+        kinds = [kind for kind in rule.watches if f"{kind} {entry.metric}" in seen.metrics]
+        judged, total = _counts(rule, kinds, seen)
+        if kinds and entry.tests == ("apart",):
+            gap = _NO_PEERS
+        else:
+            ours, needs = stored_name(entry), [entry.metric]
+            gap = _NO_OWN_METRIC._replace(advice=f"call it {ours}") if ours else _NO_OWN_METRIC
+    elif isinstance(rule, SampleRule):
         kinds = [kind for kind in rule.watches if kind in seen.devices]
-        judged = sum(seen.judged.get(f"{rule.name} {kind}", 0) for kind in kinds)
-        total = sum(seen.devices[kind] for kind in kinds)
+        judged, total = _counts(rule, kinds, seen)
         watched = [
             (kind, rule.watches[kind]) for kind in kinds if rule.watches[kind] != EVERY_METRIC
         ]
@@ -123,6 +145,12 @@ def _detector(rule: Rule, seen: Coverage, *, is_off: bool) -> dict[str, Any]:
     said = dict.fromkeys(Gap._fields) if judged else (_OFF if is_off else gap)._asdict()
     needs = [] if judged or is_off else needs
     return {"name": rule.name, "judged": judged, "of": total, **said, "needs": needs}
+
+
+def _counts(rule: SampleRule, kinds: list[str], seen: Coverage) -> tuple[int, int]:
+    """How many devices of these kinds it has judged, and how many there are."""
+    judged = sum(seen.judged.get(f"{rule.name} {kind}", 0) for kind in kinds)
+    return judged, sum(seen.devices.get(kind, 0) for kind in kinds)
 
 
 def _unknown_metrics(read: Report, is_understood: Callable[[str], bool]) -> list[str]:

@@ -47,6 +47,7 @@ def backtest(
         "baseline": outcomes[0].totals(),
         "candidate": outcomes[-1].totals(),
         **difference(report, outcomes[-1].report),
+        "shadow": [incident.to_dict() for incident in outcomes[-1].report.shadow_incidents],
     }
 
 

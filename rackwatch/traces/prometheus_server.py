@@ -2,7 +2,7 @@
 
 import json
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -15,6 +15,7 @@ from rackwatch.core.connections import web
 from rackwatch.core.connections.secrets import read_secret
 from rackwatch.core.errors import InputError, UnavailableError
 from rackwatch.core.records import Item
+from rackwatch.core.settings.site_rules import SiteRule
 from rackwatch.core.settings.sources import FederateSettings
 from rackwatch.models.engine.window import EVERY_METRIC
 from rackwatch.models.registry import all_rules
@@ -62,13 +63,15 @@ class PrometheusServer:
         """The most that one `read` should ask for."""
         return POINTS_AT_ONCE * self._step_ms
 
-    def survey(self, start_ms: int, end_ms: int) -> None:
-        """Finds the metrics that some rule judges. Each gets a query of its own."""
+    def survey(self, start_ms: int, end_ms: int, site_rules: Sequence[SiteRule] = ()) -> None:
+        """Finds the metrics that our rules or these judge. Each gets a query of its own."""
+        own = {rule.metric_name for rule in site_rules}
         chosen = "match" in self._settings.model_fields_set
         for match in self._settings.match if chosen else (_EVERYTHING,):
             query = {"match[]": match, "start": start_ms / 1000, "end": end_ms / 1000}
             names = self._data("label/__name__/values", query) or []
-            self._selectors += [_narrowed(match, name) for name in names if self._is_judged(name)]
+            wanted = (n for n in names if self._is_judged(n) or own & self._stored_as(n))
+            self._selectors += [_narrowed(match, name) for name in wanted]
         if not self._selectors:
             raise InputError(
                 f"{self._url} has no GPU or coolant metrics that we know in that time; check"
@@ -84,6 +87,11 @@ class PrometheusServer:
             return float(found["result"][0]["value"][1]) == 2
         except (InputError, UnavailableError, LookupError, TypeError, ValueError):
             return False  # The whole step misses nothing, and an outage shows at the next query.
+
+    def _stored_as(self, name: str) -> set[str]:
+        """Every name that its series may have here, less their labels."""
+        name = self._renames.get(name, name)
+        return {name, *(alias.metric for alias in self._aliases.metrics(name))}
 
     def _is_judged(self, name: str) -> bool:
         name = self._renames.get(name, name)

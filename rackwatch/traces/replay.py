@@ -21,7 +21,7 @@ from rackwatch.core.settings.site import Site
 from rackwatch.models import unjudged
 from rackwatch.models.engine import sight
 from rackwatch.models.engine.identity import Identities
-from rackwatch.models.engine.runtime import Runtime
+from rackwatch.models.engine.runtime import Runtime, narrower
 from rackwatch.traces.ordering import Pages
 from rackwatch.traces.readers import kernel_log
 from rackwatch.traces.readers.base import Hints
@@ -143,12 +143,13 @@ def replay_under_each(
     whole, and then judged in order. `kernel_logs` then says how many of those it came from.
     """
     replayers, tally = [Replayer(site) for site in sites], Tally()
+    narrow = narrower([rule for site in sites for rule in site.site_rules])
     for stretch in history:
         with closing(Pages()) as pages:
             cast = _Cast()
             for item in stretch:
-                if isinstance(item, Block):  # What the rules watch does not depend on settings.
-                    pages.add(replayers[0].runtime.narrow(tally.add_block(item)))
+                if isinstance(item, Block):
+                    pages.add(narrow(tally.add_block(item)))
                 elif not isinstance(item, Tick):
                     pages.add(item)
                 if isinstance(item, Event):

@@ -99,7 +99,7 @@ def test_a_backtest_through_the_service_knows_older_inventory(service, tmp_path)
 def test_every_kind_of_incident_has_a_runbook_where_it_links(service):
     page = service.http.get(f"/{incident().runbook}").text
     runbooks = dict(re.findall(r"^## (\S+)\n\n((?:- .*\n)+)", page, re.MULTILINE))
-    assert runbooks.keys() == KINDS.keys()
+    assert runbooks.keys() == {*KINDS, "site"}
     for text in runbooks.values():
         assert re.findall(r"\*\*(\w+):", text) == ["Means", "Check", "Do", "Clears"]
 

@@ -31,6 +31,8 @@ def openmetrics():
             labels = f'Hostname="n{node}",gpu="{gpu}",UUID="GPU-{node}{gpu}",cluster="c{node // 3}"'
             for step in range(STEPS - 120 * (node == 3)):
                 yield f"{name}{{{labels}}} {value(node, gpu, step / 120)} {START_S + 30 * step}\n"
+    for step in range(20):
+        yield f'vrm_celsius{{instance="n2:9100",phase="a"}} 120 {START_S + 30 * step}\n'
     yield "# EOF\n"
 
 
@@ -99,3 +101,22 @@ def test_mistakes_are_one_line(url):
             result = run_rackwatch("backtest", "--prometheus", address)
             assert (result.returncode, result.stderr.count("\n")) == (status, 1), result.stderr
             assert words in result.stderr
+
+
+def test_the_metrics_of_a_site_s_rules_are_fetched(url, tmp_path):
+    rules = [
+        {"name": "site.memory", "metric": "memory_used_mib", "above": 0},
+        {"name": "site.vrm_hot", "metric": "vrm_celsius{phase=a}", "above": 100},
+    ]
+    site = {
+        "site_rules": rules,
+        "nodes": [{"name": "n[1-2]", "rules": {"site.memory": {"above": 1}}}],
+    }
+    (tmp_path / "site.yaml").write_text(json.dumps(site))
+    span = ("--start", to_iso(START_S * 1000), "--end", to_iso((START_S + 600) * 1000))
+    result = backtest("--prometheus", url, "--config", tmp_path / "site.yaml", *span)
+    assert sorted((each["kind"], each["target"]) for each in result["new"]) == [
+        ("site.memory", "n3/gpu0"),
+        ("site.memory", "n3/gpu1"),
+        ("site.vrm_hot", "n2"),
+    ]

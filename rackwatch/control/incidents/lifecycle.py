@@ -12,7 +12,7 @@ from rackwatch.control.state import State
 from rackwatch.core.decisions import Tracked
 from rackwatch.core.findings import Finding
 from rackwatch.core.incidents import Incident
-from rackwatch.core.kinds import kind_of
+from rackwatch.core.kinds import SITE_KIND, kind_of
 from rackwatch.core.topology import Topology
 
 # When a cause clears, its symptoms get this long to follow: hot metal takes time to cool.
@@ -192,10 +192,14 @@ def _drains(cause: Cause, findings: Sequence[Finding], topology: Topology) -> Gr
             continue
         if not is_grave(finding, cause) or not topology.is_active(place.node):
             continue
+        # A site's own kind may be of anything, so only its place shows that it is of the plant.
+        of_plant = not place.node and bool(SITE_KIND.fullmatch(finding.kind))
         if cause.scope == Scope.CDU and own_cause(finding).scope == Scope.CDU:
             targets = [rack.name for rack in topology.racks_of_cdu.get(cause.target, ())]
+        elif of_plant and not place.rack:
+            targets = [rack.name for rack in topology.racks_of_cdu.get(place.cdu, ())]
         else:
-            targets = [place.rack if by_rack else place.node]
+            targets = [place.rack if by_rack or of_plant else place.node]
         for target in filter(None, targets):
             grounds[target].append(finding.key)
     return grounds

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from rackwatch.core.findings import Severity
-from rackwatch.core.kinds import KINDS
+from rackwatch.core.kinds import KINDS, SITE_KIND
 from rackwatch.core.repairs import Rung
 from rackwatch.core.settings.base import Section, load, unknown
 
@@ -17,7 +17,6 @@ ADDRESS = r"(?:[0-9a-fA-F]{4,8}:)?[0-9a-fA-F]{2}:[0-9a-fA-F]{2}(?:\.[0-7])?"
 _MACHINE_CHECK = (
     r"(?:mce: |EDAC .*?: )?(?:\[Hardware Error\]: )?CPU [0-9]+: Machine Check(?: E\w+)?: +"
 )
-_OWN_NAME = re.compile(r"site\.[a-z0-9_.]+")
 
 
 def compile_expression(text: str) -> re.Pattern[str]:
@@ -44,7 +43,7 @@ def _check_expression(text: str) -> str:
 
 
 def _check_kind(kind: str) -> str:
-    if kind not in KINDS and not _OWN_NAME.fullmatch(kind):
+    if kind not in KINDS and not SITE_KIND.fullmatch(kind):
         raise ValueError(f"{unknown('kind', kind, KINDS)} (one of your own starts with `site.`)")
     return kind
 
@@ -107,7 +106,7 @@ def built_in_patterns() -> BuiltInPatterns:
 def _check_own(patterns: tuple[KernelPattern, ...]) -> tuple[KernelPattern, ...]:
     names = [pattern.name for pattern in patterns]
     for pattern in patterns:
-        if not _OWN_NAME.fullmatch(name := pattern.name):
+        if not SITE_KIND.fullmatch(name := pattern.name):
             raise ValueError(f"the name {name!r} must be like `site.lustre_evicted`, in lower case")
         if names.count(name) > 1:
             raise ValueError(f"{name!r} is there twice; give one `match` a list instead")

@@ -7,6 +7,7 @@ import numpy as np
 
 from rackwatch.core.arrays import Bools, Floats, Ints
 from rackwatch.core.blocks import Block, Schema
+from rackwatch.core.settings.site_rules import SiteRule
 from rackwatch.models.engine.table import Table
 from rackwatch.models.engine.window import EVERY_METRIC, Readings, Window
 
@@ -27,7 +28,10 @@ class Narrower:
     It keeps only the metrics that some rule watches, and only the rows that say anything.
     """
 
-    def __init__(self, watches: Iterable[Mapping[str, tuple[str, ...]]]) -> None:
+    def __init__(
+        self, watches: Iterable[Mapping[str, tuple[str, ...]]], site_rules: Sequence[SiteRule]
+    ) -> None:
+        self._site_rules = site_rules
         self._watched: dict[str, set[str]] = {}
         for each in watches:
             for kind, metrics in each.items():
@@ -49,6 +53,8 @@ class Narrower:
             self._plans, self._planned_metrics = {}, 0
         self._planned_metrics += len(schema.metrics) + 1
         watched = self._watched.get(schema.kind, set())
+        for rule in self._site_rules:
+            watched = watched | {m for m in schema.metrics if rule.selects(schema.kind, m)}
         everything = watched.issuperset(EVERY_METRIC)
         metrics = tuple(sorted(m for m in schema.metrics if everything or m in watched))
         plan = replace(schema, metrics=metrics), [schema.columns[metric] for metric in metrics]

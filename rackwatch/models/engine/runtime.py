@@ -20,8 +20,9 @@ from rackwatch.core.job_summaries import BEAT_S, JobSummary
 from rackwatch.core.names import Names
 from rackwatch.core.records import CLEARED, Event, Inventory
 from rackwatch.core.settings.site import Site
+from rackwatch.core.settings.site_rules import SiteRule
 from rackwatch.core.times import LATEST_MS
-from rackwatch.models.engine import events, sight
+from rackwatch.models.engine import events, retirement, sight
 from rackwatch.models.engine.census import Census, note_parts
 from rackwatch.models.engine.hysteresis import follow
 from rackwatch.models.engine.intake import Narrower, Rows, joined, split, timely, windows
@@ -35,6 +36,7 @@ from rackwatch.models.jobs.summariser import Summariser, by_beat
 from rackwatch.models.registry import all_rules
 from rackwatch.models.rule import HoldSettings, SampleRule
 from rackwatch.models.rule_failures import RuleFailures
+from rackwatch.models.rules.site import OwnRule, own_rule
 
 _PRESENCE = Schema("", "host", ())
 
@@ -50,11 +52,6 @@ class Runtime:
     def __init__(self, site: Site, state: State | None = None) -> None:
         self.state = state or State()
         self.late_rows = 0
-        self._rules = [rule for rule in all_rules().values() if isinstance(rule, SampleRule)]
-        self._kinds = sorted(
-            {kind for rule in self._rules for kind in rule.watches} - {OWNERS, RACKS}
-        )
-        self.narrow = Narrower(rule.watches for rule in self._rules)
         self._failures = RuleFailures()
         self._summariser = Summariser(self.state)
         self._unsummarised: list[Rows] = []  # GPUs' rows that the other rules have judged.
@@ -67,6 +64,12 @@ class Runtime:
         self.state.reassert()  # With their new severities or modes.
 
     def _follow(self, site: Site) -> None:
+        self._rules = [*_sample_rules(), *map(own_rule, site.site_rules)]
+        self._kinds = sorted(
+            {kind for rule in self._rules for kind in rule.watches} - {OWNERS, RACKS}
+        )
+        self.narrow = narrower(site.site_rules)
+        self._retired = retirement.retired(self.state, self._rules)
         identities = self.state.identities
         self._scopes, self._census = Scopes(site), Census(self.state.tables, identities)
         self._jobs = Judge(self.state.jobs, self._scopes, self._failures)
@@ -148,6 +151,8 @@ class Runtime:
 
     def _finish(self, outputs: list[DetectorOutput], judged_ms: int) -> list[DetectorOutput]:
         outputs = list(map(self._with_context, outputs))
+        while self._retired:
+            outputs += retirement.withdraw(self.state, self._retired.pop(), judged_ms)
         self.state.identities.forget_jobs(judged_ms)
         return sorted(outputs, key=lambda v: (v.at_ms, v.key if isinstance(v, Finding) else ""))
 
@@ -260,8 +265,11 @@ class Runtime:
         with np.errstate(all="ignore"):  # NaN is how a rule says "unknown".
             conditions = list(rule.judge(window))
         sight.note_judged(window, rule.name, conditions, self.state.ticks, self._scopes)
+        if conditions and isinstance(rule, OwnRule):
+            sight.note_metric(self.state, window.kind, rule.entry.metric)
         for condition in conditions:
-            if window.kind in PLANT_KINDS:
+            # A site's rule, even one in shadow, must not change what ours learn.
+            if window.kind in PLANT_KINDS and not isinstance(rule, OwnRule):
                 window.faulty |= condition.bad
             key = f"{rule.name} {window.kind} {condition.signal}"
             if window.kind == RACKS and self._live:  # A rack's time never goes back.
@@ -269,6 +277,15 @@ class Runtime:
                 condition = replace(condition, bad=condition.bad & new, known=condition.known & new)
             episodes = self.state.episodes.setdefault(key, {})
             yield from follow(rule.name, condition, window, episodes, settings_of)
+
+
+def narrower(site_rules: Sequence[SiteRule]) -> Narrower:
+    """The filter for our rules and for these."""
+    return Narrower((rule.watches for rule in _sample_rules()), site_rules)
+
+
+def _sample_rules() -> list[SampleRule]:
+    return [rule for rule in all_rules().values() if isinstance(rule, SampleRule)]
 
 
 def _steps_s(batch: Sequence[Rows]) -> Ints:

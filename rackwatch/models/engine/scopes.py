@@ -57,7 +57,7 @@ class Scopes:
             layers = [layer for layer in self.topology.rule_layers(place) if layer]
             scope = self._by_layers.setdefault(repr(layers), len(self.settings))
             if scope == len(self.settings):
-                self.settings.append(resolve(layers))
+                self.settings.append(resolve(layers, self.topology.site.site_rules))
                 self._numbers.clear()
             self._by_place[place] = scope
         return self._by_place[place]

@@ -48,6 +48,11 @@ def note_metrics(state: State, window: Window) -> None:
     state.metric_ticks.setdefault(window.kind, {}).update(dict.fromkeys(known, state.ticks))
 
 
+def note_metric(state: State, kind: str, metric: str) -> None:
+    """For one that a site's rule has found, by the name and labels that the rule gives it."""
+    state.metric_ticks.setdefault(kind, {})[metric] = state.ticks
+
+
 def note_unexplained(state: State, event: Event) -> None:
     """Lines that differ only in their numbers and their nodes are one, and the latest is kept."""
     event = replace(event, text=event.text[:_MAX_LINE_LENGTH])

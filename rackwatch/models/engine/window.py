@@ -23,6 +23,7 @@ EVERY_METRIC = ("*",)
 HEARD_S = "heard_s"
 _UNKNOWN_PERIOD_S = 300.0  # The slowest scrape that anyone uses.
 _LOOP_ROWS = 16  # Up to this many rows, a loop over them beats numpy's accumulate.
+_MARKS = 10  # How many earlier levels `lowest_lately` keeps.
 
 T = TypeVar("T")
 
@@ -162,6 +163,24 @@ class Window:
     def highest(self, name: str, grid: Floats) -> Floats:
         """The greatest number so far in each column."""
         return self._cached("running", name, lambda: self._running(name, np.fmax, grid, np.nan))
+
+    def lowest_lately(self, name: str, grid: Floats, within_s: Floats) -> Floats:
+        """The least of each reading and of its levels at each tenth of the last `within_s`.
+
+        Each tenth has a mark, which is set again once in every `within_s`. A level is the last
+        reading before its time, unless that came before an outage.
+        """
+        gap_s, read = self.gap_s(name, grid), ~np.isnan(grid)
+        follows = (gap_s > 0) & (gap_s <= np.maximum(within_s, 2 * _UNKNOWN_PERIOD_S))
+        level = np.where(follows, self.previous(name, grid), grid)
+        tenth, tenth_before = ((self.time_s - s) * _MARKS // within_s for s in (0, gap_s))
+        marks, lowest = self.table.column(f"{name} marks", _MARKS), grid
+        for mark in range(_MARKS):
+            is_due = (tenth - mark) // _MARKS != (tenth_before - mark) // _MARKS
+            levels = np.where(read & (is_due | ~follows), level, np.nan)
+            levels = _fill_down(np.vstack([marks[self.at, mark], levels]))
+            marks[self.at, mark], lowest = levels[-1], np.minimum(lowest, levels[1:])
+        return lowest
 
     def total(self, name: str, grid: Floats | Bools) -> Floats:
         """The sum so far in each column. The grid may not hold NaN."""
