@@ -17,9 +17,11 @@ from rackwatch.core.settings.server import Right
 logger = logging.getLogger(__name__)
 
 INGEST_PATH, WRITE_PATH = "/api/v1/ingest", "/api/v1/write"
+ALERTS_PATH, PAGERDUTY_PATH = "/api/v1/alerts", "/api/v1/pagerduty"
 SENDER_SCOPE = "rackwatch.sender_scope"  # A key of the ASGI scope.
 
-_HEALTH_PATHS = frozenset({"/healthz", "/readyz"})
+# Anyone may ask how the service is, and PagerDuty's route checks a signature itself.
+_UNGUARDED_PATHS = frozenset({"/healthz", "/readyz", PAGERDUTY_PATH})
 # The console's own files hold no data, and must load before they can ask for a token.
 _PAGE_PREFIXES = ("/console/", "/incidents/", "/docs/")
 _READING_METHODS = frozenset({"GET", "HEAD"})
@@ -30,13 +32,15 @@ Headers = Mapping[bytes, bytes]
 
 def rights_for(method: str, path: str) -> tuple[Right, ...]:
     """Any one of them will do. A route is closed unless it is named here as open."""
-    if path in (INGEST_PATH, WRITE_PATH, "/api/v1/alerts"):
+    if path in (INGEST_PATH, WRITE_PATH, ALERTS_PATH):
         return ("ingest",)
     if path == "/api/v1/read":
         return ("read",)
+    if path in _UNGUARDED_PATHS:
+        return ()
     if method not in _READING_METHODS:
         return ("operate",)
-    if path == "/" or path in _HEALTH_PATHS or path.startswith(_PAGE_PREFIXES):
+    if path == "/" or path.startswith(_PAGE_PREFIXES):
         return ()
     # An agent checks its token and its clock there.
     return ("read", "ingest") if path == "/api/v1/status" else ("read",)
@@ -55,7 +59,7 @@ class Access:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         app = self._app
         try:
-            if scope["path"] not in _HEALTH_PATHS:
+            if scope["path"] not in _UNGUARDED_PATHS:
                 self._admit(scope)
         except HTTPException as error:
             app = refusal(error)

@@ -49,6 +49,14 @@ def allow_many_connections() -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
+def reachable_url(url: str) -> str:
+    """Nobody can open a link to the address that means every address."""
+    parts = urlsplit(url)
+    if parts.hostname not in ("0.0.0.0", "::"):
+        return url
+    return f"{parts.scheme}://{socket.gethostname()}:{parts.port}"
+
+
 def url_of(listener: socket.socket, has_tls: bool) -> str:
     host, port = listener.getsockname()[:2]
     scheme = "https" if has_tls else "http"

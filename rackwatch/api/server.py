@@ -4,13 +4,13 @@ import logging
 import signal
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import uvicorn
 
 from rackwatch.api.app import create_app
 from rackwatch.api.credentials import Credentials
-from rackwatch.api.listener import BACKLOG, allow_many_connections, listen_on, url_of
+from rackwatch.api.listener import BACKLOG, allow_many_connections, listen_on, reachable_url, url_of
 from rackwatch.api.tokens import is_loopback
 from rackwatch.core.errors import InputError, UnavailableError
 from rackwatch.pipeline.service import Service
@@ -38,9 +38,11 @@ def serve(
     with (
         listen_on(listen or settings.listen, has_token=credentials.needs_token) as listener,
         _signals(service, stop),
-        service,
+        ExitStack() as started,
     ):
         url = url_of(listener, has_tls=bool(credentials.tls))
+        _settle_links(service, url)  # Before the controller can page.
+        started.enter_context(service)
         logger.info("listening on %s, with data in %s", url, service.data_dir)
         if not credentials.tls and not is_loopback(listener.getsockname()[0]):
             logger.warning("tokens cross the network in the clear; set server.tls to encrypt them")
@@ -65,6 +67,15 @@ def serve(
     if service.failure:
         raise SystemExit(1)  # Its worker has logged the traceback.
     logger.info("stopped")
+
+
+def _settle_links(service: Service, url: str) -> None:
+    settings = service.site.server
+    if "api" in service.roles:  # No other process serves the console.
+        settings.note_listening(reachable_url(url))
+    if "controller" in service.roles and service.site.pagers and not settings.url:
+        where = settings.link_url or "no console"
+        logger.info("pages link to %s; set server.url to where people reach the service", where)
 
 
 @contextmanager

@@ -8,6 +8,7 @@ from rackwatch.control.cluster_view import ClusterView
 from rackwatch.control.drains import transitions
 from rackwatch.control.drains.lifecycle import HoldLifecycle
 from rackwatch.control.incidents.lifecycle import IncidentLifecycle
+from rackwatch.control.paging.wording import some_of
 from rackwatch.control.repairs import transitions as repairs
 from rackwatch.control.state import State
 from rackwatch.core import hostlist
@@ -60,12 +61,24 @@ class CommandHandler:
         self._state.answer(receipt)
 
     def _acknowledge(self, command: Command) -> str:
-        incident = self._state.open.get(command.target)
-        if not incident:
-            raise _NotFound(f"there is no open incident {command.target!r}")
-        revision = incident.revision + 1
-        self._state.put(replace(incident, acknowledged_by=command.who, revision=revision))
-        return f"acknowledged {incident.kind} on {incident.target}"
+        return f"acknowledged {self._sign(command.target, command.who)}"
+
+    def _unacknowledge(self, command: Command) -> str:
+        return f"nobody is now dealing with {self._sign(command.target, '')}"
+
+    def _sign(self, key: str, who: str) -> str:
+        """Puts a name on an incident, or on those behind a page, and says what they are."""
+        state = self._state
+        behind = {name: a.page for name, a in state.alerts.items() if key in (a.page.key, a.storm)}
+        incidents = [
+            state.open[each] for each in dict.fromkeys((key, *behind)) if each in state.open
+        ]
+        if not incidents and not behind:
+            raise _NotFound(f"there is no open incident {key!r}")
+        for incident in incidents:
+            state.put(replace(incident, acknowledged_by=who, revision=incident.revision + 1))
+        named = incidents or behind.values()
+        return some_of([f"{each.kind} on {each.target}" for each in named])
 
     def _verdict(self, command: Command) -> str:
         for hold in self._state.holds.values() if command.real else ():

@@ -16,7 +16,8 @@ MAX_WHY_LENGTH = 500
 
 # Each with what its `target` names.
 Verb = Literal[
-    "acknowledge",  # An open incident's id.
+    "acknowledge",  # An open incident's id, or a page's key, for the incidents that it stands for.
+    "unacknowledge",  # The same.
     "verdict",  # Any incident's id, with `real`.
     "approve",  # A node or rack whose drain or repair waits; or a CDU or incident id, for all.
     "reject",  # The same. A drain's faults are accepted; a repair is left to the person.

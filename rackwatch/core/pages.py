@@ -5,6 +5,9 @@ from typing import Literal
 
 from rackwatch.core.findings import Severity
 
+SERVICE = "rackwatch"  # The `service` label of our pages in Alertmanager.
+ALERT_RULE = "alertmanager"  # The rule of the findings that come from there.
+
 # An update says only that the drain now stands otherwise, and should wake nobody again.
 PageEvent = Literal["trigger", "escalate", "update", "resolve"]
 
@@ -31,6 +34,8 @@ class Page:
     was_kind: str = ""
     was_severity: Severity | None = None
     escalations: int = 0  # So far.
+    node: str = ""  # If it is about one. Under one key it never changes.
+    relayed: bool = False  # It came from Alertmanager, and has no drain to tell of.
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from rackwatch.core.devices import PLANT_KINDS
 from rackwatch.core.errors import InputError
+from rackwatch.core.findings import Place
 from rackwatch.core.frames import Layout, Subject
 from rackwatch.core.records import Event, Inventory
 from rackwatch.core.settings.server import SpeaksFor
@@ -12,6 +13,8 @@ from rackwatch.core.topology import Topology
 _BMC_SOURCE = "redfish"
 _FABRIC_KINDS = frozenset({"link", "switch"})
 _AGENT_CODES = ("source.", "spool.")  # An agent's events about itself.
+
+About = Subject | Place  # What a frame holds, or where an alert is.
 
 
 class ScopeError(InputError):
@@ -26,12 +29,12 @@ class SenderScope:
     speaks_for: SpeaksFor
     owners: frozenset[str] | None  # None allows any.
 
-    def objection(self, owner: str, subject: Subject, topology: Topology) -> ScopeError | None:
+    def objection(self, owner: str, subject: About, topology: Topology) -> ScopeError | None:
         """Looks only at what a frame is about, so it costs the same however many rows it has."""
         spelt, owner = owner, topology.listing.name_of(owner)
         # A node that the site file does not place joins whichever rack its inventory names.
         is_placed = owner in topology.rack_of_node
-        joins = subject.rack if not is_placed and isinstance(subject, Inventory) else ""
+        joins = "" if is_placed else _rack_of_node(subject)
         if self.owners is not None and self.owners.isdisjoint((owner, owner.lower(), spelt)):
             cause = "does not have it among its `owners`"
         elif self.owners is not None and joins and joins not in self.owners:
@@ -49,21 +52,28 @@ class SenderScope:
         return ScopeError(f"{owner}: the token {self.token_name!r} {cause}")
 
 
-def _kind(subject: Subject) -> str:
+def _rack_of_node(subject: About) -> str:
+    if isinstance(subject, Place):
+        return subject.node and subject.rack
+    return subject.rack if isinstance(subject, Inventory) else ""
+
+
+def _kind(subject: About) -> str:
     return subject.schema.kind if isinstance(subject, Layout) else ""
 
 
-def _is_a_listing(subject: Subject) -> bool:
+def _is_a_listing(subject: About) -> bool:
     return isinstance(subject, Inventory) and subject.allocations is not None
 
 
-def _is_plant(owner: str, subject: Subject, topology: Topology) -> bool:
+def _is_plant(owner: str, subject: About, topology: Topology) -> bool:
     """A tray's loop counts too, since leaks in a few trays drain their whole rack."""
     is_listed = owner in topology.racks or owner in topology.racks_of_cdu
-    return is_listed or _kind(subject) in PLANT_KINDS
+    is_on_no_node = isinstance(subject, Place) and not subject.node
+    return is_listed or is_on_no_node or _kind(subject) in PLANT_KINDS
 
 
-def _is_a_pollers(owner: str, subject: Subject, topology: Topology) -> bool:
+def _is_a_pollers(owner: str, subject: About, topology: Topology) -> bool:
     """Whether it is something that an agent which polls shared equipment reports."""
     kind = _kind(subject)
     return (

@@ -27,9 +27,13 @@ class CommandSubmitter:
     def __init__(self, log: Log, store: Callable[[], Store]) -> None:
         self._log, self._store = log, store
 
+    def send(self, command: Command) -> None:
+        """Returns once the command is durable."""
+        self._log.append("control", [("", encode_control(command))])
+
     def submit(self, command: Command, wait_s: float = 5) -> Receipt | None:
         """Blocks for the outcome. None means that the command is durable but not yet answered."""
-        self._log.append("control", [("", encode_control(command))])
+        self.send(command)
         deadline_s = time.monotonic() + wait_s
         try:
             database = self._store().database

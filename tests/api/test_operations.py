@@ -157,10 +157,11 @@ def test_openapi_and_the_manual_have_every_route_and_each_enforces_its_right(ser
     }
     for (method, path), operation in described.items():
         needed = {right for way in operation["security"] for right in way["token"]}
-        assert needed or not path.startswith("/api/")
+        is_signed = path == "/api/v1/pagerduty"  # No token opens it.
+        assert needed or is_signed or not path.startswith("/api/")
         for name in ("nobody", "agents", "wall", "robot"):
             status = service.http.request(method, path, headers=bearer(name)).status_code
-            allowed = not needed or bool(needed & set(RIGHTS.get(name, ())))
+            allowed = not (needed or is_signed) or bool(needed & set(RIGHTS.get(name, ())))
             assert (status not in (401, 403), status < 500) == (allowed, True), (path, name)
     assert service.http.get("/docs").status_code == 404
 

@@ -11,12 +11,12 @@ from tests.services.daemons import Daemons, answers, program
 class AlertmanagerServer(Daemons):
     """It passes its notifications on to `receiver_url`. A restart forgets every alert."""
 
-    def __init__(self, directory, receiver_url):
+    def __init__(self, directory, receiver_url, **webhook):
         super().__init__(directory)
         directory.mkdir(exist_ok=True)
         self.url = f"http://127.0.0.1:{free_ports(1)[0]}"
         route = {"receiver": "all", "group_by": ["..."], "group_wait": "0s", "group_interval": "1s"}
-        receiver = {"name": "all", "webhook_configs": [{"url": receiver_url}]}
+        receiver = {"name": "all", "webhook_configs": [{"url": receiver_url, **webhook}]}
         (directory / "config.yml").write_text(json.dumps({"route": route, "receivers": [receiver]}))
 
     def start(self):

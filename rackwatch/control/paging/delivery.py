@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
-from urllib.parse import quote
 
 from rackwatch.control.cluster_view import ClusterView
 from rackwatch.control.marks import Missed
@@ -47,15 +46,20 @@ class PageDelivery:
         ]
 
     def pagers(self, page: Page) -> tuple[str, ...]:
-        routes = self.routes(page.kind, page.severity)
-        return tuple(n for n in self._view.pagers if any(n in r.to or not r.to for r in routes))
+        return tuple(name for name in self._routed(page) if not self._is_no_news(page, name))
 
-    def links(self, **names: str) -> dict[str, str]:
-        links = dict(self._view.settings.paging.links)
-        for name in ("incident", "target", "rack", "node"):
-            value = quote(names.get(name, ""), safe="")
-            links = {label: url.replace(f"{{{name}}}", value) for label, url in links.items()}
-        return links
+    def is_no_news(self, page: Page) -> bool:
+        """Whether it has pagers, and is not worth sending to any of them."""
+        return bool(self._routed(page)) and not self.pagers(page)
+
+    def _routed(self, page: Page) -> list[str]:
+        routes = self.routes(page.kind, page.severity)
+        return [n for n in self._view.pagers if any(n in r.to or not r.to for r in routes)]
+
+    def _is_no_news(self, page: Page, pager: str) -> bool:
+        """Alertmanager would only notify people of its own alert a second time."""
+        site = self._view.topology.site
+        return page.relayed and (not site.alerts.page or site.pagers[pager].type == "alertmanager")
 
     def fire(
         self, name: str, page: Page, incident: str, pagers: tuple[str, ...], standing: str = ""
@@ -70,6 +74,7 @@ class PageDelivery:
         worse = severity_rank(page.severity) > severity_rank(old.severity)
         escalations = old.escalations + worse
         page = replace(page, key=old.key, opened_ms=old.opened_ms, escalations=escalations)
+        page = replace(page, node=old.node)  # It is part of an alert's identity in Alertmanager.
         if not worse:
             page = replace(page, kind=old.kind, severity=old.severity)
         reason = _about(page)

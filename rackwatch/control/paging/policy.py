@@ -8,6 +8,7 @@ from rackwatch.control.incidents.active_findings import ActiveFindings
 from rackwatch.control.incidents.causes import Cause, Scope
 from rackwatch.control.incidents.summary import is_grave
 from rackwatch.control.paging.delivery import PageDelivery
+from rackwatch.control.paging.links import links_of
 from rackwatch.control.paging.storms import Storms
 from rackwatch.control.paging.wording import MAX_MEMBERS, drain_standing, drain_text
 from rackwatch.control.repairs.lifecycle import mends_itself
@@ -17,7 +18,7 @@ from rackwatch.core.findings import Severity, stable_id
 from rackwatch.core.holds import Hold
 from rackwatch.core.incidents import Incident
 from rackwatch.core.kinds import kind_of
-from rackwatch.core.pages import Page
+from rackwatch.core.pages import ALERT_RULE, Page
 
 DRAIN_WAIT_MS = 30_000  # How long a page waits to learn whether it can be a ticket.
 _LATER_WAVE_MS = 120_000
@@ -64,6 +65,8 @@ class PagingPolicy:
             self.timers.add(muted.until_ms, incident.id)
             if not known or (known.kept_back and not known.storm):
                 self._delivery.keep_back(incident.id, page, incident.id, muted.reason)
+        elif self._delivery.is_no_news(page) and (not known or known.kept_back):
+            self._delivery.keep_back(incident.id, page, incident.id, "it came from Alertmanager")
         elif (known and not known.kept_back) or not self.storms.fold(
             incident, page, explains_a_page
         ):
@@ -116,6 +119,8 @@ class PagingPolicy:
     def _page(self, incident: Incident, severity: Severity, holds: list[Hold]) -> Page:
         place = incident.place
         names = {"incident": incident.id, "target": incident.target, "rack": place.rack}
+        names |= {"kind": incident.kind, "node": place.node}
+        found = self._findings.of(incident.id)
         return Page(
             key=incident.id,
             event="trigger",
@@ -127,10 +132,12 @@ class PagingPolicy:
             members=incident.members[:MAX_MEMBERS],
             jobs=incident.jobs[:MAX_MEMBERS],
             drain=drain_text(incident.kind, holds),
-            links=self._delivery.links(**names, node=place.node),
+            links=links_of(self._view.topology.site, names, next(iter(incident.evidence), None)),
             incident=incident.id,
             target=incident.target,
             rack=place.rack,
+            node=place.node,
+            relayed=not holds and all(each.finding.rule == ALERT_RULE for each in found),
         )
 
     def _end(self, name: str, why: str, merged: bool = False) -> None:

@@ -3,6 +3,7 @@
 from rackwatch.control.cluster_view import ClusterView
 from rackwatch.control.drains.guards import BUDGETS
 from rackwatch.control.paging.delivery import PageDelivery
+from rackwatch.control.paging.links import links_of
 from rackwatch.control.paging.wording import MAX_MEMBERS, some_of
 from rackwatch.control.state import State
 from rackwatch.control.timers import Timers
@@ -112,19 +113,20 @@ class SelfAlerts:
         real: bool = True,
         about: Hold | None = None,
     ) -> None:
-        now_ms = self._state.now_ms
+        now_ms, kind = self._state.now_ms, f"rackwatch.{target}"
         page = Page(
             key=stable_id(name, now_ms, holds[0].id, holds[0].revision),
             event="trigger",
             at_ms=now_ms,
             opened_ms=now_ms,
-            kind=f"rackwatch.{target}",
+            kind=kind,
             severity=severity,
             target=about.target if about else target,
+            node=about.target if about else "",
             rack=about.rack if about else "",
             summary=summary,
             members=tuple(hold.target for hold in holds[:MAX_MEMBERS]),
-            links=self._delivery.links(**_names(about)),
+            links=links_of(self._view.topology.site, {"kind": kind, **_names(about)}),
         )
         # Nobody else will say these things, so one that no route takes goes to every pager.
         routed = self._delivery.routes(page.kind, severity)

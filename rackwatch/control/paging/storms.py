@@ -5,6 +5,7 @@ from dataclasses import replace
 from rackwatch.control.cluster_view import ClusterView
 from rackwatch.control.incidents.causes import Cause, Scope
 from rackwatch.control.paging.delivery import PageDelivery
+from rackwatch.control.paging.links import links_of
 from rackwatch.control.paging.wording import drain_standing, drain_text
 from rackwatch.control.state import State
 from rackwatch.control.timers import Timers
@@ -96,7 +97,8 @@ class Storms:
             f"{settings.storm_window_s / 60:g} minutes, so this page stands for the rest; see "
             f"`rackwatch incidents`. The first of them: {first.summary}",
             incident="",
-            links=self._delivery.links(),
+            node="",
+            links=links_of(self._view.topology.site, {"kind": first.kind}),
         )
         standing = drain_standing(self._state.holds_of([incident]))
         pagers = self._delivery.pagers(storm)
@@ -106,8 +108,7 @@ class Storms:
     def _tell(self, storm: str, incidents: list[Incident]) -> None:
         """Pagers, routes and drains may have changed since the storm opened."""
         alert, holds = self._state.alerts[storm], self._state.holds_of(incidents)
-        page = replace(
-            alert.page, at_ms=self._state.now_ms, drain=drain_text(alert.page.kind, holds)
-        )
+        drain, relayed = drain_text(alert.page.kind, holds), alert.page.relayed and not holds
+        page = replace(alert.page, at_ms=self._state.now_ms, drain=drain, relayed=relayed)
         pagers = self._delivery.pagers(page)
         self._delivery.fire(storm, page, alert.incident, pagers, drain_standing(holds))

@@ -166,7 +166,7 @@ class Paging(Section):
     storm_pages: int = Field(3, ge=1, description="Pages of one kind before the rest fold")
     storm_window_s: float = Field(300, gt=0)
     links: dict[str, Url] = Field(
-        {}, description="URLs by label, in which {incident}, {target}, {rack} and {node} are filled"
+        {}, description="More URLs by label, with {incident}, {kind}, {target}, {rack} or {node}"
     )
 
 

@@ -16,6 +16,9 @@ class PagerDutySettings(Outbound):
     type: Literal["pagerduty"]
     key_file: SitePath = Field(description="A file that holds the integration key")
     url: Url = Field("https://events.pagerduty.com/v2/enqueue", description="Events API v2")
+    webhook_secret_file: SitePath | None = Field(
+        None, description="A file that holds the secret of the V3 webhook for acknowledgements"
+    )
 
 
 class AlertmanagerSettings(Outbound):

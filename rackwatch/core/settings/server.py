@@ -3,9 +3,10 @@
 from pathlib import Path
 from typing import Annotated, Literal, Self, get_args
 
-from pydantic import Field, IPvAnyNetwork, model_validator
+from pydantic import AfterValidator, Field, IPvAnyNetwork, model_validator
 
 from rackwatch.core.settings.base import Hosts, Section, SitePath
+from rackwatch.core.settings.urls import Url, check_no_query
 
 DEFAULT_LISTEN = "127.0.0.1:8460"
 
@@ -57,6 +58,9 @@ class ServerSettings(Section):
     """The settings for where the service listens, whom it admits, and how much may wait."""
 
     listen: str = Field(DEFAULT_LISTEN, description="HOST:PORT, unless --listen gives another")
+    url: Annotated[Url, AfterValidator(check_no_query)] | None = Field(
+        None, description="Where people reach the service, for pages' links; by default, `listen`"
+    )
     token_file: SitePath | None = Field(None, description="Holds a token with every right")
     tokens: dict[TokenName, TokenSettings] = Field(
         {}, description="More tokens, by the name that the audit trail records"
@@ -66,6 +70,17 @@ class ServerSettings(Section):
     max_backlog_mib: int = Field(
         8192, ge=1, description="Ingest is refused while this much telemetry waits in the log"
     )
+
+    _listening_url: str = ""
+
+    def note_listening(self, url: str) -> None:
+        """The service calls this once it has its socket, which the file alone does not settle."""
+        self._listening_url = url
+
+    @property
+    def link_url(self) -> str:
+        """What links to the service begin with. Empty if nothing says where it is."""
+        return (self.url or self._listening_url).rstrip("/")
 
     @property
     def secret_files(self) -> list[Path]:

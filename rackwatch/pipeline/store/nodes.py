@@ -45,6 +45,12 @@ def reported_racks(database: Database) -> dict[str, str]:
     return {node: rack for node, rack in database.rows(sql)}  # noqa: C416
 
 
+def racks_named_by(database: Database) -> dict[str, str]:
+    """The rack that each node's own telemetry last named, however long ago."""
+    sql = "SELECT device, argMax(rack, time) FROM inventory WHERE rack != '' GROUP BY device"
+    return dict(map(tuple, database.rows(sql)))
+
+
 def latest_gpu_readings(
     database: Database, metrics: Sequence[str], now_ms: int, within_ms: int
 ) -> dict[str, dict[str, list[int | None]]]:

@@ -33,10 +33,15 @@ def settle(
     return {spelling: names.of(spelling) for spelling in spellings}
 
 
+def known(database: Database, listing: Listing, spellings: Collection[str]) -> Names:
+    """What is settled about their hosts, for a reader that must settle nothing."""
+    return Names(listing, _stored(database, spellings), _cards_of(database, spellings))
+
+
 def of_devices(database: Database, devices: Collection[str]) -> list[str]:
     """Every spelling under which their history may be stored."""
     owners = set(map(owner_of, devices))
-    names = Names(Listing(), _stored(database, owners), _cards_of(database, owners))
+    names = known(database, Listing(), owners)
     by_name: dict[str, list[str]] = {}
     for spelling, name in names.settled.items():
         by_name.setdefault(name, []).append(spelling)

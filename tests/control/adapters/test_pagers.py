@@ -57,7 +57,7 @@ def test_pagerduty_gets_a_trigger_and_a_resolve_under_one_key(pagerduty, receive
     shared = {"routing_key": KEY, "dedup_key": "key1"}
     details = {"rack": "r01", "drain": "n1 is drained.", "jobs": "4711", "incident": "incident1"}
     payload = {
-        "summary": "gpu.lost on n1/gpu0 in r01: It fell off the bus",
+        "summary": "gpu.lost on n1/gpu0 in r01: It fell off the bus (rackwatch key1)",
         "source": "n1/gpu0",
         "severity": "critical",
         "timestamp": "1970-01-01T00:00:00.000+00:00",

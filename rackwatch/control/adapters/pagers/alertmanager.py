@@ -12,7 +12,7 @@ from typing import Any
 from rackwatch.control.adapters.http import Sender, encode, read_secret
 from rackwatch.control.adapters.pagers.text import details, headline
 from rackwatch.control.adapters.protocols import Refused, TryLater
-from rackwatch.core.pages import Page
+from rackwatch.core.pages import SERVICE, Page
 from rackwatch.core.settings.pagers import AlertmanagerSettings
 from rackwatch.core.times import now_ms, to_iso
 
@@ -71,7 +71,7 @@ class Alertmanager:
 
     def _alert(self, page: Page, end_ms: int) -> dict[str, Any]:
         labels = {"alertname": page.kind, "severity": page.severity, "key": page.key}
-        labels |= {"service": "rackwatch", "target": page.target, "rack": page.rack}
+        labels |= {"service": SERVICE, "target": page.target, "node": page.node, "rack": page.rack}
         links = {re.sub("[^a-z0-9]", "_", k.lower()) + "_url": url for k, url in page.links.items()}
         alert = {
             "labels": self._settings.labels | {k: value for k, value in labels.items() if value},

@@ -1,5 +1,6 @@
 """PagerDuty's Events API v2."""
 
+import re
 from collections.abc import Sequence
 
 from rackwatch.control.adapters.http import Sender, encode, read_secret
@@ -9,6 +10,22 @@ from rackwatch.core.settings.pagers import PagerDutySettings
 from rackwatch.core.times import to_iso
 
 RATE_WINDOW_S = 60
+
+_MAX_SUMMARY_LENGTH = 1024
+_DEDUP_KEY = re.compile(r"([0-9a-f]{16})(?:/[0-9]+)?")
+_KEY_IN_TITLE = re.compile(r"\(rackwatch ([0-9a-f]{16})\)\Z")
+
+
+def page_key(incident_key: str, title: str) -> str | None:
+    """The key of the page behind an incident in PagerDuty, if it is one of ours."""
+    found = _DEDUP_KEY.fullmatch(incident_key) or _KEY_IN_TITLE.search(title)
+    return found[1] if found else None
+
+
+def _title(page: Page) -> str:
+    """It ends with the key, because PagerDuty's webhooks may have an empty `incident_key`."""
+    key = f" (rackwatch {page.key})"
+    return clip(headline(page), _MAX_SUMMARY_LENGTH - len(key)) + key
 
 
 def _dedup_keys(page: Page) -> list[str]:
@@ -43,10 +60,11 @@ class PagerDuty:
 
     def _trigger(self, page: Page, dedup_key: str) -> None:
         payload = {
-            "summary": clip(headline(page), 1024),
+            "summary": _title(page),
             "source": clip(page.target, 255) or "rackwatch",
             "severity": page.severity,
             "timestamp": to_iso(page.at_ms),
+            "component": clip(page.node, 255),
             "group": page.rack,
             "class": page.kind,
             "custom_details": details(page),

@@ -26,6 +26,7 @@ def headline(page: Page) -> str:
 
 def details(page: Page) -> dict[str, str]:
     facts = {
+        "node": page.node,
         "rack": page.rack,
         "drain": page.drain,
         "jobs": _listed(page.jobs),

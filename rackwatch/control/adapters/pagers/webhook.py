@@ -27,6 +27,7 @@ class WebhookPager:
             "target": page.target,
             "summary": page.summary,
             "incident": page.incident,
+            "node": page.node,
             "rack": page.rack,
             "members": page.members,
             "jobs": page.jobs,

@@ -1,0 +1,1 @@
+"""Turns a site's own alerts, as Alertmanager sends them, into findings."""
