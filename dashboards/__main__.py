@@ -4,7 +4,7 @@ from pathlib import Path
 
 from grafana_foundation_sdk.cog.encoder import JSONEncoder
 
-from dashboards import fabric, fleet, incidents, node, pipeline, rack
+from dashboards import fabric, fleet, incidents, node, overview, pipeline, rack
 
 DIRECTORY = Path(__file__).with_name("json")
 
@@ -12,7 +12,7 @@ DIRECTORY = Path(__file__).with_name("json")
 def build() -> dict[str, str]:
     """Each file's text, by its name."""
     encoder = JSONEncoder(sort_keys=True, indent=1)
-    boards = (each.build() for each in (fleet, rack, node, fabric, incidents, pipeline))
+    boards = (each.build() for each in (fleet, rack, node, fabric, incidents, pipeline, overview))
     return {f"{board.uid}.json": encoder.encode(board) + "\n" for board in boards}
 
 

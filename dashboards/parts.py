@@ -1,19 +1,28 @@
-"""Panels, links, variables and annotations, so that a dashboard is its titles and its SQL."""
+"""Panels, links, variables and annotations, so that a dashboard is its titles and its queries."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import urlencode
 
 from grafana_foundation_sdk.builders import common as shared
-from grafana_foundation_sdk.builders import dashboard, stat, statushistory, table, timeseries
+from grafana_foundation_sdk.builders import (
+    dashboard,
+    prometheus,
+    stat,
+    statushistory,
+    table,
+    timeseries,
+)
 from grafana_foundation_sdk.cog.runtime import UnknownDataquery
 from grafana_foundation_sdk.models import common
 from grafana_foundation_sdk.models import dashboard as model
+from grafana_foundation_sdk.models.prometheus import PromQueryFormat, QueryEditorMode
 
 from dashboards import sql
 
 PLUGIN = "grafana-clickhouse-datasource"
 SOURCE = common.DataSourceRef(type_val=PLUGIN, uid="${datasource}")
+PROMETHEUS = common.DataSourceRef(type_val="prometheus", uid="${datasource}")
 
 _TIME_SERIES, _TABLE = 0, 1
 # At this many points, a range of five hours or more has steps of a minute, and reads rollups.
@@ -37,8 +46,30 @@ class _Query:
         return UnknownDataquery(fixed | self._fields)
 
 
-def _panel(builder: Any, title: str, query: str, form: int, width: int, about: str) -> Any:
-    builder.title(title).datasource(SOURCE).with_target(_Query(query, form)).span(width).height(8)
+class PromQL(NamedTuple):
+    """A query for Prometheus. A plain string is SQL, for ClickHouse."""
+
+    expression: str
+    legend: str = ""  # Such as `{{node}}`.
+
+
+Query = str | PromQL
+
+
+def _target(query: PromQL, form: int) -> prometheus.Dataquery:
+    target = prometheus.Dataquery().ref_id("A").datasource(PROMETHEUS).expr(query.expression)
+    target.editor_mode(QueryEditorMode.CODE)
+    if form == _TABLE:
+        return target.format(PromQueryFormat.TABLE).instant()
+    return target.format(PromQueryFormat.TIME_SERIES).range().legend_format(query.legend)
+
+
+def _panel(builder: Any, title: str, query: Query, form: int, width: int, about: str) -> Any:
+    if isinstance(query, PromQL):
+        builder.datasource(PROMETHEUS).with_target(_target(query, form))
+    else:
+        builder.datasource(SOURCE).with_target(_Query(query, form))
+    builder.title(title).span(width).height(8)
     return builder.description(about) if about else builder
 
 
@@ -55,7 +86,7 @@ def _thresholds(*steps: tuple[float | None, str]) -> dashboard.ThresholdsConfig:
     return dashboard.ThresholdsConfig().mode(model.ThresholdsMode.ABSOLUTE).steps(listed)
 
 
-def figure(title: str, query: str, unit: str = "none", alarm: str = "", about: str = "") -> Any:
+def figure(title: str, query: Query, unit: str = "none", alarm: str = "", about: str = "") -> Any:
     """One number, in a column `value`. From 1 up it has the colour `alarm`."""
     return (
         _panel(stat.Panel(), title, query, _TABLE, 4, about)
@@ -68,28 +99,28 @@ def figure(title: str, query: str, unit: str = "none", alarm: str = "", about: s
     )
 
 
-def _over_time(builder: Any, title: str, query: str, unit: str, width: int, about: str) -> Any:
-    from_samples = "_samples" in query
+def _over_time(builder: Any, title: str, query: Query, unit: str, width: int, about: str) -> Any:
     tooltip = shared.VizTooltipOptions().mode(common.TooltipDisplayMode.SINGLE)
+    panel = _panel(builder, title, query, _TIME_SERIES, width, about)
+    if isinstance(query, str):
+        panel.display_name("${__field.labels.series}")
     return (
-        _panel(builder, title, query, _TIME_SERIES, width, about)
-        .unit(unit)
-        .display_name("${__field.labels.series}")
-        .interval("1s" if from_samples else "1m")
+        panel.unit(unit)
+        .interval("1s" if isinstance(query, str) and "_samples" in query else "1m")
         .max_data_points(_POINTS)
         .tooltip(tooltip.sort(common.SortOrder.NONE))
         .legend(shared.VizLegendOptions().show_legend(True).calcs([]))
     )
 
 
-def lines(title: str, query: str, unit: str, width: int = 12, about: str = "") -> Any:
-    """The columns are `time`, `series` and `value`."""
+def lines(title: str, query: Query, unit: str, width: int = 12, about: str = "") -> Any:
+    """In SQL, the columns are `time`, `series` and `value`."""
     panel = _over_time(timeseries.Panel(), title, query, unit, width, about)
     # Gaps shorter than this are a source's interval; longer ones are an outage, and must show.
     return panel.line_width(1).span_nulls(90_000)
 
 
-def bars(title: str, query: str, unit: str, width: int = 12, about: str = "") -> Any:
+def bars(title: str, query: Query, unit: str, width: int = 12, about: str = "") -> Any:
     """As `lines`, for amounts that add up."""
     return (
         _over_time(timeseries.Panel(), title, query, unit, width, about)
@@ -121,7 +152,7 @@ def heat_map(title: str, query: str, about: str) -> Any:
 
 def rows(
     title: str,
-    query: str,
+    query: Query,
     links: Sequence[str] = (),
     units: Mapping[str, str] = {},
     width: int = 24,
@@ -152,13 +183,24 @@ def rows(
     return panel.override_by_regexp("/^(severity|state|status)$/", [mappings, cell])
 
 
-def choice(name: str, label: str, query: str) -> dashboard.QueryVariable:
-    """A variable with one value, which is what `sql.variable` takes."""
+def label_rows(title: str, expression: str, value: str = "", about: str = "") -> Any:
+    """A table of Prometheus's series: their labels, and their values if that column is named."""
+    hidden = {"Time": True, "Value": not value}
+    options = {"excludeByName": hidden, "renameByName": {"Value": value} if value else {}}
+    columns = model.DataTransformerConfig(id_val="organize", options=options)
+    return rows(title, PromQL(expression), width=8, about=about).with_transformation(columns)
+
+
+def choice(name: str, label: str, query: Query) -> dashboard.QueryVariable:
+    """A variable with one value, as `sql.variable` takes. In PromQL, it is the label `name`."""
+    variable = dashboard.QueryVariable(name)
+    if isinstance(query, PromQL):  # Prometheus does not ask a remote store for a label's values.
+        variable.datasource(PROMETHEUS).query(f"query_result({query.expression})")
+        variable.regex(f'/{name}="(.*)"/')
+    else:
+        variable.datasource(SOURCE).query(query)
     return (
-        dashboard.QueryVariable(name)
-        .label(label)
-        .datasource(SOURCE)
-        .query(query)
+        variable.label(label)
         .multi(False)
         .refresh(model.VariableRefresh.ON_TIME_RANGE_CHANGED)
         .sort(model.VariableSort.NATURAL_ASC)
@@ -203,16 +245,36 @@ def board(
     source = dashboard.DatasourceVariable("datasource").label("Data source").type(PLUGIN)
     others = dashboard.DashboardLink("Rackwatch").type(model.DashboardLinkType.DASHBOARDS)
     built = (
-        dashboard.Dashboard(f"Rackwatch: {name}")
-        .uid(f"rackwatch-{name}")
-        .tags(["rackwatch"])
-        .time("now-1h", "now")
-        .refresh("1m")
-        .tooltip(model.DashboardCursorSync.CROSSHAIR)
+        _frame(name, "rackwatch")
         .link(others.tags(["rackwatch"]).keep_time(True).include_vars(True))
         .variables([source.current(model.VariableOption(None, "Rackwatch", "rackwatch"))])
         .annotations(_annotations(incidents, drains))
     )
+    return _filled(built, panels, variables)
+
+
+def prometheus_board(
+    name: str, panels: Sequence[Any], variables: Sequence[dashboard.QueryVariable]
+) -> model.Dashboard:
+    """Its tag keeps it out of the others' links, which would hand it their data source."""
+    source = dashboard.DatasourceVariable("datasource").label("Data source").type("prometheus")
+    return _filled(_frame(name, "rackwatch-prometheus").variables([source]), panels, variables)
+
+
+def _frame(name: str, tag: str) -> dashboard.Dashboard:
+    return (
+        dashboard.Dashboard(f"Rackwatch: {name}")
+        .uid(f"rackwatch-{name}")
+        .tags([tag])
+        .time("now-1h", "now")
+        .refresh("1m")
+        .tooltip(model.DashboardCursorSync.CROSSHAIR)
+    )
+
+
+def _filled(
+    built: dashboard.Dashboard, panels: Sequence[Any], variables: Sequence[dashboard.QueryVariable]
+) -> model.Dashboard:
     for variable in variables:
         built.with_variable(variable)
     for number, panel in enumerate(panels, 1):
@@ -221,5 +283,6 @@ def board(
     # The SDK gives these to every variable and link, though they suit only some.
     for each in result.templating.list_val:
         each.auto = each.auto_count = each.auto_min = None
-    result.links[0].placement = None
+    for link in result.links or ():
+        link.placement = None
     return result

@@ -25,6 +25,13 @@ groups:
         annotations:
           summary: "A critical fault could go unseen or untold, because of trouble with {{ $labels.part }}; `rackwatch status` says what."
 
+      - alert: RackwatchFleetUnseen
+        expr: rackwatch_fleet_visible == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} leaves the fleet's health out of its metrics, for want of its {{ $labels.part }}; read its log and `rackwatch status`."
+
       - alert: RackwatchWorkerDown
         expr: rackwatch_worker_up == 0
         for: 5m

@@ -1,5 +1,6 @@
-"""How the service itself is doing."""
+"""How the service itself is doing, and for Prometheus, how the fleet is."""
 
+import asyncio
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,6 +12,7 @@ from prometheus_client.process_collector import ProcessCollector
 from prometheus_client.registry import Collector
 
 from rackwatch.api.errors import error_response
+from rackwatch.api.fleet_metrics import FleetMetrics
 from rackwatch.pipeline.service import Service
 
 _PARTS = ("controller", "detectors", "log", "paging", "rules")
@@ -38,7 +40,7 @@ def routes(service: Service) -> APIRouter:
     registry.register(_ServiceMetrics(service))
     ProcessCollector(registry=registry)
 
-    # These two are async so that slow queries, which hold the thread pool, cannot delay them.
+    # These three are async so that slow queries, which hold the thread pool, cannot delay them.
     @router.get("/healthz")
     async def healthz() -> Response:
         if service.failure:
@@ -52,8 +54,9 @@ def routes(service: Service) -> APIRouter:
         return JSONResponse({"status": "ready"})
 
     @router.get("/metrics", response_class=PlainTextResponse)
-    def metrics() -> Response:
-        return Response(generate_latest(registry), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+    async def metrics() -> Response:
+        page = await asyncio.to_thread(generate_latest, registry)
+        return Response(page, media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
     @router.get("/api/v1/status")
     def status() -> dict[str, Any]:
@@ -65,6 +68,8 @@ def routes(service: Service) -> APIRouter:
 class _ServiceMetrics(Collector):
     def __init__(self, service: Service) -> None:
         self._service = service
+        # Other roles may have no login to the store.
+        self._fleet = FleetMetrics(service) if "api" in service.roles else None
 
     def collect(self) -> Iterator[Metric]:
         status = self._service.status()
@@ -94,3 +99,5 @@ class _ServiceMetrics(Collector):
             "Changed settings that wait for a restart",
             len(settings["needs_restart"]),
         )
+        if self._fleet:
+            yield from self._fleet.collect(status)

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 from urllib.parse import urlsplit
 
 import typer
@@ -30,6 +30,10 @@ def push(
     folder: Annotated[
         str, typer.Option("--folder", metavar="UID", help="The folder; made if it is missing.")
     ] = "rackwatch",
+    source: Annotated[
+        Literal["all", "prometheus", "clickhouse"],
+        typer.Option("--source", help="Only the dashboards that read this data source."),
+    ] = "all",
 ) -> None:
     """Install or update the dashboards. Set GRAFANA_TOKEN to an Editor service account's token."""
     if not (folder.isascii() and folder.replace("-", "").replace("_", "").isalnum()):
@@ -41,10 +45,16 @@ def push(
         _make_folder(grafana, folder)
         for path in sorted(directory.glob("*.json")):
             dashboard = json.loads(path.read_text())
+            if source not in ("all", _source_of(dashboard)):
+                continue
             # Without the folder, an update would move the dashboard to the top level.
             body = {"dashboard": dashboard, "folderUid": folder, "overwrite": True}
             _check(grafana.dashboard.update_dashboard(body | {"message": "Pushed by Rackwatch"}))
             say(f"{dashboard['title']:<24}{url.rstrip('/')}/d/{dashboard['uid']}")
+
+
+def _source_of(dashboard: dict[str, Any]) -> str:
+    return "prometheus" if "rackwatch-prometheus" in dashboard["tags"] else "clickhouse"
 
 
 def _make_folder(grafana: "GrafanaApi", uid: str) -> None:

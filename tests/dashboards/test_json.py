@@ -13,11 +13,13 @@ import yaml
 
 from dashboards.__main__ import build
 from tests.services import INSTALLED, require
-from tests.support.grafana import BOARDS, DIRECTORY, QUERIES
+from tests.support.grafana import ALL_BOARDS, BOARDS, DIRECTORY, QUERIES
 
 DEPLOY = Path(__file__).parents[2] / "deploy" / "grafana"
-SOURCE = {"type": "grafana-clickhouse-datasource", "uid": "${datasource}"}
-FORMATS = {"stat": 1, "table": 1, "timeseries": 0, "status-history": 0}
+FORMATS = {
+    "grafana-clickhouse-datasource": {"stat": 1, "table": 1, "timeseries": 0, "status-history": 0},
+    "prometheus": {"stat": "table", "table": "table", "timeseries": "time_series"},
+}
 # Each is in the list of units in @grafana/data 13.2.3, or is a custom suffix.
 UNITS = {
     *("Bps", "bytes", "celsius", "cps", "flowlpm", "kwatt", "locale", "none", "percent"),
@@ -42,7 +44,7 @@ def problems():
 
     def of_board(board):
         frame = deepcopy(board) | {"panels": []}
-        for annotation in frame["annotations"]["list"]:
+        for annotation in frame["annotations"].get("list", ()):
             del annotation["target"]  # The schema has only that of Grafana's own data source.
         found = check("dashboard", "Dashboard", frame)
         for panel in board["panels"]:
@@ -55,9 +57,9 @@ def problems():
     return of_board
 
 
-@pytest.mark.parametrize("name", BOARDS)
+@pytest.mark.parametrize("name", ALL_BOARDS)
 def test_a_dashboard_fits_grafana_s_schema(problems, name):
-    assert problems(BOARDS[name]) == []
+    assert problems(ALL_BOARDS[name]) == []
 
 
 def test_the_schema_can_refuse(problems):
@@ -68,13 +70,16 @@ def test_the_schema_can_refuse(problems):
     assert len(problems(board)) == 3
 
 
-@pytest.mark.parametrize("board", BOARDS.values(), ids=BOARDS)
+@pytest.mark.parametrize("board", ALL_BOARDS.values(), ids=ALL_BOARDS)
 def test_what_the_schema_misses(board):
     cells = []
     for panel in board["panels"]:
         [target] = panel["targets"]
-        assert target["format"] == FORMATS[panel["type"]]
-        assert panel["datasource"] == target["datasource"] == SOURCE
+        plugin = board["templating"]["list"][0]["query"]
+        assert target["format"] == FORMATS[plugin][panel["type"]]
+        assert target.get("instant", False) == (target["format"] == "table")
+        source = {"type": plugin, "uid": "${datasource}"}
+        assert panel["datasource"] == target["datasource"] == source
         config = panel["fieldConfig"]
         overridden = [each for override in config["overrides"] for each in override["properties"]]
         units = {each["value"] for each in overridden if each["id"] == "unit"}

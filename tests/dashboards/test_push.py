@@ -13,7 +13,7 @@ from hatchling.builders.wheel import WheelBuilder
 from rackwatch.cli.dashboards import push
 from rackwatch.core.errors import InputError, UnavailableError
 from tests.services import free_ports
-from tests.support.grafana import BOARDS
+from tests.support.grafana import ALL_BOARDS, BOARDS
 from tests.support.receiver import Receiver, Reply
 from tests.support.serving import RACKWATCH, environment
 
@@ -65,8 +65,16 @@ def grafana(monkeypatch):
         yield server
 
 
-def installed(folder):
-    return {board["uid"]: (folder, board) for board in BOARDS.values()}
+def installed(folder, boards=ALL_BOARDS):
+    return {board["uid"]: (folder, board) for board in boards.values()}
+
+
+def test_a_site_gets_only_the_dashboards_of_its_data_source(grafana):
+    push(grafana.url, source="prometheus")
+    assert list(grafana.dashboards) == ["rackwatch-overview"]
+    grafana.dashboards.clear()
+    push(grafana.url, source="clickhouse")
+    assert grafana.dashboards == installed("rackwatch", BOARDS)
 
 
 def test_a_second_push_updates_in_place(grafana, capsys):

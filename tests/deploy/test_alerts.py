@@ -24,6 +24,7 @@ HEALTHY = {
     "rackwatch_ingest_refused_frames_total": "0x60 3x60",
     "rackwatch_late_rows_total": "0x60 500x60",
     "rackwatch_trouble": "0x60 1 0x59",
+    "rackwatch_fleet_visible": "1x60 0 1x59",
     "rackwatch_settings_ok": "1x120",
     "rackwatch_settings_need_restart": "0x120",
 }
@@ -41,6 +42,7 @@ TROUBLES = [
     ({"rackwatch_late_rows_total": "0+5x120"}, ["SamplesLate"]),
     ({"process_start_time_seconds": "0+60x120"}, ["Restarting"]),
     ({"rackwatch_trouble": "0x30 1x90"}, ["CouldMissAFault"]),
+    ({"rackwatch_fleet_visible": "1x30 0x90"}, ["FleetUnseen"]),
     ({"rackwatch_settings_ok": "1x30 0x90"}, ["SettingsRejected"]),
     ({"rackwatch_settings_need_restart": "0x30 1x90"}, ["RestartNeeded"]),
 ]

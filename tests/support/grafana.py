@@ -12,10 +12,11 @@ import numpy as np
 from rackwatch.core.blocks import Block, Schema
 
 DIRECTORY = Path(__file__).resolve().parents[2] / "dashboards" / "json"
-BOARDS = {
+ALL_BOARDS = {
     path.stem.removeprefix("rackwatch-"): json.loads(path.read_text())
     for path in sorted(DIRECTORY.glob("*.json"))
 }
+BOARDS = {name: board for name, board in ALL_BOARDS.items() if name != "overview"}  # With SQL.
 
 _STEPS_S = (1, 2, 5, 10, 15, 20, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21600, 86400)
 

@@ -11,14 +11,13 @@ from rackwatch.core.incidents import Incident
 from rackwatch.core.topology import Topology
 
 
-def capacity(
+def unfit_nodes(
     topology: Topology,
     holds: Iterable[Hold],
     incidents: Iterable[Incident],
     reading: SchedulerReading | None,
-    by: Literal["rack", "domain"],
-) -> list[Capacity]:
-    """A node is unfit if it is out of service, should be, or is silent, whatever the mode."""
+) -> dict[str, str]:
+    """Why, by node: it is out of service, should be, or is silent, whatever the mode."""
     unfit: dict[str, str] = {}
     for incident in incidents:
         if incident.kind == "node.silent":
@@ -33,6 +32,17 @@ def capacity(
         unfit[name] = node.reason or "out of service in the scheduler"
     for hold in holds:
         unfit |= dict.fromkeys(hold.nodes, hold.cause)
+    return unfit
+
+
+def capacity(
+    topology: Topology,
+    holds: Iterable[Hold],
+    incidents: Iterable[Incident],
+    reading: SchedulerReading | None,
+    by: Literal["rack", "domain"],
+) -> list[Capacity]:
+    unfit = unfit_nodes(topology, holds, incidents, reading)
     groups: dict[str, list[str]] = defaultdict(list)
     for name, rack in topology.racks.items():
         group = topology.domain(name) if by == "domain" else name

@@ -9,7 +9,7 @@ from rackwatch.core.decisions import Decision, Recollection
 from rackwatch.core.holds import Hold, Silence
 from rackwatch.core.incidents import Action, Incident
 from rackwatch.core.records import from_json, to_json
-from rackwatch.pipeline.store.database import Database
+from rackwatch.pipeline.store.database import Database, instant
 from rackwatch.pipeline.store.incidents import ResultPage, read_page
 
 
@@ -89,6 +89,27 @@ def unfitting_incidents(database: Database) -> list[Incident]:
         AND (kind = 'node.silent' OR severity = 'critical')"""
     )
     return [from_json(Incident, record) for (record,) in found]
+
+
+def count_incidents(database: Database) -> dict[tuple[str, str], int]:
+    """The open ones that are listed, by kind and severity."""
+    found = database.rows(
+        """SELECT kind, severity, count() FROM incidents FINAL
+        WHERE resolved_at IS NULL AND merged_into = '' AND NOT shadow GROUP BY kind, severity"""
+    )
+    return {(kind, severity): count for kind, severity, count in found}
+
+
+def count_repairs(database: Database, ended_after_ms: int) -> dict[tuple[str, str], int]:
+    """Those of holds that are open or ended lately, by step and state."""
+    found = database.rows(
+        f"""SELECT JSONExtractString(repair, 'step'), JSONExtractString(repair, 'state'), count()
+        FROM (SELECT arrayJoin(JSONExtractArrayRaw(record, 'mending', 'repairs')) AS repair
+            FROM holds FINAL WHERE state != 'ended' OR since > {instant("after_ms")})
+        GROUP BY ALL""",
+        after_ms=ended_after_ms,
+    )
+    return {(step, state): count for step, state, count in found}
 
 
 def recollect(database: Database) -> Recollection:

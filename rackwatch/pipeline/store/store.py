@@ -5,8 +5,11 @@ import threading
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 
+import pyarrow as pa
+
 from rackwatch.core.blocks import Block
 from rackwatch.core.clock import service_ms
+from rackwatch.core.devices import DeviceKind
 from rackwatch.core.errors import UnavailableError
 from rackwatch.core.incidents import Action, Incident
 from rackwatch.core.job_history import Job
@@ -29,8 +32,9 @@ from rackwatch.pipeline.store.incidents import ResultPage
 from rackwatch.pipeline.store.migrate import migrate
 from rackwatch.pipeline.store.retention import Horizons
 from rackwatch.pipeline.store.rollup_totals import RollupTotals
-from rackwatch.pipeline.store.samples import scan, series, write
+from rackwatch.pipeline.store.samples import points, scan, series, write
 from rackwatch.pipeline.store.samples.layouts import Tables
+from rackwatch.pipeline.store.samples.points import Wanted
 from rackwatch.pipeline.store.samples.read import Selection
 from rackwatch.pipeline.store.samples.write import Touched
 
@@ -84,6 +88,11 @@ class Store:
         """The name to store under, for each spelling of a node, rack or CDU."""
         return spellings.settle(self.database, listing, spelt, inventories)
 
+    def names(self, listing: Listing) -> dict[str, str]:
+        """The name of every spelling that has history."""
+        spelt = [each for (each,) in self.database.rows("SELECT DISTINCT spelling FROM spellings")]
+        return spellings.known(self.database, listing, spelt).settled
+
     def roll_up(self, touched: Touched, totals: RollupTotals | None = None) -> None:
         for _ in self.rolling_up(touched, totals):
             pass
@@ -124,6 +133,15 @@ class Store:
         """Points from start to end, both included: one for each instant, or each step's mean."""
         devices = spellings.of_devices(self.database, [device])
         return series.read(self._tables, devices, metric, start_ms, end_ms, step_s, service_ms())
+
+    def metrics(self) -> list[tuple[DeviceKind, str]]:
+        """Those that the raw samples have, each with its kind of device."""
+        found = self.database.rows("SELECT DISTINCT kind, arrayJoin(metrics) FROM layouts")
+        return [(kind, metric) for kind, metric in found]
+
+    def points(self, wanted: Wanted, max_points: int, timeout_s: float) -> pa.Table:
+        """One metric of many devices: `device`, `time_ms` and `value`, in no order."""
+        return points.read(self._tables, wanted, max_points, timeout_s)
 
     def history(self, start_ms: int, end_ms: int, owners: Sequence[str] = ()) -> Iterator[Item]:
         """The inventory that stood at start, then all up to just before end, in slices of time."""

@@ -1,0 +1,109 @@
+"""One metric of many devices, from raw rows and rollups, thinned to a point for each bucket."""
+
+from typing import Literal, NamedTuple
+
+import pyarrow as pa
+
+from rackwatch.core.devices import DeviceKind
+from rackwatch.core.errors import LimitError, UnavailableError
+from rackwatch.pipeline.store.database import MINUTE_MS, instant
+from rackwatch.pipeline.store.samples.layouts import PACKED, PLACES, Tables, wide_table
+from rackwatch.pipeline.store.samples.read import Selection
+
+MAX_POINTS = 2_000_000
+MAX_ROWS_READ = 200_000_000
+
+Statistic = Literal["last", "min", "max", "mean"]
+
+# Only the last is at a bucket's edge, where PromQL would count it in two windows.
+_MIDDLE = "intDiv(min(at_ms) + max(at_ms), 2)"
+_TIME_AND_VALUE: dict[Statistic, tuple[str, str]] = {
+    "last": ("max(at_ms)", "argMax(part, (at_ms, part))"),
+    "min": (_MIDDLE, "min(part)"),
+    "max": (_MIDDLE, "max(part)"),
+    "mean": (_MIDDLE, "sum(part) / sum(samples)"),
+}
+_TOO_MANY_ROWS, _TIMEOUT = 158, 159  # ClickHouse's codes.
+
+
+class Buckets(NamedTuple):
+    """Stretches of time that each give one point. By default, every sample is a point."""
+
+    width_ms: int = 1
+    ends_ms: tuple[int, ...] = (0,)  # One ends at each of these, and every width before and after.
+    statistic: Statistic = "last"
+    of_minutes: bool = False  # Whether whole minutes will do, so that rollups can serve.
+
+
+class Wanted(NamedTuple):
+    """The points that a read is to give."""
+
+    kind: DeviceKind
+    metric: str
+    selection: Selection
+    buckets: Buckets
+    raw_from_ms: int  # A whole minute. Rollups serve before it.
+
+
+def read(tables: Tables, wanted: Wanted, max_points: int, timeout_s: float) -> pa.Table:
+    """A rollup counts as a sample in its minute's last millisecond."""
+    kind, metric, selection, buckets, raw_from_ms = wanted
+    parts = _raw(tables, kind, metric, selection) if raw_from_ms < selection.end_ms else []
+    if selection.start_ms < raw_from_ms:
+        parts.append(_rollups(selection, buckets.statistic))
+    if not parts:
+        return pa.table({"device": pa.array([], pa.string()), "time_ms": [], "value": []})
+    width_ms = buckets.width_ms
+    keys = (f"intDiv(at_ms + {(-1 - end_ms) % width_ms}, {width_ms})" for end_ms in buckets.ends_ms)
+    time, value = _TIME_AND_VALUE[buckets.statistic]
+    sql = f"""SELECT device, {time} AS time_ms, {value} AS value
+        FROM ({" UNION ALL ".join(parts)}) WHERE at_ms < {{end_ms:Int64}}
+        GROUP BY device, {", ".join(keys)} LIMIT {max_points + 1}
+        SETTINGS max_rows_to_group_by = {max_points + 1}, max_rows_to_read = {MAX_ROWS_READ},
+            max_execution_time = {max(timeout_s, 0.001):.3f}, max_block_size = 65536"""
+    more = {"kind": kind, "metric": metric, "raw_from_ms": raw_from_ms}
+    more["first_minute_ms"] = selection.start_ms - selection.start_ms % MINUTE_MS
+    too_many = f"the answer would have more than {MAX_POINTS:,} points"
+    try:
+        points = tables.database.arrow(sql, **selection.arguments, **more)
+    except UnavailableError as error:
+        code = getattr(error.__cause__, "code", None)
+        if code == _TIMEOUT:
+            raise TimeoutError from error
+        if code != _TOO_MANY_ROWS:
+            raise
+        too_long = f"it would read more than {MAX_ROWS_READ:,} stored rows"
+        raise LimitError(too_long if "max_rows_to_read" in str(error) else too_many) from error
+    if points.num_rows > max_points:
+        raise LimitError(too_many)
+    return points
+
+
+def _raw(tables: Tables, kind: DeviceKind, metric: str, selection: Selection) -> list[str]:
+    homes = tables.homes(metric)
+    places = [(table, f"`{metric}`", "1") for table in homes.tables if table == wide_table(kind)]
+    places += (
+        (
+            PACKED,
+            PLACES[at - 1],
+            f"""chunk IN (SELECT chunk FROM chunks
+                WHERE kind = {{kind:String}} AND metrics[{at}] = {{metric:String}})""",
+        )
+        for at in homes.positions
+    )
+    return [
+        f"""SELECT device, toUnixTimestamp64Milli(time) AS at_ms, assumeNotNull({column}) AS part,
+            toUInt32(1) AS samples
+        FROM {table} FINAL WHERE {selection.sql} AND time >= {instant("raw_from_ms")}
+            AND {holds_it} AND NOT isNaN({column})"""
+        for table, column, holds_it in places
+    ]
+
+
+def _rollups(selection: Selection, statistic: Statistic) -> str:
+    return f"""SELECT device::String AS device, toInt64(time) * 1000 + {MINUTE_MS - 1} AS at_ms,
+            {"sum" if statistic == "mean" else statistic} AS part, count AS samples
+        FROM (SELECT * FROM rollups FINAL
+            WHERE kind = {{kind:String}} AND metric = {{metric:String}} AND {selection.condition}
+                AND time >= {instant("first_minute_ms")} AND time < {instant("end_ms")}
+                AND time < {instant("raw_from_ms")})"""
