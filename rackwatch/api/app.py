@@ -16,6 +16,7 @@ from rackwatch.api import (
     operations,
     pagerduty,
     remote_read,
+    remote_write,
     report,
     runbooks,
     telemetry,
@@ -27,6 +28,7 @@ from rackwatch.api.console import routes as console
 from rackwatch.api.credentials import Credentials
 from rackwatch.api.errors import REFUSALS, handle_refusal
 from rackwatch.api.ingest import IngestRoute
+from rackwatch.api.sent_bodies import Bodies
 from rackwatch.pipeline.service import Service
 
 _API_ROUTES = (
@@ -61,6 +63,9 @@ def create_app(service: Service, credentials: Credentials) -> ASGIApp:
     is_api = "api" in service.roles
     for routes in _API_ROUTES if is_api else ():
         app.include_router(routes(service))
+    bodies = Bodies()
+    if is_api:
+        app.include_router(remote_write.routes(service.remote_write, bodies))
     openapi.describe(app, has_ingest=is_api)
-    inner = IngestRoute(app, service.ingest) if is_api else app
+    inner = IngestRoute(app, service.ingest, bodies) if is_api else app
     return Access(inner, credentials)

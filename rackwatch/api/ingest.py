@@ -15,22 +15,17 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from rackwatch.api.access import INGEST_PATH, SENDER_SCOPE
 from rackwatch.api.errors import REFUSALS, refusal
-from rackwatch.core.errors import InputError, LimitError, UnavailableError
+from rackwatch.api.sent_bodies import MAX_BODY_BYTES, SMALL_BYTES, Bodies, too_large
+from rackwatch.core.errors import InputError, LimitError
 from rackwatch.core.frames import MAGIC, cut
 from rackwatch.core.scopes import SenderScope
 from rackwatch.pipeline.ingest import Checked, Ingest, Sender
 from rackwatch.traces.readers.detect import read_csv_body
 
-MAX_BODY_BYTES = 32 * 2**20
-MAX_HELD_BYTES = 128 * 2**20
-BODY_TIMEOUT_S = 60
-
-_SMALL_BYTES = 256 * 2**10
 _GATHER_S = 0.02  # Small bodies that arrive this close together share one sync.
 _GATHER_EACH_S, _MAX_GATHER_S = 0.001, 0.1  # A crowd waits longer, and so shares more.
 _GATHERED = 512
 _GATHERED_FRAMES = 20_000  # Each costs memory until the reply, however little it holds.
-_TOO_LARGE = f"the body is larger than {MAX_BODY_BYTES} bytes, which is the limit; split it"
 
 
 class IngestRoute:
@@ -39,9 +34,9 @@ class IngestRoute:
     It stands before FastAPI, whose routing would cost as much as all the rest of a request.
     """
 
-    def __init__(self, others: ASGIApp, ingest: Ingest) -> None:
+    def __init__(self, others: ASGIApp, ingest: Ingest, bodies: Bodies) -> None:
         self._others, self._ingest = others, ingest
-        self._bodies, self._small = _Bodies(), _SmallLane(ingest)
+        self._bodies, self._small = bodies, _SmallLane(ingest)
         # One at a time: parsing takes many times a body's size in memory.
         self._heavy = ThreadPoolExecutor(1, "ingest-heavy")
 
@@ -66,7 +61,7 @@ class IngestRoute:
         limit: SenderScope | None = scope[SENDER_SCOPE]
         body = await self._bodies.read(receive, int(headers.get(b"content-length", 0)))
         try:
-            if is_csv or zipped or len(body) > _SMALL_BYTES:
+            if is_csv or zipped or len(body) > SMALL_BYTES:
                 job = self._heavy.submit(take_alone, self._ingest, body, limit, is_csv, zipped)
                 return await asyncio.wrap_future(job)
             return await self._small.take(_framed(body), limit)
@@ -100,7 +95,7 @@ def _unzip(body: bytes) -> bytes:
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise InputError(f"the body is not whole gzip: {error}") from None
     if len(body) > MAX_BODY_BYTES:
-        raise LimitError(f"decompressed, {_TOO_LARGE}")
+        raise LimitError(f"decompressed, {too_large()}")
     return body
 
 
@@ -120,47 +115,6 @@ def _reply(checked: Checked) -> Response:
     return JSONResponse(
         {"samples": checked.samples, "rejected": checked.rejected, "refused": refused}
     )
-
-
-class _Bodies:
-    """Reads bodies within one budget of memory. Large ones cannot crowd out the agents'."""
-
-    def __init__(self) -> None:
-        self._held_bytes = 0
-
-    async def read(self, receive: Receive, stated_bytes: int) -> bytes:
-        """The body counts against the budget until it is released."""
-        held = self._hold(0, stated_bytes)
-        try:
-            body, more = io.BytesIO(), True
-            async with asyncio.timeout(BODY_TIMEOUT_S):
-                while more:
-                    message = await receive()
-                    if message["type"] != "http.request":
-                        raise HTTPException(408, "the sender left before the body's end")
-                    held = self._hold(held, body.tell() + len(message["body"]))
-                    body.write(message["body"])
-                    more = message.get("more_body", False)
-            held -= body.tell()
-            return body.getvalue()
-        except TimeoutError:
-            raise HTTPException(408, f"the body took over {BODY_TIMEOUT_S} s") from None
-        finally:
-            self._held_bytes -= held
-
-    def release(self, body: bytes) -> None:
-        self._held_bytes -= len(body)
-
-    def _hold(self, held: int, size: int) -> int:
-        if size <= held:
-            return held
-        if size > MAX_BODY_BYTES:
-            raise LimitError(_TOO_LARGE)
-        budget = MAX_HELD_BYTES - (MAX_BODY_BYTES if size > _SMALL_BYTES else 0)
-        if self._held_bytes + size - held > budget:
-            raise UnavailableError("too many bodies are waiting to be read")
-        self._held_bytes += size - held
-        return size
 
 
 def _fitting(bodies: Iterable[bytes]) -> int:

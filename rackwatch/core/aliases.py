@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Literal, Self
 
@@ -79,6 +79,7 @@ class Alias:
         )
 
 
+@lru_cache(maxsize=2**14)  # A fleet has few names, and a million series that carry them.
 def normalised(name: str) -> str:
     """Case and punctuation never tell two names apart."""
     return re.sub(r"[\W_]+", "_", name.lower()).strip("_")

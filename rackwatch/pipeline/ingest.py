@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from rackwatch.core import frames
-from rackwatch.core.arrays import Ints
+from rackwatch.core.arrays import Bools, Ints
 from rackwatch.core.blocks import Block
 from rackwatch.core.clock import service_ms
 from rackwatch.core.errors import InputError, LimitError, UnavailableError
@@ -83,12 +83,29 @@ class Ingest:
             self.keep([self.check(_encoded(self._rows_out_of_time(late)))])
         raise errors[0]
 
+    def relay(self, items: Iterable[Item]) -> None:
+        """For what has been acknowledged already. Only its bad frames are set aside."""
+        encoded = _encoded(part for item in items for part in self._by_timeliness(item))
+        for batch in frames.batches(encoded, _BATCH_BYTES):
+            for start in range(0, len(batch), MAX_FRAMES):
+                self.keep([self.check(batch[start : start + MAX_FRAMES])])
+
+    def _by_timeliness(self, item: Item) -> Iterator[Item]:
+        """A frame with one row that is out of time would be refused whole."""
+        if isinstance(item, Block) and (outside := self._is_out_of_time(item)).any():
+            yield from (item.take(outside), item.take(~outside))
+        else:
+            yield item
+
+    def _is_out_of_time(self, block: Block) -> Bools:
+        earliest_ms, latest_ms = self._bounds_ms()
+        return (block.time_ms < earliest_ms) | (block.time_ms > latest_ms)
+
     def _rows_out_of_time(self, sent: list[bytes]) -> Iterator[Block]:
         """Without the other rows of their frames, which the writer would store."""
-        earliest_ms, latest_ms = self._bounds_ms()
         for decoded in self._decoders.own.batches(sent, _BATCH_BYTES):
             for block in decoded.blocks:
-                yield block.take((block.time_ms < earliest_ms) | (block.time_ms > latest_ms))
+                yield block.take(self._is_out_of_time(block))
 
     def check(self, sent: Iterable[bytes], scope: SenderScope | None = None) -> Checked:
         """Raises `LimitError` if there is too much, before it has decompressed any of it."""

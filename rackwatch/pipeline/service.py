@@ -27,8 +27,10 @@ from rackwatch.pipeline.frame_cache import FrameCache
 from rackwatch.pipeline.ingest import Ingest
 from rackwatch.pipeline.log.protocol import Log
 from rackwatch.pipeline.log.sqlite import SqliteLog
+from rackwatch.pipeline.remote_write import RemoteWrite
 from rackwatch.pipeline.store import Store, open_store, operations
 from rackwatch.pipeline.watchdog import Health, Watchdog
+from rackwatch.pipeline.workers.assembler import AssemblerWorker
 from rackwatch.pipeline.workers.controller.worker import SAVED_READING, ControllerWorker
 from rackwatch.pipeline.workers.decision_writer import DecisionWriter
 from rackwatch.pipeline.workers.detector import DetectorWorker
@@ -70,6 +72,7 @@ class Service:
 
     log: Log
     ingest: Ingest
+    remote_write: RemoteWrite
     commands: CommandSubmitter
 
     def __init__(
@@ -108,6 +111,7 @@ class Service:
         self.log = self._open_kafka() if self.site.kafka.brokers else self._open_sqlite()
         backpressure = Backpressure(self._telemetry_lag)
         self.ingest = Ingest(self.log, lambda: self.topology, backpressure, self._decompress)
+        self.remote_write = RemoteWrite(self.log, lambda: self.topology)
         self.commands = CommandSubmitter(self.log, lambda: self.store)
         self._watchdog = Watchdog(self.log, service_ms)
         self.runners = {name: Runner(name, make, self._fail) for name, make in self._workers()}
@@ -140,6 +144,7 @@ class Service:
         if "detector" in self.roles:
             detector = partial(DetectorWorker, decompress=self._decompress)
             yield "detector", lambda: self._following_the_site(detector)
+            yield "assembler", lambda: AssemblerWorker(self.log, self.ingest, self.site)
             yield "ticker", lambda: Ticker(self.log)
         if "controller" in self.roles:
             controller = partial(ControllerWorker, recalls=True, other_troubles=self._log_troubles)
@@ -239,6 +244,8 @@ class Service:
                 counters["frames_set_aside"] = runner.worker.frames_set_aside
             elif isinstance(runner.worker, DetectorWorker):
                 counters["late_rows"] = runner.worker.late_rows
+            elif isinstance(runner.worker, AssemblerWorker):
+                counters["ignored_series"] = runner.worker.ignored_series
             elif isinstance(runner.worker, ControllerWorker):
                 counters |= runner.worker.failures
         return counters

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from rackwatch.api.ingest import MAX_BODY_BYTES
+from rackwatch.api.sent_bodies import MAX_BODY_BYTES
 from rackwatch.core import frames
 from rackwatch.core.frames import cut
 from rackwatch.core.records import Event

@@ -97,7 +97,7 @@ def _groups(columns: Sequence[Column], used: list[int]) -> list[list[int]]:
     """The columns of each block: a kind's catalogued metrics together, the rest in runs."""
     known: dict[DeviceKind, list[int]] = defaultdict(list)
     extra: dict[DeviceKind, list[int]] = defaultdict(list)
-    for at in used:
+    for at in sorted(used, key=columns.__getitem__):
         kind, name = columns[at]
         (known if name in CATALOGUE[kind] else extra)[kind].append(at)
     return list(known.values()) + [

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rackwatch.collectors.formats.series import Samples
-from rackwatch.core.arrays import Bools, Floats, Ints
+from rackwatch.core.arrays import Bools, Floats, Ints, extended
 
 _LEFT_OUT_MS = 120_000  # Longer than a few missed scrapes.
 _DEFAULT_WINDOW_MS = 300_000
@@ -70,13 +70,19 @@ class Counts:
 
     def __init__(self) -> None:
         self._memory: dict[str, dict[Count, _Memory]] = defaultdict(dict)
-        self.learn([])
+        self.forget_series()
 
-    def learn(self, counts: Sequence[Count | None]) -> None:
-        """Takes what each of a parser's series counts, if anything."""
-        self._counts = {count: at for at, count in enumerate(dict.fromkeys(filter(None, counts)))}
-        self._count = np.array([self._counts[c] if c else -1 for c in counts], np.int64)
-        self._has_code = np.array([bool(c and c.code is not None) for c in counts], bool)
+    def forget_series(self) -> None:
+        self._counts: dict[Count, int] = {}
+        self._count: Ints = np.empty(0, np.int64)
+        self._has_code: Bools = np.empty(0, bool)
+
+    def add(self, counts: Sequence[Count | None]) -> None:
+        """Takes what each of some more series counts, if anything."""
+        known = self._counts
+        numbers = [known.setdefault(c, len(known)) if c else -1 for c in counts]
+        self._count = extended(self._count, numbers)
+        self._has_code = extended(self._has_code, [bool(c and c.code is not None) for c in counts])
 
     def runs(
         self, devices: Sequence[str], device: Ints, samples: Samples, first_ms: Mapping[str, int]

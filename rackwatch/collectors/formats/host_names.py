@@ -34,6 +34,10 @@ class Clusters:
             if len(uuids) > 1 and not is_renamed:
                 self._shared.add(host)
 
+    @property
+    def shared(self) -> int:
+        return len(self._shared)
+
     def name(self, host: str, cluster: str) -> str:
         return f"{host}.{_folded(cluster)[:40]}" if cluster and host in self._shared else host
 
@@ -42,12 +46,18 @@ class HostNames:
     """The namer of the nodes of one stream of series.
 
     `default` is for series that name none; with `overrides`, also for the only host that they name.
+    With no default, the series are of many machines, and one that names none is left so.
     """
 
     def __init__(self, default: str, overrides: bool) -> None:
         self._default, self._overrides = default, overrides
         self._clusters = Clusters()
         self._host_of: dict[str, str] = {}  # By a GPU's UUID.
+        self._at_address: dict[tuple[str, str], str] = {}  # By a cluster and a lasting address.
+
+    @property
+    def namesakes(self) -> int:
+        return self._clusters.shared
 
     def nodes(self, identities: Sequence[Identity]) -> list[str]:
         """Series are named together, because one's labels can fill the gaps in another's."""
@@ -56,12 +66,14 @@ class HostNames:
         self._clusters.meet({(host, each.cluster, each.uuid) for host, each in pairs if host})
         nodes = [self._clusters.name(host, each.cluster) for host, each in pairs]
         named = set(nodes) - {""}
-        if len(named) == 1:
+        if len(named) == 1 and self._default:
             return [self._default if self._overrides else named.pop()] * len(nodes)
         return [node or self._default for node in nodes]
 
     def _hosts(self, identities: Sequence[Identity]) -> list[str]:
-        at_address = {(i.cluster, i.address): i.node for i in identities if i.address and i.node}
+        told = [each for each in identities if each.address and each.node]
+        self._at_address |= {(i.cluster, i.address): i.node for i in told if not i.address_passes}
+        at_address = self._at_address | {(i.cluster, i.address): i.node for i in told}
         passing: dict[tuple[str, str], set[str]] = defaultdict(set)
         for each in identities:
             place = each.cluster, each.address

@@ -61,6 +61,8 @@ def place(all_series: Sequence[Series], naming: Naming, hosts: HostNames) -> lis
 
 
 def _renamed(series: Series, renames: Mapping[str, str]) -> Series:
+    if not renames:
+        return series
     labels = {renames.get(label, label): value for label, value in series.labels.items()}
     return Series(renames.get(series.name, series.name), labels)
 

@@ -10,7 +10,7 @@ import numpy as np
 from rackwatch.collectors.formats.numbering import Card, Numbering
 from rackwatch.collectors.formats.placement import Place
 from rackwatch.collectors.formats.series import Samples
-from rackwatch.core.arrays import Ints
+from rackwatch.core.arrays import Ints, extended
 from rackwatch.core.devices import PLANT_KINDS, gpu_name
 from rackwatch.core.records import Gpu, Inventory
 
@@ -44,16 +44,21 @@ class Roster:
         self.first_ms: dict[str, int] = {}  # When each GPU was first heard.
         self._numbering = Numbering()
         self._told: dict[str, _Facts] = {}  # By device, what inventory has said.
-        self.learn([])
+        self.forget_series()
 
-    def learn(self, places: Sequence[Place]) -> None:
-        """Replaces the list of series. What is remembered about devices stays."""
-        self._places = places
+    def forget_series(self) -> None:
+        """What is remembered about devices stays."""
+        self._waiting: dict[int, Place] = {}  # The series that have had no sample.
         self._numbers: dict[str, int] = {}
         self.devices: tuple[str, ...] = ()
-        self.device: Ints = np.full(len(places), -1)  # Each series' place in `devices`.
+        self.device: Ints = np.empty(0, np.int64)  # Each series' place in `devices`.
         self._cards: dict[Card | None, int] = {}
-        self._card = np.array([self._card_of(each, each.identity.gpu) for each in places], np.int64)
+        self._card: Ints = np.empty(0, np.int64)
+
+    def add(self, places: Sequence[Place]) -> None:
+        self._waiting.update(enumerate(places, len(self.device)))
+        self.device = extended(self.device, [-1] * len(places))
+        self._card = extended(self._card, [self._card_of(p, p.identity.gpu) for p in places])
 
     def _card_of(self, place: Place, gpu: Gpu | None) -> int:
         # A number for a GPU that has only an address would differ from one run to the next.
@@ -70,16 +75,16 @@ class Roster:
         rows = rows[np.sort(np.unique(series[rows], return_index=True)[1])]
         arrivals = series[rows].tolist()
         for number, value in zip(arrivals, values[rows].tolist(), strict=True):
-            each = self._places[number]
+            each = self._waiting[number]
             if each.series.name == INDEX_SERIES and each.identity.gpu and 0 <= value < 10_000:
-                gpu = replace(each.identity.gpu, index=int(value))
-                self._card[number] = self._card_of(each, gpu)
+                numbered = replace(each.identity.gpu, index=int(value))
+                self._card[number] = self._card_of(each, numbered)
         new = set(self._card[arrivals].tolist())
         slots = self._numbering.numbers(list(self._cards), new, self._card[series], time_ms)
         news: dict[tuple[int, str], dict[str, _Facts]] = defaultdict(dict)
         new_gpus = []
         for number, first_ms in zip(arrivals, time_ms[rows].tolist(), strict=True):
-            each = self._places[number]
+            each = self._waiting.pop(number)
             name, gpu = self._named(each, slots.get(int(self._card[number])))
             self.device[number] = self._numbers.setdefault(name, len(self._numbers))
             if gpu and name not in self.first_ms:

@@ -7,11 +7,14 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from rackwatch.core.aliases import Aliases, Role, aliases, normalised
-from rackwatch.core.arrays import Floats, Ints
+from rackwatch.core.arrays import Bools, Floats, Ints
 from rackwatch.core.devices import gpu_name, pci_address
 from rackwatch.core.records import MAX_NAME_LENGTH, Gpu
 
 UNNAMED = "value"  # What a series is called when its query has dropped `__name__`.
+
+# An exporter's own vital signs, which move even when it has lost its GPUs.
+EXPORTER_VITALS = ("go_", "process_", "promhttp_", "python_")
 
 _GPU_ROLES = {"gpu", "uuid", "pci", "serial", "model", "driver", "firmware"}
 _ACCELERATOR_WORD = re.compile(r"(?<![a-z])(?:gpu|npu|nvidia|dcgm)", re.IGNORECASE)
@@ -46,6 +49,9 @@ class Samples(NamedTuple):
     series: Ints  # For each sample, a place in its parser's list of series.
     time_ms: Ints
     values: Floats
+
+    def take(self, rows: Ints | Bools) -> "Samples":
+        return Samples._make(each[rows] for each in self)
 
 
 @dataclass(frozen=True, slots=True)
@@ -116,19 +122,42 @@ def _read_label(label: str, table: Aliases) -> tuple[str, bool, tuple[Role, int]
     return plain, plain == normalised(label), table.label(plain)
 
 
+class _Sort(NamedTuple):
+    """All that a series' name has to do with how its labels are read."""
+
+    about_gpu: bool
+    relabel: tuple[tuple[str, str], ...]
+    of_node_exporter: bool
+    of_smi_exporter: bool
+
+
+@lru_cache(maxsize=4096)
+def _sort_of(name: str, table: Aliases) -> _Sort:
+    is_gpu_s = any(alias.kind == "gpu" for alias in table.metrics(name))
+    return _Sort(
+        is_gpu_s or bool(_ACCELERATOR_WORD.search(name)),
+        tuple(table.relabel.get(name, {}).items()),
+        name.startswith("node_"),
+        name.startswith("nvidia_smi_"),
+    )
+
+
 def identify(name: str, labels: Mapping[str, str], table: Aliases | None = None) -> Identity:
     """Reads a device's names from one series' labels."""
     table = table or aliases()
+    return _identify(_sort_of(name, table), tuple(labels.items()), table)
+
+
+@lru_cache(maxsize=8192)  # A GPU's many series have the same labels.
+def _identify(sort: _Sort, pairs: tuple[tuple[str, str], ...], table: Aliases) -> Identity:
+    labels, relabel = dict(pairs), dict(sort.relabel)
     # `id`, `uuid` and `serial` also label disks and containers.
-    about_gpu = any(alias.kind == "gpu" for alias in table.metrics(name)) or bool(
-        _ACCELERATOR_WORD.search(" ".join((name, *labels)))
-    )
+    about_gpu = sort.about_gpu or bool(_ACCELERATOR_WORD.search(" ".join(labels)))
     found: list[tuple[int, bool, Role, str, str]] = []
     others: dict[str, str] = {}
-    relabel = table.relabel.get(name, {})
     for label, value in labels.items():
         plain, is_unmoved, known = _read_label(relabel.get(label, label), table)
-        if plain == "node" and name.startswith("node_") and len(value) < 3 and value.isdecimal():
+        if plain == "node" and sort.of_node_exporter and len(value) < 3 and value.isdecimal():
             known = None  # node_exporter's number for a NUMA node.
         if known and value and (about_gpu or known[0] not in _GPU_ROLES):
             found.append((known[1], is_unmoved, known[0], plain, value))
@@ -139,7 +168,7 @@ def identify(name: str, labels: Mapping[str, str], table: Aliases | None = None)
     for _, _, role, plain, value in sorted(found):
         if not _NO_VALUE.fullmatch(value):
             said.setdefault(_kind_of_host(plain, value, pods) if role == "node" else role, value)
-    if name.startswith("nvidia_smi_") and said.get("uuid", "GPU-")[:4].upper() != "GPU-":
+    if sort.of_smi_exporter and said.get("uuid", "GPU-")[:4].upper() != "GPU-":
         said["uuid"] = f"GPU-{said['uuid']}"  # nvidia_gpu_exporter takes that off.
     if "gpu" in said and is_later_partition(labels):
         said.pop("uuid", None)

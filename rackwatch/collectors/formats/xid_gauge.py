@@ -26,6 +26,7 @@ class XidGauge:
 
     def __init__(self) -> None:
         self._codes: dict[str, Ints] = {}
+        self._at_zero: set[str] = set()
 
     def events(
         self, devices: Sequence[str], device_index: Ints, time_ms: Ints, codes: Floats
@@ -36,6 +37,10 @@ class XidGauge:
         A return to zero is a `gpu.reset`: DCGM restarts for a reset, and with the node.
         """
         rows = np.flatnonzero((codes >= 0) & (codes < _CODES))
+        # Nearly every gauge was at zero and still is, and needs no look of its own.
+        stirred = np.array([name not in self._at_zero for name in devices], bool)
+        stirred[device_index[rows[codes[rows] > 0]]] = True
+        rows = rows[stirred[device_index[rows]]]
         rows = rows[np.argsort(device_index[rows], kind="stable")]
         events: list[Event] = []
         for own in np.split(rows, np.flatnonzero(np.diff(device_index[rows])) + 1):
@@ -51,6 +56,7 @@ class XidGauge:
         before = self._codes.get(device)
         carried = held + _CODES if before is None else np.concatenate([before, held + _CODES])
         self._codes[device] = np.unique(codes[step == len(instants) - 1])
+        (self._at_zero.discard if self._codes[device].any() else self._at_zero.add)(device)
         new = held[(held % _CODES > 0) & ~np.isin(held, carried)]
         events = [
             Event(

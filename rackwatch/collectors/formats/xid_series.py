@@ -1,6 +1,7 @@
 """Xid events from an exporter's series: DCGM's gauge of the last code, and counts of each code."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from rackwatch.collectors.formats.counts import (
 from rackwatch.collectors.formats.series import Samples, Series
 from rackwatch.collectors.formats.xid_gauge import XidGauge
 from rackwatch.core.aliases import normalised
-from rackwatch.core.arrays import Bools, Ints
+from rackwatch.core.arrays import Bools, Ints, extended
 from rackwatch.core.findings import GAUGE_XID
 from rackwatch.core.records import Event
 
@@ -56,10 +57,14 @@ class XidSeries:
         self._gaugeless_ms: dict[str, int | None] = {}
         self._told: dict[tuple[str, str], tuple[str, int]] = {}  # By which series, and when.
 
-    def learn(self, is_gauge: Sequence[bool], counts: Sequence[Count | None]) -> None:
-        """Takes what each of a parser's series is."""
-        self._is_gauge = np.array(is_gauge, bool)
-        self._counts.learn(counts)
+    def forget_series(self) -> None:
+        self._is_gauge = np.empty(0, bool)
+        self._counts.forget_series()
+
+    def add(self, is_gauge: Sequence[bool], counts: Sequence[Count | None]) -> None:
+        """Takes what each of some more series is."""
+        self._is_gauge = extended(self._is_gauge, is_gauge)
+        self._counts.add(counts)
 
     def events(
         self,
@@ -86,7 +91,7 @@ class XidSeries:
             np.append(zeroed_ms, samples.time_ms[rows]),
             np.append(np.zeros(len(zeros)), samples.values[rows]),
         )
-        told += [(_GAUGE, event) for event in changes]
+        told += [(_GAUGE, _doubted(event, first_ms[event.device])) for event in changes]
         told.sort(key=lambda pair: (pair[1].time_ms, "sticky" in pair[1].details))
         return [event for teller, event in told if not self._is_repeat(teller, event)]
 
@@ -114,6 +119,12 @@ class XidSeries:
             gone, self._gaugeless_ms[name] = left_out(times_ms, gauged, self._gaugeless_ms[name])
             firsts = gone & ~np.append(False, gone[:-1])
             yield from ((int(device[own[0]]), each) for each in times_ms[firsts].tolist())
+
+
+def _doubted(event: Event, first_ms: int) -> Event:
+    """The gauge of a GPU's first scrape may come after the rest of it, and be as old."""
+    is_first = event.code.startswith("xid.") and event.time_ms <= first_ms
+    return replace(event, details={"sticky": "true"}) if is_first else event
 
 
 def _rises(device: str, run: Run) -> Iterator[Event]:

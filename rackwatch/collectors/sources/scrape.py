@@ -12,7 +12,7 @@ import numpy as np
 
 from rackwatch.collectors.formats.host_names import HostNames
 from rackwatch.collectors.formats.prometheus import SAMPLE, parse_series_name
-from rackwatch.collectors.formats.series import Identity, Samples, Series, identify
+from rackwatch.collectors.formats.series import EXPORTER_VITALS, Identity, Samples, Series, identify
 from rackwatch.collectors.setup import Polled, Setup
 from rackwatch.collectors.sources.endpoints import endpoints
 from rackwatch.collectors.sources.feed import UNSTAMPED, Feed
@@ -30,8 +30,7 @@ if TYPE_CHECKING:
 
 _MAX_BYTES = 2**30
 _FORGET_MS = 86_400_000
-# Comments, and the exporter's own vital signs, which move even when it has lost its GPUs.
-_SKIPPED = ("#", "go_", "process_", "promhttp_", "python_")
+_SKIPPED = ("#", *EXPORTER_VITALS)
 
 
 class _Labelled(NamedTuple):

@@ -3,12 +3,13 @@
 from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple, Protocol
 
-Topic = Literal["telemetry", "control"]
+Topic = Literal["telemetry", "control", "series"]
 
 # A record is kept until each of its topic's groups has committed past it.
 GROUPS: dict[Topic, tuple[str, ...]] = {
     "telemetry": ("writer", "detector"),
     "control": ("controller", "history"),
+    "series": ("assembler",),
 }
 
 

@@ -83,7 +83,7 @@ class SqliteLog:
         with state.grown:
             group, state.waiting = state.waiting, []
         try:
-            if topic == "telemetry":
+            if topic != "control":
                 self._check_room(state)
             self._insert(topic, state, [value for values, _ in group for value in values])
         except BaseException as error:

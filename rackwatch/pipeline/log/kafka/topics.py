@@ -1,4 +1,4 @@
-"""Our four topics: makes those that are missing, checks the rest, and trims the control log."""
+"""Our topics: makes those that are missing, checks the rest, and trims the control log."""
 
 import asyncio
 import logging
@@ -63,6 +63,7 @@ def _plans(settings: KafkaSettings) -> dict[str, _Plan]:
     return {
         "telemetry": _Plan(settings.partitions, common | telemetry),
         "control": _Plan(1, common | control),
+        "series": _Plan(1, common | telemetry),
         CHECKPOINTS: _Plan(CHECKPOINT_PARTITIONS, common | checkpoints),
         DEAD_LETTERS: _Plan(1, common | dead_letters),
     }

@@ -1,0 +1,115 @@
+"""Puts each scrape together again, after remote write has dealt its series to many requests."""
+
+from collections.abc import Hashable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from rackwatch.collectors.formats.series import Samples
+from rackwatch.core.arrays import Bools, Ints, extended
+
+PATIENCE_MS = 10_000  # Prometheus keeps a sample back for up to five seconds.
+MOST_PATIENCE_MS = 40_000  # What is much older on arrival no longer counts as the present.
+
+_STALE = 0x7FF0000000000002  # The bits of the NaN which says that a series has ended.
+_NEVER, _ALWAYS = np.iinfo(np.int64).min, np.iinfo(np.int64).max
+
+
+class _Held(NamedTuple):
+    """Samples that wait, each with the time and the request in which it came."""
+
+    samples: Samples
+    came_ms: Ints
+    request: Ints
+
+    def take(self, rows: Bools) -> "_Held":
+        return _Held(self.samples.take(rows), self.came_ms[rows], self.request[rows])
+
+
+class Scrapes:
+    """A waiting room for samples. A target's leave it in order, and a whole scrape at a time.
+
+    A scrape is whole once every series that its target had before has reached its time. If that
+    does not happen, or the target's series are changing, it leaves when patience runs out.
+    """
+
+    def __init__(self) -> None:
+        self._targets: dict[Hashable, int] = {}
+        self._held: list[_Held] = []
+        # For each series:
+        self._target, self._reached_ms = np.empty((2, 0), np.int64)
+        self._is_awaited: Bools = np.empty(0, bool)
+        # For each target:
+        self._left_ms, self._settled_ms, self._patience_ms = np.empty((3, 0), np.int64)
+        self._has_awaited: Bools = np.empty(0, bool)
+
+    @property
+    def count(self) -> int:
+        """Of the samples that wait."""
+        return sum(len(each.request) for each in self._held)
+
+    @property
+    def oldest_request(self) -> int | None:
+        return int(self._held[0].request[0]) if self._held else None
+
+    @property
+    def awaited(self) -> int:
+        """How many series are alive."""
+        return int(np.count_nonzero(self._is_awaited))
+
+    def add_series(self, targets: Sequence[Hashable]) -> None:
+        """Takes the target of each of some more series."""
+        known, before = self._targets, len(self._targets)
+        self._target = extended(self._target, [known.setdefault(t, len(known)) for t in targets])
+        self._reached_ms = extended(self._reached_ms, [_NEVER] * len(targets))
+        self._is_awaited = extended(self._is_awaited, [False] * len(targets))
+        new = len(known) - before
+        self._left_ms = extended(self._left_ms, [_NEVER] * new)
+        self._settled_ms = extended(self._settled_ms, [_NEVER] * new)
+        self._patience_ms = extended(self._patience_ms, [PATIENCE_MS] * new)
+        self._has_awaited = extended(self._has_awaited, [False] * new)
+
+    def hold(self, samples: Samples, request: int, now_ms: int) -> None:
+        series, time_ms, values = samples
+        target, has_ended = self._target[series], values.view(np.int64) == _STALE
+        is_news = time_ms > self._reached_ms[series]
+        # A sender that was slower than we were patient will be so again.
+        hurried = np.unique(target[is_news & (time_ms <= self._left_ms[target])])
+        self._patience_ms[hurried] = np.minimum(2 * self._patience_ms[hurried], MOST_PATIENCE_MS)
+        # Nothing tells how many series a new target has, or what takes an ended one's place.
+        changing = target[has_ended | ~self._has_awaited[target]]
+        self._settled_ms[changing] = now_ms + PATIENCE_MS
+        self._has_awaited[target] = True
+        np.maximum.at(self._reached_ms, series, time_ms)
+        is_latest = is_news & (time_ms == self._reached_ms[series])
+        self._is_awaited[series[is_latest]] = ~has_ended[is_latest]
+        if count := len(kept := np.flatnonzero(~np.isnan(values))):
+            came_ms, requests = np.full(count, now_ms), np.full(count, request)
+            self._held.append(_Held(samples.take(kept), came_ms, requests))
+
+    def release(self, now_ms: int, *, everything: bool = False) -> Samples:
+        """The samples that need wait no longer."""
+        held = self._joined()
+        time_ms, target = held.samples.time_ms, self._target[held.samples.series]
+        awaited = np.flatnonzero(self._is_awaited)
+        whole_ms = np.full(len(self._targets), _ALWAYS)
+        np.minimum.at(whole_ms, self._target[awaited], self._reached_ms[awaited])
+        self._has_awaited = whole_ms != _ALWAYS
+        whole_ms[now_ms < self._settled_ms] = _NEVER
+        is_overdue = now_ms - held.came_ms >= self._patience_ms[target]
+        is_due = (time_ms <= whole_ms[target]) | is_overdue | everything
+        until_ms = np.full(len(self._targets), _NEVER)
+        np.maximum.at(until_ms, target[is_due], time_ms[is_due])
+        # A series that has kept others waiting in vain is not waited for until it comes again.
+        self._is_awaited[awaited] = self._reached_ms[awaited] >= until_ms[self._target[awaited]]
+        self._left_ms = np.maximum(self._left_ms, until_ms)
+        leaves = time_ms <= until_ms[target]
+        self._held = [] if leaves.all() else [held.take(~leaves)]
+        return held.samples.take(leaves)
+
+    def _joined(self) -> _Held:
+        none = np.empty(0, np.int64)
+        parts = self._held or [_Held(Samples(none, none, np.empty(0)), none, none)]
+        samples, came_ms, request = zip(*parts, strict=True)
+        joined = Samples._make(map(np.concatenate, zip(*samples, strict=True)))
+        return _Held(joined, np.concatenate(came_ms), np.concatenate(request))
