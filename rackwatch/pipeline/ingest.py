@@ -12,6 +12,7 @@ from rackwatch.core import frames
 from rackwatch.core.arrays import Bools, Ints
 from rackwatch.core.blocks import Block
 from rackwatch.core.clock import service_ms
+from rackwatch.core.devices import owner_of
 from rackwatch.core.errors import InputError, LimitError, UnavailableError
 from rackwatch.core.job_summaries import JobSummary
 from rackwatch.core.records import CLEARED, Event, Item, Tick
@@ -85,10 +86,25 @@ class Ingest:
 
     def relay(self, items: Iterable[Item]) -> None:
         """For what has been acknowledged already. Only its bad frames are set aside."""
-        encoded = _encoded(part for item in items for part in self._by_timeliness(item))
+        parts = (part for item in items for part in self._by_timeliness(item))
+        encoded = (frame for part in parts for frame in self._encodable(part))
         for batch in frames.batches(encoded, _BATCH_BYTES):
             for start in range(0, len(batch), MAX_FRAMES):
                 self.keep([self.check(batch[start : start + MAX_FRAMES])])
+
+    def _encodable(self, item: Item) -> list[bytes]:
+        """One owner that is past a frame's limits must not cost the others their samples."""
+        try:
+            return list(_encoded([item]))
+        except InputError as error:
+            owners = list(map(owner_of, item.devices)) if isinstance(item, Block) else []
+            if not isinstance(item, Block) or len(set(owners)) == 1:
+                self._log.set_aside(b"", f"{owners[0] if owners else item}: {error}")
+                return []
+        names, number = np.unique(owners, return_inverse=True)
+        is_low = number[item.device_index] < len(names) // 2
+        halves = (item.take(half).compacted() for half in (is_low, ~is_low) if half.any())
+        return [frame for half in halves for frame in self._encodable(half)]
 
     def _by_timeliness(self, item: Item) -> Iterator[Item]:
         """A frame with one row that is out of time would be refused whole."""

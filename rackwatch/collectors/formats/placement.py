@@ -78,21 +78,24 @@ def _place(series: Series, identity: Identity, table: Aliases) -> Place:
     meanings = {alias.kind: alias for alias in reversed(found) if not alias.combine}
     plant = identity.cdu or identity.rack or identity.node
     plant_kind = next((kind for kind in meanings if kind in PLANT_KINDS), None)
+    # A rack's loop is often labelled with the CDU that feeds it as well.
+    loop = ("rack" in series.labels and identity.rack) or plant
     names_plant = "node" not in series.labels and not {"rack", "cdu"}.isdisjoint(series.labels)
     kind: DeviceKind
     if identity.gpu:
         kind, device = "gpu", ""
-    elif is_port:
+    elif is_port and identity.node:
         port = owner_name(f"{labels.pop('device')}:{labels.pop('port')}")[:40]
         kind, device = "link", f"{identity.node}/{port}"
     elif plant_kind == "pump":
         number = owner_name(labels.pop("pump", "0")).removeprefix("pump")[:40]
         kind, device = "pump", f"{plant}/pump{number}"
     elif plant_kind and (names_plant or "host" not in meanings):
-        # A rack's loop is often labelled with the CDU that feeds it as well.
-        kind, device = plant_kind, identity.rack if "rack" in series.labels else plant
-    elif names_plant and not identity.address and not series.name.startswith("node_"):
-        kind, device = "loop", identity.rack if "rack" in series.labels else plant
+        kind, device = plant_kind, loop
+    elif not identity.node or (
+        names_plant and not (identity.address or series.name.startswith("node_"))
+    ):
+        kind, device = "loop", loop
     else:
         kind, device = "host", identity.node
     part = own_name = _own_name(series.name, labels)

@@ -83,7 +83,7 @@ class Scrapes:
         np.maximum.at(self._reached_ms, series, time_ms)
         is_latest = is_news & (time_ms == self._reached_ms[series])
         self._is_awaited[series[is_latest]] = ~has_ended[is_latest]
-        if count := len(kept := np.flatnonzero(~np.isnan(values))):
+        if count := len(kept := np.flatnonzero(np.isfinite(values))):
             came_ms, requests = np.full(count, now_ms), np.full(count, request)
             self._held.append(_Held(samples.take(kept), came_ms, requests))
 

@@ -116,6 +116,8 @@ class AssemblerWorker:
             self._read_request(record, Written.unpack(record.value))
         except InputError as error:
             self._log.set_aside(record.value, str(error))
+        except Exception as error:  # noqa: BLE001
+            self._recover(record.value, error)
         self._read = _Progress(record.offset + 1, max(self._read.arrived_ms, self._seen_ms))
 
     def _read_request(self, record: Record, written: Written) -> None:
@@ -145,9 +147,19 @@ class AssemblerWorker:
 
     def _release(self) -> None:
         everything = self._series.scrapes.count > _MOST_HELD
-        items = list(self._series.items(self._now_ms, self._clock_ms(), everything=everything))
+        items: list[Item] = []
+        try:
+            items += self._series.items(self._now_ms, self._clock_ms(), everything=everything)
+        except Exception as error:  # noqa: BLE001
+            self._recover(b"", error)
         self._due += () if self._is_relearning else items
         self._released_ms, self._unreleased = self._now_ms, 0
+
+    def _recover(self, record: bytes, error: Exception) -> None:
+        """A bug costs the scrapes that wait. To stop would be to meet it again at every start."""
+        logger.error("the assembler starts afresh", exc_info=error)
+        self._series = WrittenSeries(names_of(self._site))
+        self._log.set_aside(record, f"remote write lost the scrapes that waited: {error!r}")
 
     def _pass_on(self) -> None:
         if self._due:

@@ -13,12 +13,22 @@ from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 from rackwatch.collectors.kafka_sink import KafkaSink
 from rackwatch.core.connections.kafka import partition_of
 from rackwatch.core.errors import InputError, UnavailableError
+from rackwatch.core.frames import Decoder
+from rackwatch.core.records import Event
 from rackwatch.core.settings.base import parse
 from rackwatch.core.settings.kafka import KafkaSettings
+from rackwatch.core.settings.site import Site
+from rackwatch.core.times import now_ms
+from rackwatch.core.topology import Topology
+from rackwatch.pipeline.backpressure import Backpressure
+from rackwatch.pipeline.ingest import Ingest
 from rackwatch.pipeline.log.kafka import KafkaLog
 from rackwatch.pipeline.log.protocol import FencedError
+from rackwatch.pipeline.remote_write import Written
+from rackwatch.pipeline.workers.assembler import AssemblerWorker
 from tests.services import free_ports
 from tests.services.kafka import PASSWORD, USER, make_certificate
+from tests.support.remote_write import body, dcgm, scrape
 from tests.support.serving import eventually
 
 
@@ -74,9 +84,33 @@ def test_topics_are_made_as_documented(kafka, opened):
 
     assert described("telemetry", "retention.ms") == (3, "7200000")
     assert described("telemetry", "message.timestamp.type") == (3, "LogAppendTime")
+    assert described("series", "retention.ms") == (1, "7200000")
     assert described("control", "retention.ms") == (1, "-1")
     assert described("checkpoints", "cleanup.policy") == (8, "compact")
     assert described("dead-letters", "min.insync.replicas") == (1, "1")
+
+
+def test_another_assembler_carries_on_from_the_scrapes_that_the_log_kept(kafka, opened):
+    log, topology = opened(KafkaLog(kafka.settings())), Topology(Site())
+    ingest, frames_out = Ingest(log, lambda: topology, Backpressure(lambda: 0)), []
+    ingest.keep = lambda checked: frames_out.extend(f for c in checked for _, f in c.messages)
+    start_ms = now_ms() - 60_000
+
+    def assemble(codes, first):
+        for at_ms, code in zip(range(start_ms + 2000 * first, 2**62, 2000), codes, strict=False):
+            samples = [*scrape(at_ms), (dcgm("XID_ERRORS"), at_ms, code)]
+            patiently(
+                log.append, "series", [("", Written(1, "snappy", at_ms, body(samples)).pack())]
+            )
+        with closing(patiently(AssemblerWorker, log, ingest, Site())) as worker:
+            eventually(lambda: patiently(worker.step) or (frames_out and not worker.lag()), 120)
+        decoded = Decoder().decode(frames_out)
+        frames_out.clear()
+        events = [(e.code, e.details) for e in decoded.records if isinstance(e, Event)]
+        return sum(block.sample_count for block in decoded.blocks), events
+
+    assert assemble([0] * 8, 0) == (8 * 13, [])
+    assert assemble([79], 8) == (13, [("xid.79", {})])
 
 
 @pytest.mark.parametrize(

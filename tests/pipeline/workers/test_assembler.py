@@ -8,6 +8,7 @@ import pytest
 
 from rackwatch.collectors.formats import written_series
 from rackwatch.core import frames
+from rackwatch.core.blocks import Block, Schema
 from rackwatch.core.errors import UnavailableError
 from rackwatch.core.findings import Finding
 from rackwatch.core.records import Event, Inventory
@@ -266,6 +267,57 @@ def test_one_host_name_in_two_clusters_stays_two(path):
     assert {d.partition("/")[0] for b in path.blocks for d in b.devices} == {"n1.a", "n1.b"}
 
 
+def test_odd_labels_and_values_stop_nothing(path):
+    rng = random.Random(5)
+    words = [
+        "",
+        "n1",
+        "N1.example.org",
+        "a/b",
+        "\n",
+        "é" * 300,
+        "0",
+        "-1",
+        "99999",
+        "GPU-x",
+        "[::1]:9",
+    ]
+    labels = ["Hostname", "gpu", "UUID", "rack", "cdu", "pump", "port", "device", "GPU_I_ID", "xid"]
+    labels += ["instance", "pod", "hpc_job", "cluster", "pci_bus_id", "clock_event", "mode", "x y"]
+    names = ["DCGM_FI_DEV_XID_ERRORS", "DCGM_EXP_XID_ERRORS_COUNT", "DCGM_FI_DEV_FB_USED", "flow"]
+    names += [
+        "DCGM_EXP_CLOCK_EVENTS_COUNT",
+        "node_boot_time_seconds",
+        "nvidia_smi_index",
+        "é" * 999,
+    ]
+    for _ in range(30):
+        samples = [
+            (
+                {each: rng.choice(words) for each in rng.sample(labels, 5)} | {"__name__": name},
+                path.now_ms + rng.choice((0, 0, -5000, -(2**40), 2**33)),
+                rng.choice((0, 79, -1, 1e300, float("inf"), float("nan"), STALE)),
+            )
+            for name in names
+        ]
+        path.send(samples, rng.choice((1, 2))).wait(1)
+    assert path.wait(45).samples > 20
+    assert path.log.dead_letters(5) == []
+
+
+def test_a_bug_costs_only_the_scrapes_that_wait(path, monkeypatch):
+    path.run(2)
+    monkeypatch.setattr(path.worker._series, "_place_new", lambda _: 1 / 0)
+    assert (path.run(3).samples, len(path.log.dead_letters(5))) == (4 * 12, 1)
+
+
 def test_a_record_that_cannot_be_read_is_set_aside(path):
     path.log.append("series", [("", b"\x09junk")])
     assert (path.run(1).samples, len(path.log.dead_letters(5))) == (12, 1)
+
+
+def test_a_node_that_no_frame_can_hold_costs_the_others_nothing(path):
+    readings = Schema("test", "gpu", ("power_w",)), ["n1/gpu0", "n2/" + "x" * 999, "n3/gpu0"]
+    path.ingest.relay([Block.at(T0, *readings, np.ones((3, 1)))])
+    [letter] = path.wait(1).log.dead_letters(5)
+    assert (path.samples, letter.reason[:3]) == (2, "n2:")
