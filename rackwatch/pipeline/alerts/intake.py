@@ -154,6 +154,7 @@ def _truncation(sent: Notification, settings: AlertSettings, now_ms: int) -> Fin
         severity="warning",
         summary=f"Alertmanager left {sent.truncated} alerts out of a notification, so Rackwatch "
         f"does not know of them; remove `max_alerts` from its receiver {sent.receiver!r}.",
+        evidence={"left_out": sent.truncated},
         firing=sent.truncated > 0,
         lasts_s=settings.lasts_s,
         drains=False,
