@@ -110,7 +110,7 @@ class Agent:
 
     def _listed_gpus(self) -> tuple[Gpu, ...] | None:
         with self._lock:
-            return self._slots.gpus if self._slots.has_list else None
+            return self._slots.listed()
 
     def _redate_boot(self) -> bool:
         """Returns whether the clock has been set, so that the boot now has another time."""

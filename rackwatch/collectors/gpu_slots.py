@@ -148,6 +148,10 @@ class GpuSlots(Slots):
         """True also if the list is empty because a person had every GPU forgotten."""
         return self._was_stored or bool(self._slots)
 
+    def listed(self) -> tuple[Gpu, ...] | None:
+        """The GPUs, or None if the node has never had a list of them."""
+        return self.gpus if self.has_list else None
+
     def learn(self, seen: Iterable[Gpu]) -> None:
         """Takes GPUs as a source numbers them. Those with no number or address add nothing."""
         before = self.gpus

@@ -31,6 +31,8 @@ class Setup:
     # The GPUs that the node should have, or None if it has never had a list of them.
     listed_gpus: Callable[[], tuple[Gpu, ...] | None] = field(default=lambda: None)
     proc: Path = Path("/proc")
+    site_file: Path | None = None
+    is_standby: bool = False  # It runs while the node's agent is away, and opens no GPU.
 
     @property
     def sysfs(self) -> Path:

@@ -99,7 +99,7 @@ def prepare(
     except InputError:
         raise InputError(f"--node: {node!r} cannot be a name; use one such as n001") from None
     flags = Flags(tuple(redfish or ()), tuple(scrape or ()), sysfs, kmsg)
-    return Setup(site, node, flags)
+    return Setup(site, node, flags, site_file=config)
 
 
 def state_dir(data_dir: Path | None, setup: Setup) -> Path:
@@ -138,10 +138,10 @@ def open_sink(setup: Setup) -> Sink:
 
     agent = setup.site.agent
     if agent.to == KAFKA:
-        from rackwatch.collectors.kafka_sink import KafkaSink
-        from rackwatch.core.topology import Topology
+        from rackwatch.collectors.kafka_sink import KafkaSink, LogKeys
 
-        return KafkaSink(setup.site.kafka, Topology(setup.site).log_key)
+        keys = LogKeys(setup.site, setup.site_file)
+        return KafkaSink(setup.site.kafka, keys.key_of, keys.refresh)
     from rackwatch.collectors.http_sink import HttpSink
 
     def token() -> str | None:

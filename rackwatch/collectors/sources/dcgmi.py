@@ -137,6 +137,8 @@ class Dcgmi:
 
 
 def make(setup: Setup) -> list[Polled]:
+    if setup.is_standby:
+        return []
     settings = setup.site.agent.dcgmi
     source = Yielding(Dcgmi(settings, setup.node), setup.state_dir)
     return [Polled("dcgmi", source, settings.interval_s)]

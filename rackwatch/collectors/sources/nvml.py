@@ -1,5 +1,6 @@
 """NVIDIA GPUs, through NVML. The calls are made in another process, since they can hang."""
 
+import ctypes
 import math
 import time
 from collections import Counter
@@ -37,6 +38,8 @@ class _NoDriverError(UnavailableError):
 
 
 def make(setup: Setup) -> list[Polled]:
+    if setup.is_standby:
+        return [Polled("nvml", AgentAway(setup))]
     nvml, settings = Nvml(setup), setup.site.agent.nvml
     source = Yielding(nvml, setup.state_dir)
     deadline_s = 60 + 2 * START_DEADLINES * settings.deadline_s
@@ -44,6 +47,54 @@ def make(setup: Setup) -> list[Polled]:
     if settings.jobs:
         polled.append(Polled("jobs", Jobs(setup, lambda: nvml.processes)))
     return polled
+
+
+def require_library(setup: Setup) -> None:
+    """A container is given the library as it starts or never, so its lack proves no GPU lost."""
+    if _should_have_gpus(setup):
+        try:
+            ctypes.CDLL("libnvidia-ml.so.1")  # This does not open the driver.
+        except OSError as error:
+            raise UnavailableError(
+                f"this node has NVIDIA GPUs, but {error}; the driver may still be loading, "
+                "or this container lacks NVIDIA's runtime"
+            ) from None
+
+
+def _expected_gpus(setup: Setup) -> list[Gpu]:
+    listed = setup.listed_gpus() or ()
+    return [gpu for gpu in listed if gpu.uuid.startswith("GPU-") and not setup.is_lent(gpu.pci)]
+
+
+def _should_have_gpus(setup: Setup) -> bool:
+    if setup.listed_gpus() is not None:
+        return bool(_expected_gpus(setup))
+    for device in setup.sysfs.glob("bus/pci/devices/*"):
+        with suppress(OSError):
+            vendor, kind = ((device / name).read_text() for name in ("vendor", "class"))
+            lent = setup.is_lent(device.name.removesuffix(".0"))
+            if vendor.startswith("0x10de") and kind.startswith("0x03") and not lent:
+                return True
+    return False
+
+
+class AgentAway:
+    """A standby's source for NVIDIA GPUs. It reads none, and is down once that has lasted."""
+
+    def __init__(self, setup: Setup) -> None:
+        self._setup, self._patience_s = setup, setup.site.agent.nvml.lost_after_s
+        self._down_at = time.monotonic() + self._patience_s
+
+    def read(self, now_ms: int) -> list[Item]:
+        if time.monotonic() < self._down_at or not _should_have_gpus(self._setup):
+            raise AbsentError("a standby does not open the driver")
+        raise UnavailableError(
+            f"the agent has not run for {self._patience_s:g} s, so no GPU is read; "
+            "find out why it does not start"
+        )
+
+    def close(self) -> None:
+        pass
 
 
 class Nvml:
@@ -113,7 +164,7 @@ class Nvml:
             raise HungError(f"the driver did not start in {patience_s:g} s; reboot the node")
         if "error" in started:
             self.close()
-            if started["absent"] and not self._should_have_gpus():
+            if started["absent"] and not _should_have_gpus(self._setup):
                 raise AbsentError(f"no NVIDIA GPU here ({started['error']})")
             raise (UnavailableError if started["forbidden"] else _NoDriverError)(
                 f"NVML cannot start ({started['error']}); check that `nvidia-smi` works, and that "
@@ -122,27 +173,12 @@ class Nvml:
         self._driver, self._slow_at = started["driver"], -math.inf
         self._attempts = read_attempts(self._journal, this_boot(self._setup).id)
 
-    def _expected_gpus(self) -> list[Gpu]:
-        listed = self._setup.listed_gpus() or ()
-        return [g for g in listed if g.uuid.startswith("GPU-") and not self._setup.is_lent(g.pci)]
-
-    def _should_have_gpus(self) -> bool:
-        if self._setup.listed_gpus() is not None:
-            return bool(self._expected_gpus())
-        for device in self._setup.sysfs.glob("bus/pci/devices/*"):
-            with suppress(OSError):
-                vendor, kind = ((device / name).read_text() for name in ("vendor", "class"))
-                lent = self._setup.is_lent(device.name.removesuffix(".0"))
-                if vendor.startswith("0x10de") and kind.startswith("0x03") and not lent:
-                    return True
-        return False
-
     def _lost_gpus(self, now_ms: int, troubles: Troubles) -> list[Event]:
         """The news that the driver has been away too long to be loading or being upgraded.
 
         It is about the node, so that the driver's return ends no fault of a single GPU.
         """
-        if time.monotonic() < self._lost_at or not (gpus := self._expected_gpus()):
+        if time.monotonic() < self._lost_at or not (gpus := _expected_gpus(self._setup)):
             return []
         self._lost_at, self._resets.lacks_driver = time.monotonic() + _REPEAT_S, True
         self._resets.save()

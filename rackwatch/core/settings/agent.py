@@ -18,7 +18,10 @@ class NvmlSettings(Section):
     slow_interval_s: float = Field(10, gt=0, description="For values that are costly or steady")
     deadline_s: float = Field(10, gt=0, description="A driver call that takes longer has hung")
     lost_after_s: float = Field(
-        600, gt=0, description="With no working driver for this long, the node's GPUs are lost"
+        600,
+        gt=0,
+        description="With no working driver for this long, the node's GPUs are lost. With only a "
+        "standby for this long, a ticket opens",
     )
     jobs: bool = Field(True, description="Whether to find the job or pod on each GPU")
 
