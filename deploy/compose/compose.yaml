@@ -1,4 +1,5 @@
-# The whole stack on one machine, with a simulated cluster. Run ./make-passwords first.
+# A site's whole stack on one machine. Run ./make-passwords first.
+# `docker compose --profile simulator up` adds a simulated cluster.
 name: rackwatch
 
 x-service: &service
@@ -86,7 +87,7 @@ services:
     environment:
       RACKWATCH_TOKEN: ${RACKWATCH_TOKEN:?run make-passwords}
       CLICKHOUSE_PASSWORD: ${CLICKHOUSE_PASSWORD:?run make-passwords}
-    secrets: [nodes-token, plant-token, simulator-token]
+    secrets: [nodes-token, plant-token, prometheus-token, simulator-token]
     # A directory, so that an editor which replaces the file still causes a reload.
     volumes: ["./rackwatch:/etc/rackwatch:ro"]
     networks: [default, log, store]
@@ -98,6 +99,7 @@ services:
 
   simulator:
     <<: *rackwatch
+    profiles: [simulator]
     command:
       - simulate
       - --to=http://rackwatch:8460
@@ -115,12 +117,14 @@ services:
 secrets:
   nodes-token: {environment: RACKWATCH_NODES_TOKEN}
   plant-token: {environment: RACKWATCH_PLANT_TOKEN}
+  prometheus-token: {environment: RACKWATCH_PROMETHEUS_TOKEN}
   simulator-token: {environment: RACKWATCH_SIMULATOR_TOKEN}
 
 # A secret's variable cannot be marked as required where it is named.
 x-required:
   - ${RACKWATCH_NODES_TOKEN:?run make-passwords}
   - ${RACKWATCH_PLANT_TOKEN:?run make-passwords}
+  - ${RACKWATCH_PROMETHEUS_TOKEN:?run make-passwords}
 
 networks:
   log: {internal: true}

@@ -16,7 +16,7 @@ server:
     nodes: {file: nodes-token, rights: [ingest], speaks_for: nodes}
     plant: {file: plant-token, rights: [ingest], speaks_for: plant}
     operator: {file: operator-token, rights: [read, operate]}
-    prometheus: {file: prometheus-token, rights: [read]}
+    prometheus: {file: prometheus-token, rights: [ingest, read]}
 scheduler:
   type: kubernetes
 pagers:

@@ -1,6 +1,8 @@
+# A large site, on Kafka and ClickHouse, with its own tokens and certificate.
 images:
   service: images.example.org/rackwatch:0.1.0
   agent: images.example.org/rackwatch-agent:0.1.0
+tokens: {enabled: false}
 secrets:
   everywhere: [rackwatch-ca]  # service-ca
   service:

@@ -11,6 +11,9 @@ from tests.services import INSTALLED, require
 
 ROOT = Path(__file__).resolve().parents[2]
 DEPLOY = ROOT / "deploy"
+HELM = DEPLOY / "helm"
+CHART = HELM / "rackwatch"
+EXAMPLE = [f"--values={HELM}/example-values.yaml", f"--set-file=site={HELM}/example-site.yaml"]
 
 
 def tool(name):

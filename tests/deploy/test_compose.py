@@ -16,9 +16,9 @@ COMPOSE = DEPLOY / "compose"
 SITE = COMPOSE / "rackwatch" / "site.yaml"
 
 
-def config(directory, variables):
+def config(directory, variables, *flags):
     (directory / "variables").write_text("".join(f"{k}={v}\n" for k, v in variables.items()))
-    command = ["--file", COMPOSE / "compose.yaml", "--env-file", directory / "variables"]
+    command = ["--file", COMPOSE / "compose.yaml", "--env-file", directory / "variables", *flags]
     return attempt(tool("docker-compose"), *command, "config", "--format=json", env={})
 
 
@@ -34,7 +34,7 @@ def passwords(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def services(passwords, tmp_path_factory):
-    result = config(tmp_path_factory.mktemp("compose"), passwords)
+    result = config(tmp_path_factory.mktemp("compose"), passwords, "--profile=simulator")
     assert (result.returncode, result.stderr) == (0, "")
     return json.loads(result.stdout)["services"]
 
@@ -70,6 +70,12 @@ def test_ports_are_on_loopback_unless_asked_and_then_only_those_with_a_login(
     assert addresses(asked["services"]) == local | {"grafana": "0.0.0.0", "rackwatch": "0.0.0.0"}
 
 
+def test_nothing_is_simulated_unless_asked(tmp_path, passwords, services):
+    plain = json.loads(config(tmp_path, passwords).stdout)["services"]
+    assert services.keys() - plain.keys() == {"simulator"}
+    assert not load_site(SITE).racks
+
+
 def test_images_are_pinned_and_mounted_files_exist(services):
     for service in services.values():
         if build := service.get("build"):
@@ -102,7 +108,6 @@ def test_the_site_file_fits_the_service_and_the_simulator(services):
     faults = tuple(map(Fault.parse, given["fault"]))
     scenario = Scenario(given["profile"], given["racks"], given["duration"], faults=faults)
     simulation = Simulation(scenario)
-    assert simulation.site.racks == site.racks
     owners = {owner for item in simulation.advance_to(15) for owner, _ in frames.encode(item)}
     assert owners == set(tokens["simulator"].owners)
 

@@ -1,3 +1,5 @@
+"""The chart as Helm renders it. test_helm_installed.py installs it."""
+
 import json
 from pathlib import Path
 
@@ -5,17 +7,25 @@ import pytest
 import yaml
 
 from rackwatch.collectors.sources import BUILT_IN
+from rackwatch.models.registry import load_site
 from rackwatch.pipeline.service import ROLES
-from tests.deploy.checks import DEPLOY, attempt, check_site, parse_command, run, tool
-from tests.services.kubernetes import KubernetesCluster
-from tests.support.serving import eventually
+from tests.deploy.checks import (
+    CHART,
+    DEPLOY,
+    EXAMPLE,
+    HELM,
+    attempt,
+    check_site,
+    parse_command,
+    run,
+    tool,
+)
 
-HELM = DEPLOY / "helm"
-CHART = HELM / "rackwatch"
 SITE = yaml.safe_load((HELM / "example-site.yaml").read_text())
+WORKLOADS = ("Deployment", "StatefulSet", "DaemonSet")
 AGENT = {"token_file": "agent-token"}
 VALUES = ["--values", HELM / "example-values.yaml"]
-EXAMPLE = [*VALUES, "--set-file", f"site={HELM / 'example-site.yaml'}"]
+KUBERNETES = {"type": "kubernetes"}
 
 
 def template(*flags, **sections):
@@ -32,8 +42,13 @@ def render(*flags, **sections):
 
 
 def pods(objects):
-    workloads = (each for each in objects if each["kind"] in ("Deployment", "DaemonSet"))
+    workloads = (each for each in objects if each["kind"] in WORKLOADS)
     return {w["metadata"]["name"].removeprefix("rw-"): w["spec"]["template"] for w in workloads}
+
+
+def secrets(pod):
+    [sources] = (v["projected"]["sources"] for v in pod["spec"]["volumes"] if "projected" in v)
+    return {each["secret"]["name"].partition("-")[2] for each in sources if "secret" in each}
 
 
 def options(pod):
@@ -45,25 +60,8 @@ def example():
     return render()
 
 
-@pytest.fixture(scope="module")
-def cluster(tmp_path_factory):
-    with KubernetesCluster(tmp_path_factory.mktemp("kubernetes")) as cluster:
-        labels = {"pod-security.kubernetes.io/warn": "restricted"}
-        cluster.ask("POST", "/api/v1/namespaces", {"metadata": {"name": "watch", "labels": labels}})
-        yield cluster
-        cluster.http.close()
-
-
-def create(cluster, item, **parameters):
-    version, namespace = item["apiVersion"], item["metadata"].get("namespace")
-    path = f"/apis/{version}" if "/" in version else f"/api/{version}"
-    path += f"/namespaces/{namespace}" if namespace else ""
-    path += f"/{item['kind'].lower()}s".replace("policys", "policies")
-    response = cluster.http.post(
-        path, json=item, params={"fieldValidation": "Strict", **parameters}
-    )
-    assert response.is_success, response.text
-    return response
+def of(kind, objects):
+    return [each for each in objects if each["kind"] == kind]
 
 
 def test_the_example_passes_lint_and_reaches_the_pods_as_it_was_written(tmp_path):
@@ -75,33 +73,64 @@ def test_the_example_passes_lint_and_reaches_the_pods_as_it_was_written(tmp_path
     check_site(site)
 
 
-def test_the_server_accepts_it_and_only_the_agent_is_not_restricted(cluster, example):
-    unprivileged = render("--set-json=allowFrom=[]", agent=AGENT | {"disabled": ["kmsg"]})
-    for objects, privileged in ((example, True), (unprivileged, False)):
-        replies = ((each, create(cluster, each, dryRun="All")) for each in objects)
-        warned = {e["kind"]: r.headers["warning"] for e, r in replies if "warning" in r.headers}
-        assert list(warned) == ["DaemonSet"]
-        assert ("privileged=true" in warned["DaemonSet"]) == privileged
+@pytest.mark.parametrize(
+    "text",
+    [
+        "",
+        "racks: [{name: 007, nodes: on}]",
+        "server:\r\n  max_backlog_mib: 2000000\r\n# Ours.\n\n  tokens:\n"
+        "    ours: {file: t, rights: [read]}\nracks:\n- {name: 007}\n",
+        '{"server": {"token_file": "t"}, "racks": [{"name": "007"}]}',
+        "racks: [{name: r1}]\n---\n",
+    ],
+)
+def test_the_chart_s_tokens_are_all_that_it_adds_to_a_site_file(tmp_path, text):
+    given, made = tmp_path / "given.yaml", tmp_path / "made.yaml"
+    given.write_text(text)
+    flags = "--show-only=templates/site.yaml", f"--set-file=site={given}"
+    output = run(tool("helm"), "template", CHART, *flags)
+    made.write_text(yaml.safe_load(output)["data"]["site.yaml"])
+    given.write_text(text.removesuffix("---\n"))
+    site = load_site(made).model_dump()
+    for key in ("operator", "prometheus", "nodes", "plant"):
+        del site["server"]["tokens"][f"helm-{key}"]
+    assert site == load_site(given).model_dump()
 
 
-def test_the_controller_may_cordon_and_little_else(cluster, example):
-    for item in example:
-        if item["kind"] in ("ServiceAccount", "ClusterRole", "ClusterRoleBinding"):
-            create(cluster, item)
-    specs = {name: pod["spec"] for name, pod in pods(example).items()}
-    account = specs.pop("controller")["serviceAccountName"]
-    assert all(spec["automountServiceAccountToken"] is False for spec in specs.values())
+def test_an_agent_that_reads_no_kernel_log_is_not_privileged():
+    rendered = pods(render(agent=AGENT | {"disabled": ["kmsg"]}))
+    for name in ("agent", "standby"):
+        context = rendered[name]["spec"]["containers"][0]["securityContext"]
+        assert "privileged" not in context and context["capabilities"] == {"drop": ["ALL"]}
 
-    def allows(verb, resource, subresource=""):
-        wish = {"verb": verb, "resource": resource, "subresource": subresource}
-        spec = {"user": f"system:serviceaccount:watch:{account}", "resourceAttributes": wish}
-        path = "/apis/authorization.k8s.io/v1/subjectaccessreviews"
-        return cluster.ask("POST", path, {"spec": spec})["status"]["allowed"]
 
-    eventually(lambda: allows("patch", "nodes"))
-    assert allows("list", "pods")
-    assert not allows("create", "pods", "eviction")
-    assert not (allows("delete", "pods") or allows("delete", "nodes") or allows("get", "secrets"))
+def test_one_pod_runs_until_the_site_has_both_kafka_and_clickhouse(example):
+    assert set(pods(example)) == {*ROLES, "agent", "standby", "poller"}
+    assert not of("PersistentVolumeClaim", example)
+    alone = render("--set=persistence.existingClaim=ours", store=None)
+    assert set(pods(alone)) == {"server", "agent", "standby", "poller"}
+    assert not of("PersistentVolumeClaim", alone)
+    spec = pods(alone)["server"]["spec"]
+    assert spec["volumes"][-1]["persistentVolumeClaim"] == {"claimName": "ours"}
+    assert spec["serviceAccountName"] == "rw-controller"
+    assert secrets(pods(alone)["server"]) == secrets(pods(example)["controller"])
+
+
+def test_a_site_with_no_token_for_its_agents_gets_the_chart_s():
+    agent = {"federate": ["some"]}
+    objects = render("--set=tokens.enabled=true,tokens.existingSecret=ours", agent=agent)
+    assert not of("Secret", objects)
+    for name, key in (("agent", "nodes"), ("standby", "nodes"), ("poller", "plant")):
+        variables = {
+            each["name"]: each for each in pods(objects)[name]["spec"]["containers"][0]["env"]
+        }
+        assert variables["RACKWATCH_TOKEN"]["valueFrom"]["secretKeyRef"] == {
+            "name": "ours",
+            "key": key,
+        }
+    tokens = yaml.safe_load(of("ConfigMap", objects)[0]["data"]["site.yaml"])["server"]["tokens"]
+    assert tokens.items() > SITE["server"]["tokens"].items()
+    assert tokens["helm-plant"]["speaks_for"] == "all"
 
 
 def test_the_role_follows_the_scheduler_s_settings():
@@ -109,14 +138,15 @@ def test_the_role_follows_the_scheduler_s_settings():
         return [each["rules"] for each in objects if each["kind"] == "ClusterRole"]
 
     shipped = yaml.safe_load_all((DEPLOY / "kubernetes" / "rbac.yaml").read_text())
-    assert rules(render(scheduler={"type": "kubernetes", "evict": True})) == rules(shipped)
-    assert rules(render(scheduler=None, agent=AGENT)) == []
+    evicting = rules(shipped)
+    assert rules(render(scheduler=KUBERNETES | {"evict": True})) == evicting
+    several = {"a": KUBERNETES, "b": KUBERNETES | {"evict": True}, "c": {"type": "slurm"}}
+    assert rules(render(scheduler=None, schedulers=several)) == evicting
+    elsewhere = {"b": several["b"] | {"kubeconfig": "other"}, "c": several["c"]}
+    assert rules(render(scheduler=None, schedulers=elsewhere)) == []
 
 
-def test_jobs_and_evictions_are_granted_only_to_a_site_that_repairs_with_them(cluster, example):
-    def of(kind, objects):
-        return [each for each in objects if each["kind"] == kind]
-
+def test_jobs_and_evictions_are_granted_only_to_a_site_that_repairs_with_them(example):
     access = {"type": "kubernetes", "image": "agent", "namespace": "default"}
     repair = {"wait_for_jobs_s": 60, "end_jobs": True}
     repairing = render(actions={"run_on_node": access, "repair": repair})
@@ -128,9 +158,18 @@ def test_jobs_and_evictions_are_granted_only_to_a_site_that_repairs_with_them(cl
         {"kind": "ServiceAccount", "name": account, "namespace": "watch"}
     ]
     assert "pods/eviction" in json.dumps(of("ClusterRole", repairing))
-    for item in (role, binding):
-        create(cluster, item)
     assert of("Role", example + render(actions={"run_on_node": {"type": "ssh"}})) == []
+
+
+def test_a_scheduler_s_own_way_to_its_nodes_replaces_the_site_s():
+    def namespaces(**schedulers):
+        objects = render(scheduler=None, schedulers=schedulers, actions={"run_on_node": job})
+        return [role["metadata"]["namespace"] for role in of("Role", objects)]
+
+    job = {"type": "kubernetes", "image": "agent"}
+    own = KUBERNETES | {"run_on_node": job | {"namespace": "own"}}
+    assert namespaces(a=KUBERNETES, b=own, c=own) == ["own", "rackwatch"]
+    assert namespaces(a=KUBERNETES | {"run_on_node": {"type": "ssh"}}) == []
 
 
 def test_every_role_and_every_shared_source_runs(example):
@@ -144,15 +183,12 @@ def test_every_role_and_every_shared_source_runs(example):
 
 
 def test_a_pod_gets_only_its_own_secrets(example):
-    def secrets(pod):
-        [sources] = (v["projected"]["sources"] for v in pod["spec"]["volumes"] if "projected" in v)
-        return {each["secret"]["name"].partition("-")[2] for each in sources if "secret" in each}
-
     assert {name: secrets(pod) for name, pod in pods(example).items()} == {
         **{role: {"ca", "kafka", "tls", "service"} for role in ROLES},
         "controller": {"ca", "kafka", "tls", "service", "pagers"},
         "poller": {"ca", "plant", "bmcs"},
         "agent": {"ca", "nodes"},
+        "standby": {"ca", "nodes"},
     }
 
 
@@ -167,21 +203,19 @@ def test_agents_send_through_the_api_unless_the_site_file_says_otherwise(example
     assert nodes == {"ipBlock": {"cidr": "10.0.0.0/16"}}
 
 
-def test_ports_open_only_when_asked(example):
-    closed = render("--set-json=allowFrom=[]", server=None, agent={"to": "kafka"})
-    for_agents = render("--set-json=allowFrom=[]")
-    for objects, opened, kinds in ((closed, (), 0), (for_agents, ("api",), 3), (example, ROLES, 3)):
-        assert {role: options(pods(objects)[role])["listen"] for role in ROLES} == {
-            role: "0.0.0.0:8460" if role in opened else "127.0.0.1:8460" for role in ROLES
-        }
-        assert sum(each["kind"] in ("Service", "NetworkPolicy") for each in objects) == kinds
+def test_a_network_policy_comes_with_the_first_peer(example):
+    assert len(of("NetworkPolicy", example)) == 2
+    assert len(of("NetworkPolicy", render("--set-json=allowFrom=[]"))) == 2
+    assert not of("NetworkPolicy", render("--set-json=allowFrom=[],agent.networks=[]"))
 
 
 @pytest.mark.parametrize(
     ("change", "restarted"),
     [
         ({"actions": {"mode": "auto"}}, set()),
-        ({"racks": []}, {"agent", "poller"}),
+        ({"racks": []}, set()),
+        ({"agent": SITE["agent"] | {"redfish": ["another"]}}, {"poller"}),
+        ({"kernel_patterns": ["another"]}, {"agent", "standby"}),
         ({"store": {"url": "http://other:8123"}}, set(ROLES)),
     ],
 )
@@ -195,11 +229,12 @@ def test_pods_restart_only_for_settings_that_need_it(example, change, restarted)
 @pytest.mark.parametrize(
     ("flags", "sections", "message"),
     [
-        (["--set=site="], {}, "--set-file site="),
+        (["--set=site=a: b: c"], {}, "not YAML"),
+        (["--set=ingress.enabled=true"], {}, "set ingress.hosts"),
+        (["--set=serviceMonitor.enabled=true"], {}, "set serviceMonitor.tokenSecret"),
         (["--set=images.service="], {}, "set images.service"),
         (["--set=roles.wirter.replicas=1"], {}, "wirter"),
-        ([], {"kafka": None}, "needs kafka.brokers"),
-        ([], {"store": {}}, "needs store.url"),
+        ([], {"kafka": None, "agent": {"to": "kafka"}}, "needs kafka.brokers"),
         ([], {"server": None}, "needs server.tokens"),
         ([], {"agent": None}, "needs agent.token_file"),
         (["--set-json=agent.networks=[]"], {}, "set agent.networks"),

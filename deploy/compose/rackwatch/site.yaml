@@ -1,15 +1,14 @@
-# The simulator's racks.
+# Your site. Rackwatch reloads this file when it changes, and works before you list any rack.
 racks:
-  - {name: r01, profile: gb200-nvl72, nodes: "n[001-018]", cdu: cdu1}
-  - {name: r02, profile: gb200-nvl72, nodes: "n[019-036]", cdu: cdu1}
-  - {name: r03, profile: gb200-nvl72, nodes: "n[037-054]", cdu: cdu1}
-  - {name: r04, profile: gb200-nvl72, nodes: "n[055-072]", cdu: cdu1}
+# - {name: a01, profile: gb200-nvl72, nodes: "gpu[001-018]", cdu: cdu-a}
 server:
   tokens:
-    # For real agents and pollers.
     nodes: {file: /run/secrets/nodes-token, rights: [ingest], speaks_for: nodes}
     plant: {file: /run/secrets/plant-token, rights: [ingest], speaks_for: plant}
-    simulator:  # It plays both parts, but only for its own racks.
+    # For Prometheus's remote write, remote read and scrapes, and Alertmanager's webhook.
+    prometheus: {file: /run/secrets/prometheus-token, rights: [ingest, read]}
+    # For `--profile simulator`. Delete it once the site is real, so that no false fault gets in.
+    simulator:
       file: /run/secrets/simulator-token
       rights: [ingest]
       owners: ["n[001-072]", "r[01-04]", cdu1]

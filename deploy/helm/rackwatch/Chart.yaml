@@ -1,6 +1,6 @@
 apiVersion: v2
 name: rackwatch
-description: Finds failing GPUs, throttling and coolant faults, on the site's own Kafka and ClickHouse
+description: Finds failing GPUs, throttling and coolant faults
 type: application
 version: 0.1.0
 appVersion: 0.1.0

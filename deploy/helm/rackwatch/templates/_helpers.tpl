@@ -15,12 +15,12 @@ labels:
   {{- include "rackwatch.selector" . | nindent 2 }}
 {{- end }}
 
-{{/* Pods restart when a section of the site file that they read only at the start has changed. */}}
-{{- define "rackwatch.restartOn" -}}
-{{- $site := fromYaml (first .).Values.site }}
-{{- $sections := list }}
-{{- range rest . }}{{ $sections = append $sections (get $site .) }}{{ end -}}
-rackwatch/settings: {{ toJson $sections | sha256sum | quote }}
+{{/* Takes a component, the values that it follows, and the settings whose change must restart it. */}}
+{{- define "rackwatch.podMetadata" -}}
+{{- $values := index . 2 -}}
+annotations: {{ merge (dict "rackwatch/settings" (last . | toJson | sha256sum)) ($values.podAnnotations | default dict) | toJson }}
+labels:
+  {{- merge (include "rackwatch.selector" (slice . 0 2) | fromYaml) ($values.podLabels | default dict) | toYaml | nindent 2 }}
 {{- end }}
 
 {{/* The site file, with the Secrets of the named groups beside it. */}}
@@ -33,10 +33,20 @@ rackwatch/settings: {{ toJson $sections | sha256sum | quote }}
     defaultMode: 0440
     sources:
       - configMap: {name: {{ $root.Release.Name }}-site}
+      {{- $secrets := list }}
       {{- range $group := prepend (rest .) "everywhere" }}
-      {{- range get $root.Values.secrets $group | default list }}
+      {{- $secrets = concat $secrets (get $root.Values.secrets $group | default list) }}
+      {{- end }}
+      {{- range uniq $secrets }}
       - secret: {name: {{ quote . }}}
       {{- end }}
+      {{- if and $root.Values.tokens.enabled (has "service" (rest .)) }}
+      - secret:
+          name: {{ include "rackwatch.tokenSecret" $root | quote }}
+          items:
+            {{- range $key, $_ := include "rackwatch.tokens" $root | fromJson }}
+            - {key: {{ $key }}, path: helm-{{ $key }}}
+            {{- end }}
       {{- end }}
 {{- end }}
 
@@ -45,9 +55,14 @@ rackwatch/settings: {{ toJson $sections | sha256sum | quote }}
 - {name: settings, mountPath: /etc/rackwatch, readOnly: true}
 {{- end }}
 
+{{/* Takes the values that the pod follows. */}}
 {{- define "rackwatch.pod" -}}
 enableServiceLinks: false
-{{- with .Values.images.pullSecrets }}
+tolerations: {{ toJson (last .).tolerations }}
+{{- with (last .).priorityClassName }}
+priorityClassName: {{ quote . }}
+{{- end }}
+{{- with (first .).Values.images.pullSecrets }}
 imagePullSecrets:
   {{- range . }}
   - name: {{ quote . }}
@@ -56,14 +71,15 @@ imagePullSecrets:
 {{- end }}
 
 {{- define "rackwatch.restrictedPod" -}}
-{{ include "rackwatch.pod" . }}
+{{ include "rackwatch.pod" (list . .Values) }}
 nodeSelector: {{ toJson .Values.nodeSelector }}
-tolerations: {{ toJson .Values.tolerations }}
+affinity: {{ toJson .Values.affinity }}
 securityContext:
   runAsNonRoot: true
   runAsUser: 10001
   runAsGroup: 10001
   fsGroup: 10001
+  fsGroupChangePolicy: OnRootMismatch  # Or each start would walk the whole store.
 {{- end }}
 
 {{- define "rackwatch.restrictedContainer" -}}
@@ -82,34 +98,34 @@ seccompProfile: {type: RuntimeDefault}
 - --config=/etc/rackwatch/site.yaml
 - --data-dir=/var/lib/rackwatch-agent
 {{- if not ((fromYaml .Values.site).agent).to }}
-- --to={{ include "rackwatch.scheme" . }}://{{ .Release.Name }}-api.{{ .Release.Namespace }}.svc:8460
+- --to={{ include "rackwatch.url" . }}
 {{- end }}
 {{- end }}
 
-{{- define "rackwatch.scheme" -}}
-{{ if ((fromYaml .Values.site).server).tls }}https{{ else }}http{{ end }}
+{{/* The variable that holds one of the chart's tokens, unless the site file gives agents their own. */}}
+{{- define "rackwatch.agentToken" -}}
+{{- $root := first . }}
+{{- $agent := (fromYaml $root.Values.site).agent }}
+{{- if and $root.Values.tokens.enabled (include "rackwatch.sendsToApi" $root) (not ($agent).token_file) -}}
+- name: RACKWATCH_TOKEN
+  valueFrom:
+    secretKeyRef: {name: {{ include "rackwatch.tokenSecret" $root | quote }}, key: {{ last . }}}
+{{- end }}
 {{- end }}
 
-{{/* The poller's sources, with spaces between. Empty if there is no poller. */}}
-{{- define "rackwatch.polled" -}}
-{{- $agent := (fromYaml .Values.site).agent | default dict }}
-{{- $sources := list }}
-{{- range list "redfish" "modbus" "federate" }}
-{{- if and (get $agent .) (not (has . ($agent.disabled | default list))) }}
-{{- $sources = append $sources . }}
+{{/* The agent's own affinity, and never on a node where the GPU Operator has paused its clients. */}}
+{{- define "rackwatch.givingWay" -}}
+{{- $running := list }}
+{{- range list "client" "device-plugin" "dcgm-exporter" "operator-validator" }}
+{{- $paused := list "paused-for-driver-upgrade" "paused-for-mig-change" }}
+{{- if eq . "client" }}{{ $paused = append $paused "false" }}{{ end }}
+{{- $running = append $running (dict "key" (printf "nvidia.com/gpu.deploy.%s" .) "operator" "NotIn" "values" $paused) }}
 {{- end }}
+{{- $own := .Values.agent.affinity | default dict | deepCopy }}
+{{- $required := "requiredDuringSchedulingIgnoredDuringExecution" }}
+{{- $terms := dig "nodeAffinity" $required "nodeSelectorTerms" (list dict) $own }}
+{{- range $terms }}
+{{- $_ := set . "matchExpressions" (concat (.matchExpressions | default list) $running) }}
 {{- end }}
-{{- join " " $sources }}
-{{- end }}
-
-{{/* Not empty if the chart's agents or poller send through the api, where their tokens' scopes apply. */}}
-{{- define "rackwatch.sendsToApi" -}}
-{{- $direct := eq (((fromYaml .Values.site).agent).to | default "") "kafka" }}
-{{- if and (not $direct) (or .Values.agent.enabled (include "rackwatch.polled" .)) }}true{{ end }}
-{{- end }}
-
-{{/* Not empty if the controller drains the cluster that it runs in. */}}
-{{- define "rackwatch.drainsHere" -}}
-{{- $scheduler := (fromYaml .Values.site).scheduler | default dict }}
-{{- if and (eq ($scheduler.type | default "") "kubernetes") (not $scheduler.kubeconfig) }}true{{ end }}
+{{- mergeOverwrite $own (dict "nodeAffinity" (dict $required (dict "nodeSelectorTerms" $terms))) | toJson }}
 {{- end }}

@@ -1,15 +1,4 @@
-{{- $sendsToApi := include "rackwatch.sendsToApi" . }}
-{{- if or .Values.allowFrom $sendsToApi }}
-apiVersion: v1
-kind: Service
-metadata:
-  {{- include "rackwatch.metadata" (list . "api") | nindent 2 }}
-spec:
-  selector:
-    {{- include "rackwatch.selector" (list . "api") | nindent 4 }}
-  ports:
-    - {name: http, port: 8460, targetPort: http}
----
+{{- if or .Values.allowFrom .Values.agent.networks }}
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
@@ -24,8 +13,7 @@ spec:
     - from: {{ toJson . }}
       ports: [{port: 8460}]
   {{- end }}
-{{- end }}
-{{- if $sendsToApi }}
+{{- if include "rackwatch.sendsToApi" . }}
 ---
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
@@ -34,7 +22,7 @@ metadata:
 spec:
   podSelector:
     matchLabels:
-      {{- include "rackwatch.selector" (list . "api") | nindent 6 }}
+      {{- include "rackwatch.selector" (list . (include "rackwatch.door" .)) | nindent 6 }}
   policyTypes: [Ingress]
   ingress:
     - from:
@@ -45,4 +33,5 @@ spec:
         - ipBlock: {cidr: {{ quote . }}}
         {{- end }}
       ports: [{port: 8460}]
+{{- end }}
 {{- end }}

@@ -1,5 +1,7 @@
 {{- $sources := include "rackwatch.polled" . | splitList " " | compact }}
 {{- if $sources }}
+{{- $site := fromYaml .Values.site }}
+{{- $readAtStart := list $site.agent (and (include "rackwatch.sendsToKafka" .) $site.kafka) }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -11,10 +13,7 @@ spec:
       {{- include "rackwatch.selector" (list . "poller") | nindent 6 }}
   template:
     metadata:
-      labels:
-        {{- include "rackwatch.selector" (list . "poller") | nindent 8 }}
-      annotations:
-        {{- include "rackwatch.restartOn" (list . "agent" "kafka" "racks") | nindent 8 }}
+      {{- include "rackwatch.podMetadata" (list . "poller" .Values $readAtStart) | nindent 6 }}
     spec:
       {{- include "rackwatch.restrictedPod" . | nindent 6 }}
       automountServiceAccountToken: false
@@ -27,6 +26,8 @@ spec:
             {{- range $sources }}
             - --source={{ . }}
             {{- end }}
+          env:
+            {{- include "rackwatch.agentToken" (list . "plant") | nindent 12 }}
           resources: {{ toJson .Values.poller.resources }}
           securityContext:
             {{- include "rackwatch.restrictedContainer" . | nindent 12 }}
