@@ -12,7 +12,7 @@ import statistics
 import time
 from collections import deque
 
-from rackwatch.control.cluster_view import SchedulerReading
+from rackwatch.control.scheduler_view import SchedulerReading
 from rackwatch.core.decisions import Pulse
 from tests.control.rig import STEP_S, Rig, finding
 

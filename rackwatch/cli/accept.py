@@ -98,11 +98,14 @@ def _test(site: "Site", name: str, client: "Client", in_service: bool) -> dict[s
     from rackwatch.core.topology import Topology
     from rackwatch.traces.acceptance import checks, verdicts
 
-    topology, scheduler = Topology(site), build_scheduler(site)
+    topology = Topology(site)
     if not (rack := topology.racks.get(name)):
         raise InputError(unknown("rack", name, topology.racks))
-    if not (check := build_performers(site, scheduler).get("check")):
-        raise InputError("the site has no check: set actions.run_on_node or actions.release.check")
+    runs_it = topology.scheduler_of(name)
+    scheduler = build_scheduler(site, runs_it)
+    if not (check := build_performers(site, scheduler, runs_it).get("check")):
+        key = f"schedulers.{runs_it}" if runs_it in site.schedulers else "actions"
+        raise InputError(f"the site has no check: set {key}.run_on_node or actions.release.check")
     path = f"loads/{quote(name, safe='')}"
     load = client.get(path)  # It tells the time by the service's clock.
     if set(load["nodes"]) != set(rack.nodes):
@@ -115,7 +118,7 @@ def _test(site: "Site", name: str, client: "Client", in_service: bool) -> dict[s
     if plan.tested:
         left = f", and leaving {len(plan.refused)} out" if plan.refused else ""
         _tell(f"Checking {counted(len(plan.tested), 'node')} at once{left}. Ctrl-C stops them.")
-        results = checks.run(check, plan.tested, site.actions.release.check_timeout_s)
+        results = checks.run(check, plan.tested, site.actions.release.check_timeout_s, runs_it)
         _tell("The checks have ended. Waiting for the detectors to judge their load.")
         passed = [node for node, result in results.items() if result.ending == "done"]
         load = _judged(client, path, load["end"], passed)

@@ -152,6 +152,7 @@ def _print_sights(sights: list[Sight]) -> None:
 
 def _check_node(setup: Setup, slots: GpuSlots, blocks: list[Block]) -> Iterator[Check]:
     from rackwatch.core.devices import gpu_name
+    from rackwatch.core.topology import Topology
 
     read = {device for block in blocks if block.schema.kind == "gpu" for device in block.devices}
     missing = [gpu for gpu in slots.gpus if gpu_name(setup.node, gpu.index or 0) not in read]
@@ -165,6 +166,13 @@ def _check_node(setup: Setup, slots: GpuSlots, blocks: list[Block]) -> Iterator[
         rack = next((rack.name for rack in setup.site.racks if setup.node in rack.nodes), None)
         cure = f"no rack lists {setup.node}; add it, or see `agent.host_name`"
         yield Check("rack", bool(rack), rack or cure)
+    if setup.site.schedulers and setup.node not in setup.site.agent.pollers:
+        name = Topology(setup.site).scheduler_of(setup.node)
+        if scheduler := setup.site.all_schedulers.get(name):
+            yield Check("scheduler", True, f"{name} ({scheduler.type})")
+        else:
+            cure = "set `scheduler` on its rack, or at the top level"
+            yield Check("scheduler", False, f"none can drain {setup.node}; {cure}")
 
 
 def _check_destination(setup: Setup) -> Iterator[Check]:

@@ -4,78 +4,60 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from rackwatch.control.adapters.protocols import NodeState, TaskName
+from rackwatch.control.scheduler_view import SchedulerReading as SchedulerReading
+from rackwatch.control.scheduler_view import SchedulerView
 from rackwatch.core.coverage import Coverage, combined
 from rackwatch.core.decisions import Pulse
-from rackwatch.core.holds import Silence
+from rackwatch.core.holds import DEFAULT_SCHEDULER, Hold, Silence
 from rackwatch.core.settings.actions import Mode, by_kind
 from rackwatch.core.settings.site import Site
 from rackwatch.core.times import to_ms
 from rackwatch.core.topology import Topology
 
 BLIND_MS = 90_000  # A partition whose detector is further behind than this is not being watched.
-_LEFT_MS = 86_400_000
-
-IN_SERVICE = NodeState("in_service")
 
 
 @dataclass(frozen=True, slots=True)
 class Wiring:
     """What a live controller is connected to. A replay has no wiring, and only ever plans."""
 
-    scheduler: bool = False
+    schedulers: frozenset[str] = frozenset()
     pagers: tuple[str, ...] = ()
-    tasks: frozenset[TaskName] = frozenset()  # Those that the site has a way to carry out.
-
-
-@dataclass(frozen=True, slots=True)
-class SchedulerReading:
-    """One reading of the scheduler, by Rackwatch's names for nodes."""
-
-    at_ms: int  # When the reading began.
-    out: dict[str, NodeState] = field(default_factory=dict)
-    known: frozenset[str] | None = None  # None if the scheduler has no state to read.
-    gpu_nodes: int = 0
-    error: str = ""
-    boots_ms: dict[str, int] = field(default_factory=dict)
-
-    @classmethod
-    def of(cls, at_ms: int, nodes: Mapping[str, NodeState] | None) -> "SchedulerReading":
-        if nodes is None:
-            return cls(at_ms)
-        out = {name: node for name, node in nodes.items() if node.standing != "in_service"}
-        boots_ms = {name: node.boot_ms for name, node in nodes.items() if node.boot_ms}
-        gpu_nodes = sum(node.has_gpus for node in nodes.values())
-        return cls(at_ms, out, frozenset(nodes), gpu_nodes, boots_ms=boots_ms)
-
-
-_UNREAD = SchedulerReading(0, error="it has not been read yet")
+    # By scheduler, those that the site has a way to carry out on its nodes.
+    tasks: Mapping[str, frozenset[TaskName]] = field(default_factory=dict)
 
 
 class ClusterView:
-    """The controller's picture of the site file, the scheduler and the detectors' progress.
+    """The controller's picture of the site file, the schedulers and the detectors' progress.
 
-    The answer to a drain or release outranks any reading of the scheduler that began before it.
+    A node has one scheduler. Whatever concerns a hold is asked of that one's view alone, so that
+    no other's failure, or node of the same name, can bear on it.
     """
 
     def __init__(self, site: Site, wiring: Wiring | None) -> None:
-        self.read_before_ms = self._read_ms = 0  # Of the last two readings that worked.
-        self._left_ms: dict[str, int] = {}  # When nodes dropped out of the scheduler's list.
-        self._known: frozenset[str] = frozenset()
-        self._theirs: frozenset[str] | None = None
-        self.reading = _UNREAD
+        self.schedulers: dict[str, SchedulerView] = {}
         self.nodes_seen = 0
-        self._answers: dict[str, tuple[int, NodeState]] = {}  # Newer than the reading.
         self._pulses: dict[int, Pulse] = {}
         self._judged_ms = self._sight_ms = 0
-        self.reconfigure(site, wiring)
+        self._configure(Topology(site), wiring)
 
     def reconfigure(self, site: Site, wiring: Wiring | None) -> None:
-        self.settings, self.topology = site.actions, Topology(site)
+        topology = Topology(site)
+        for name in topology.schedulers_changed(self.topology) & self.schedulers.keys():
+            self.schedulers[name].await_reading()
+        self._configure(topology, wiring)
+
+    def _configure(self, topology: Topology, wiring: Wiring | None) -> None:
+        site, wired = topology.site, wiring or Wiring()
+        self.settings, self.topology = site.actions, topology
         self.live = wiring is not None
-        self.has_scheduler = bool(wiring and wiring.scheduler)
-        if not self.has_scheduler:
-            self.reading = _UNREAD
-        self.tasks = wiring.tasks if wiring else frozenset()
+        kept = {name: each for name, each in self.schedulers.items() if name in wired.schedulers}
+        names = DEFAULT_SCHEDULER, *site.schedulers
+        self.schedulers = {name: kept.get(name) or SchedulerView(name) for name in names}
+        for name, each in self.schedulers.items():
+            each.exists, each.is_one_of_several = name in wired.schedulers, bool(site.schedulers)
+            each.tasks = wired.tasks.get(name, frozenset())
+            each.period_ms = int(site.actions.read_scheduler_s * 1000)
         self.pagers = wiring.pagers if wiring and site.actions.paging.enabled else ()
         self._listed = sum(map(self.topology.is_active, self.topology.rack_of_node))
         self.maintenance = [
@@ -86,10 +68,18 @@ class ClusterView:
     def mode(self, kind: str) -> Mode:
         return by_kind(self.settings.modes, kind, self.settings.mode) if self.live else "observe"
 
+    def scheduler_of(self, hold: Hold) -> SchedulerView:
+        """The one that the site file now gives it. Its rack may have gone from that file."""
+        listed = hold.target in self.topology.racks or not hold.nodes
+        return self._scheduler_at(hold.target if listed else hold.nodes[0])
+
+    def _scheduler_at(self, name: str) -> SchedulerView:
+        return self.schedulers[self.topology.scheduler_of(name)]
+
     @property
     def fleet(self) -> int:
-        """The number of GPU nodes."""
-        reading = self.reading
+        """The number of GPU nodes. Only the default scheduler has nodes that no rack lists."""
+        reading = self.schedulers[DEFAULT_SCHEDULER].last_good
         return self._listed or reading.gpu_nodes or len(reading.known or ()) or self.nodes_seen
 
     @property
@@ -98,86 +88,64 @@ class ClusterView:
         return self._listed or self.nodes_seen
 
     def nodes_out(self) -> set[str]:
-        """The nodes of the fleet that the scheduler gives no jobs."""
-        topology, reading = self.topology, self.reading
+        """The nodes of the fleet that their schedulers give no jobs."""
+        topology = self.topology
         return {
             name
-            for name in reading.out.keys() | self._answers.keys()
-            if (node := self.node(name))
-            and node.standing != "in_service"
-            and topology.is_active(name)
+            for scheduler in self.schedulers.values()
+            for name, node in scheduler.last_out().items()
+            if topology.is_active(name)
             and (
                 name in topology.rack_of_node
                 if self._listed
-                else node.has_gpus or not reading.gpu_nodes
+                else node.has_gpus or not scheduler.last_good.gpu_nodes
             )
         }
 
-    def take_reading(self, reading: SchedulerReading) -> set[str] | None:
-        """Returns the nodes for which `is_away` may have changed, or None for all of them."""
-        self.reading, before = reading, self._theirs
-        self._answers = {n: each for n, each in self._answers.items() if each[0] >= reading.at_ms}
-        if reading.error:
-            self._theirs = before or frozenset()
-            return None if before is None else set()
-        if reading.at_ms != self._read_ms:  # Or else it is the same one, by newly matched names.
-            self.read_before_ms, self._read_ms = self._read_ms, reading.at_ms
-        known, since_ms = reading.known or frozenset(), reading.at_ms - _LEFT_MS
-        left = {n: ms for n, ms in self._left_ms.items() if ms > since_ms and n not in known}
-        newly_left, self._known = self._known - known, known
-        self._left_ms = left | dict.fromkeys(newly_left, reading.at_ms)
-        self._theirs = frozenset(n for n, each in reading.out.items() if each.standing == "theirs")
-        return None if before is None else {*newly_left, *(before ^ self._theirs)}
-
     def is_away(self, node: str) -> bool | None:
-        """Whether somebody means it to be off. None until the scheduler has first been asked."""
+        """Whether somebody means it to be off. None until its scheduler has first been asked."""
         if self.topology.state_of(node) == "retired" or self.has_left(node):
             return True
-        if self._theirs is None:
-            return None if self.has_scheduler else False
-        return self.has_scheduler and node in self._theirs
+        return self._scheduler_at(node).is_theirs(node)
 
     def has_left(self, node: str) -> bool:
-        """Whether it has lately dropped out of the scheduler's list, as when it is scaled away."""
-        return node in self._left_ms and node not in self.topology.rack_of_node
+        """Whether it has lately dropped out of its scheduler's list, as when it is scaled away."""
+        return node not in self.topology.rack_of_node and self._scheduler_at(node).has_dropped(node)
+
+    def node(self, name: str) -> NodeState | None:
+        """None if its scheduler has no such node, or does not say."""
+        return self._scheduler_at(name).node(name)
 
     @property
-    def has_asked(self) -> bool:
-        return self.reading is not _UNREAD
-
-    def follow_step(self) -> None:
-        """Forgets what was timed by the clock as it was. It is soon learned again."""
-        self.reading, self._answers, self._pulses = _UNREAD, {}, {}
-        self._judged_ms = self._read_ms = 0
-
-    def take_answers(self, nodes: Mapping[str, NodeState], now_ms: int) -> None:
-        """A reading that began before a drain or release ended must not undo what that said."""
-        self._answers |= {name: (now_ms, node) for name, node in nodes.items()}
-
-    def unreadable(self, now_ms: int) -> str:
-        """Why the scheduler's state is not known, or nothing if it is."""
-        late = abs(now_ms - self.reading.at_ms) > 3000 * self.settings.read_scheduler_s + 30_000
-        return self.reading.error or ("its last reading is too old" if late else "")
+    def has_scheduler(self) -> bool:
+        return any(each.exists for each in self.schedulers.values())
 
     @property
     def sees_nodes(self) -> bool:
-        return self.reading.known is not None
+        """Whether every scheduler has just listed its nodes."""
+        wired = (each for each in self.schedulers.values() if each.exists)
+        return self.has_scheduler and all(each.sees_nodes for each in wired)
 
-    def node(self, name: str) -> NodeState | None:
-        """None if the scheduler has no such node, or does not say."""
-        if self.reading.known is None:
-            return None
-        if name in self._answers:
-            return self._answers[name][1]
-        return self.reading.out.get(name, IN_SERVICE if name in self.reading.known else None)
+    @property
+    def tasks(self) -> frozenset[TaskName]:
+        """Those that the site has a way to carry out on any node."""
+        return frozenset(task for each in self.schedulers.values() for task in each.tasks)
 
-    def boot_ms(self, name: str) -> int:
-        """When the scheduler says that it last booted, or 0."""
-        answer = self._answers.get(name)
-        return max(self.reading.boots_ms.get(name, 0), (answer and answer[1].boot_ms) or 0)
+    @property
+    def reading(self) -> SchedulerReading:
+        """The nodes of all the schedulers, as each last listed them."""
+        readings = [each.last_good for each in self.schedulers.values()]
+        return SchedulerReading(
+            max(each.at_ms for each in readings),
+            {name: node for each in readings for name, node in each.out.items()},
+            frozenset(name for each in readings for name in each.known or ()),
+        )
 
-    def having(self, standing: str, names: tuple[str, ...]) -> tuple[str, ...]:
-        return tuple(n for n in names if (node := self.node(n)) and node.standing == standing)
+    def follow_step(self) -> None:
+        """Forgets what was timed by the clock as it was. It is soon learned again."""
+        self._pulses, self._judged_ms = {}, 0
+        for scheduler in self.schedulers.values():
+            scheduler.follow_step()
 
     def take_pulse(self, pulse: Pulse, now_ms: int) -> bool:
         """Says whether it ends a blind spell."""

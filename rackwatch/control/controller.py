@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from rackwatch.control.clock_steps import follow_step
-from rackwatch.control.cluster_view import ClusterView, SchedulerReading, Wiring
+from rackwatch.control.cluster_view import ClusterView, Wiring
 from rackwatch.control.commands import CommandHandler
 from rackwatch.control.drains import reconcile, transitions
 from rackwatch.control.drains.guards import BUDGETS
@@ -14,6 +14,7 @@ from rackwatch.control.paging.delivery import Delivered, PageDelivery
 from rackwatch.control.paging.policy import PagingPolicy
 from rackwatch.control.paging.self_alerts import SelfAlerts
 from rackwatch.control.recall import recall
+from rackwatch.control.scheduler_view import SchedulerReading
 from rackwatch.control.site_audit import audit_site
 from rackwatch.control.state import State
 from rackwatch.control.watchdog import troubles
@@ -161,10 +162,11 @@ class Controller:
         self._targets.update(h.target for h in holds if h.check and h.check.state == "judging")
 
     def _take_reading(self, reading: SchedulerReading) -> None:
-        self._incidents.findings.unsettle_silent(self.view.take_reading(reading))
+        scheduler = self.view.schedulers[reading.scheduler]
+        self._incidents.findings.unsettle_silent(scheduler.take_reading(reading))
         self._holds.budgets.recount()
         self._targets.update(self.state.holds)
-        self._has_new_reading = not reading.error
+        self._has_new_reading |= not reading.error
 
     def _renew(self, renewal: Renewal) -> None:
         state, dating = self.state, dating_of(renewal)
@@ -187,7 +189,7 @@ class Controller:
         for hold in (*stored.repaired, *self.state.holds.values()):
             self._holds.budgets.count_repairs(hold)
         self._assemble()
-        self._has_new_reading = self.view.sees_nodes
+        self._has_new_reading = True
 
     def _review_all_that_waits(self) -> None:
         state = self.state

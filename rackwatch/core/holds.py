@@ -6,6 +6,8 @@ from typing import Any, Literal, get_args
 from rackwatch.core.repairs import Check, Mending
 from rackwatch.core.times import to_iso
 
+DEFAULT_SCHEDULER = "default"  # The name of the site file's top-level `scheduler`.
+
 HoldState = Literal[
     "waiting",  # A guard blocks the drain. A person can approve or reject it.
     "planned",  # In `observe` mode or a replay: it would be out of service.
@@ -66,6 +68,7 @@ class Hold:
     cleared_by: str = ""  # Who has said that it is mended, and why. Only its check is left.
     mending: Mending = field(default_factory=Mending)
     check: Check | None = None
+    scheduler: str = DEFAULT_SCHEDULER  # The one that has its drain, or last had it.
     revision: int = 0  # The highest is current.
 
     @property

@@ -6,6 +6,7 @@ from functools import lru_cache
 
 from rackwatch.core.devices import PLANT_KINDS, owner_of
 from rackwatch.core.findings import Place
+from rackwatch.core.holds import DEFAULT_SCHEDULER
 from rackwatch.core.names import Listing, host_of
 from rackwatch.core.settings.site import Nodes, Rack, RuleOverrides, Site, built_in_profiles
 
@@ -43,6 +44,20 @@ class Topology:
 
     def is_active(self, node: str) -> bool:
         return self.state_of(node) == "active"
+
+    def scheduler_of(self, name: str) -> str:
+        """The name of a node's or a rack's scheduler, however the node is spelt."""
+        if not self.site.schedulers:
+            return DEFAULT_SCHEDULER
+        name = self.listing.name_of(name)
+        rack = self.rack_of_node.get(name) or self.racks.get(name)
+        return (rack and rack.scheduler) or DEFAULT_SCHEDULER
+
+    def schedulers_changed(self, before: "Topology") -> set[str]:
+        """Those that have gained or lost a node."""
+        nodes = self.rack_of_node.keys() | before.rack_of_node.keys()
+        moves = {(before.scheduler_of(node), self.scheduler_of(node)) for node in nodes}
+        return {name for old, new in moves if old != new for name in (old, new)}
 
     def names(self) -> set[str]:
         """Every node, rack, CDU, domain and switch that the site file names."""

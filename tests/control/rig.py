@@ -2,17 +2,20 @@
 
 from dataclasses import replace
 
+from rackwatch.control import scheduler_names
 from rackwatch.control.adapters.protocols import NodeState, Order, Result
 from rackwatch.control.adapters.tasks import build_performers
-from rackwatch.control.cluster_view import SchedulerReading, Wiring
+from rackwatch.control.cluster_view import Wiring
 from rackwatch.control.controller import Controller
 from rackwatch.control.drains.lifecycle import Outcome
 from rackwatch.control.paging.delivery import Delivered
+from rackwatch.control.scheduler_view import SchedulerReading
 from rackwatch.control.state import State
 from rackwatch.core.commands import Command
 from rackwatch.core.decisions import Pulse, decode_control, encode_control
 from rackwatch.core.errors import UnavailableError
 from rackwatch.core.findings import Finding, Renewal
+from rackwatch.core.holds import DEFAULT_SCHEDULER
 from rackwatch.core.settings.base import parse
 from rackwatch.core.settings.site import Site
 from rackwatch.core.topology import Topology
@@ -87,7 +90,9 @@ class Rig:
         self.site = site_of(racks, nodes, self._actions, **self._more)
         self.topology = Topology(self.site)
         self.scheduler = FakeScheduler(self.topology.rack_of_node)
-        self.wiring = Wiring(True, tuple(pagers), frozenset(build_performers(self.site, None)))
+        self.schedulers = {DEFAULT_SCHEDULER: self.scheduler}
+        self.wiring = Wiring(pagers=tuple(pagers))
+        self._wire()
         self.now_ms = START_MS
         self.log, self.pages, self.receipts, self.checked = [], [], [], []
         self.actions = {}
@@ -129,10 +134,17 @@ class Rig:
 
     def configure(self, **actions):
         self._actions |= actions
-        self.site = site_of(*self._shape, self._actions, **self._more)
-        self.wiring = replace(self.wiring, tasks=frozenset(build_performers(self.site, None)))
-        self.controller.reconfigure(self.site, self.wiring)
+        self.reload(site_of(*self._shape, self._actions, **self._more))
+
+    def reload(self, site):
+        self.site, self.topology = site, Topology(site)
+        self._wire()
+        self.controller.reconfigure(site, self.wiring)
         self.give()
+
+    def _wire(self):
+        tasks = {n: frozenset(build_performers(self.site, None, n)) for n in self.schedulers}
+        self.wiring = replace(self.wiring, schedulers=frozenset(self.schedulers), tasks=tasks)
 
     def give(self, *inputs):
         """Applies the inputs, and then the outcomes of whatever they lead to."""
@@ -166,7 +178,7 @@ class Rig:
             order = Order(hold.id, hold.target, hold.errand_nodes, hold.cause)
             order = replace(order, rebooted=hold.mending.has_rebooted)
             order = replace(order, ends_jobs=hold.mending.ends_jobs)
-            return Outcome(hold, getattr(self.scheduler, hold.errand)(order) or {})
+            return Outcome(hold, getattr(self.schedulers[hold.scheduler], hold.errand)(order) or {})
         except RuntimeError as error:
             return Outcome(hold, {}, str(error), not isinstance(error, UnavailableError))
 
@@ -177,11 +189,17 @@ class Rig:
                 yield Delivered(action_id, pager)
 
     def surroundings(self):
+        readings = list(map(self._read, self.schedulers))
+        return [*readings, Pulse(self.now_ms, 0, 0)] if self.pulsing else readings
+
+    def _read(self, name):
         try:
-            reading = SchedulerReading.of(self.now_ms, self.scheduler.nodes())
+            nodes = self.schedulers[name].nodes()
         except UnavailableError as error:
-            reading = SchedulerReading(self.now_ms, error=str(error))
-        return [reading, Pulse(self.now_ms, 0, 0)] if self.pulsing else [reading]
+            return SchedulerReading(self.now_ms, error=str(error), scheduler=name)
+        if nodes and self.site.schedulers:
+            nodes = scheduler_names.own(self.topology, name, nodes)
+        return SchedulerReading.of(self.now_ms, nodes, name)
 
     def wait(self, seconds):
         """Time passes, and detectors repeat each condition every five minutes."""

@@ -85,7 +85,7 @@ def test_after_three_pages_the_rest_are_one_storm_which_ends_with_the_last():
 def test_a_storm_that_nobody_heard_is_sent_once_somebody_can():
     off, unwired = Rig(paging={"enabled": False}), Rig(pagers=())
     off.xid(*spread(8)).configure(paging={})
-    unwired.xid(*spread(8)).wiring = Wiring(True, ("pager",))
+    unwired.xid(*spread(8)).wiring = Wiring(unwired.wiring.schedulers, ("pager",))
     unwired.restart()
     for rig in (off, unwired):
         assert rig.xid("n500").sent()[3:] == [("trigger", "storm")]

@@ -330,7 +330,7 @@ def test_after_the_wait_for_jobs_they_are_ended_or_on_call_is_told(end_jobs):
 
 def test_evidence_is_saved_once_before_the_first_step_and_cannot_stop_it():
     rig = repairing()
-    rig.wiring = replace(rig.wiring, tasks=rig.wiring.tasks | {"evidence"})
+    rig.wiring = replace(rig.wiring, tasks={"default": rig.wiring.tasks["default"] | {"evidence"}})
     rig.restart()
     rig.results = {"evidence": Result("failed", "no tool"), "reset": Result("failed")}
     assert steps(rig.xid("n1", kind=MEMORY).wait(30)) == ["evidence", "reset", "reboot"]

@@ -334,7 +334,9 @@ class Run:
             return self.true_ms + self.server_skew_ms
 
         performers = {"check": self.invariants.checked, **self.repairs.performers}
-        adapters = Adapters(self.scheduler, {"pager": self.pager}, beat, performers)
+        adapters = Adapters(
+            {"default": self.scheduler}, {"pager": self.pager}, beat, {"default": performers}
+        )
         site = SITES[self.repairs.mode]
         self.service = Service(site, self.log, self.store, adapters, wall_ms, lambda: self.now_s)
         self.invariants.started()

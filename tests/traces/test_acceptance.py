@@ -171,6 +171,18 @@ class Pods:
         return {"n3": [Allocation("a", 0, ())], "n2": [Allocation("b", 0, (), end_ms=1)]}
 
 
+def test_a_rack_is_planned_by_its_own_scheduler_s_names_and_jobs():
+    racks = [
+        {"name": "r1", "nodes": "west-[3,5]", "scheduler": "k8s"},
+        {"name": "r2", "nodes": "n5"},
+    ]
+    given = {"racks": racks, "scheduler_names": {"west-3": "n3", "west-5": "n5"}}
+    given |= {"scheduler": {"type": "slurm"}, "schedulers": {"k8s": {"type": "kubernetes"}}}
+    site = parse(Site, given)
+    plan = checks.plan(Topology(site), site.racks[0], Pods(), [], in_service=True)
+    assert plan == ({"west-5": "n5"}, {"west-3": "jobs still run there"})
+
+
 @pytest.mark.parametrize(("in_service", "more"), [(False, []), (True, ["n1", "n8"])])
 def test_a_busy_node_is_never_tested_and_one_in_service_only_by_leave(in_service, more):
     states = [{"name": "n[2-3]", "state": "commissioning"}, {"name": "n9", "state": "retired"}]

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from typing import Literal, Protocol, runtime_checkable
 
 from rackwatch.core.errors import UnavailableError
+from rackwatch.core.holds import DEFAULT_SCHEDULER
 from rackwatch.core.pages import Page
 from rackwatch.core.records import Allocation
 from rackwatch.core.repairs import Step
@@ -143,6 +144,7 @@ class Task:
     devices: tuple[str, ...] = ()  # Those that failed, such as `n1/gpu3` or `n1` itself.
     reason: str = ""  # Its drain's.
     as_json: bool = False  # The built-in check is to print JSON, which is then the whole output.
+    scheduler: str = DEFAULT_SCHEDULER  # The one in which the node is called `scheduler_name`.
 
 
 @dataclass(frozen=True, slots=True)

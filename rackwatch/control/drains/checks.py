@@ -18,11 +18,12 @@ from rackwatch.core.repairs import STEPS
 
 def can_start(hold: Hold, view: ClusterView) -> bool:
     """A test under load would disturb the jobs that are still finishing, and they would fail it."""
-    nodes = filter(None, map(view.node, hold.taken))
+    scheduler = view.scheduler_of(hold)
+    nodes = filter(None, map(scheduler.node, hold.taken))
     if any(node.why_not_idle("check") for node in nodes):
         return False
     judging = hold.check and hold.check.state == "judging"
-    return "check" in view.tasks and bool(hold.taken) and not judging
+    return "check" in scheduler.tasks and bool(hold.taken) and not judging
 
 
 def take_result(hold: Hold, result: Result, ladder: RepairLifecycle, now_ms: int) -> Hold:

@@ -137,24 +137,27 @@ def excused(case: Case, claims: Iterable[Claim], excuses: Iterable[Excuse]) -> R
 
 
 def readable(case: Case, hold: Hold) -> Refusal | None:
-    if not case.view.has_scheduler:
-        missing = Refusal("scheduler", "the site file names no scheduler")
+    scheduler = case.view.scheduler_of(hold)
+    if not scheduler.exists:
+        whose = f" for {hold.target}" if scheduler.is_one_of_several else ""
+        missing = Refusal("scheduler", f"the site file names no scheduler{whose}")
         return None if case.mode == "observe" else missing
-    why = case.view.unreadable(case.state.now_ms)
-    return Refusal("scheduler", f"the scheduler's state is not known: {why}") if why else None
+    why = scheduler.unreadable(case.state.now_ms)
+    return Refusal("scheduler", f"{scheduler.title}'s state is not known: {why}") if why else None
 
 
 def unclaimed(case: Case, hold: Hold) -> Refusal | None:
     """A rack is drained if any of its nodes can be. One that we have sent down is still ours."""
-    if not case.view.sees_nodes:
+    scheduler = case.view.scheduler_of(hold)
+    if not scheduler.sees_nodes:
         return None
-    nodes = list(filter(None, map(case.view.node, hold.nodes)))
+    nodes = list(filter(None, map(scheduler.node, hold.nodes)))
     free = ("in_service", "ours", *["down"] * hold.mending.was_sent_down)
     if any(node.standing in free for node in nodes):
         return None
     if not nodes:
         fix = "`racks`" if hold.scope == "rack" else "`scheduler_names`"
-        return Refusal("scheduler", f"the scheduler has no node of {hold.target}; see {fix}")
+        return Refusal("scheduler", f"{scheduler.title} has no node of {hold.target}; see {fix}")
     who = "is down" if nodes[0].standing == "down" else "is held by someone else"
     return Refusal("ownership", f"{hold.target} {who}: {nodes[0].reason}".rstrip(": "))
 

@@ -1,19 +1,20 @@
 """A hold's life: waiting for the guards, draining, held, and released."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import assert_never, get_args
 
 from rackwatch.control.adapters.protocols import NodeState, Result
-from rackwatch.control.cluster_view import IN_SERVICE, ClusterView
+from rackwatch.control.cluster_view import ClusterView
 from rackwatch.control.drains import checks, guards, overlap, release, transitions
 from rackwatch.control.drains.budgets import Budgets
 from rackwatch.control.drains.claims import claims_on
 from rackwatch.control.drains.guards import Case, Claim, Refusal
-from rackwatch.control.drains.reconcile import reconcile
+from rackwatch.control.drains.reconcile import follow_move, reconcile
 from rackwatch.control.drains.recorder import HoldRecorder
 from rackwatch.control.incidents.lifecycle import IncidentLifecycle
 from rackwatch.control.repairs.lifecycle import RepairLifecycle
+from rackwatch.control.scheduler_view import IN_SERVICE
 from rackwatch.control.state import State
 from rackwatch.control.timers import Timers
 from rackwatch.core.devices import owner_of
@@ -61,6 +62,7 @@ class HoldLifecycle:
             hold = release.with_claims(hold, claims, self._view, self._state.now_ms)
         before, hold = None, hold and self._repairs.follow(hold, claims)
         while hold and hold.state != before:
+            hold = follow_move(hold, self._state, self._view)
             before, hold = hold.state, self._step(hold, claims)
         if hold:
             self.recorder.put(hold)
@@ -80,9 +82,13 @@ class HoldLifecycle:
 
     def take(self, outcome: Outcome) -> None:
         asked, hold = outcome.hold, self._state.holds.get(outcome.hold.target)
-        self._view.take_answers(outcome.nodes, self._state.now_ms)
+        self._take_answers(asked, outcome.nodes)
         if not hold or not hold.errand or (hold.id, hold.errands) != (asked.id, asked.errands):
             return  # It has been called off.
+        if outcome.error:
+            outcome = replace(
+                outcome, error=self._view.scheduler_of(hold).attributed(outcome.error)
+            )
         match hold.errand:
             case "drain":
                 hold = self._after_drain(hold, outcome)
@@ -100,6 +106,11 @@ class HoldLifecycle:
                 assert_never(hold.errand)
         self.budgets.recount()
         self.recorder.put(hold)
+
+    def _take_answers(self, asked: Hold, nodes: Mapping[str, NodeState]) -> None:
+        """The site file may have changed while the call was under way."""
+        if scheduler := self._view.schedulers.get(asked.scheduler):
+            scheduler.take_answers(nodes, self._state.now_ms)
 
     def _after_task(self, hold: Hold) -> Hold:
         return transitions.finish_effect(hold, 0)
@@ -127,15 +138,16 @@ class HoldLifecycle:
             return transitions.keep_out(hold, hold.cause, now_ms)
         if refusal := guards.unclaimed(self._case(hold), hold):
             return self._block(hold, refusal)
-        reason = f"the scheduler cannot drain a node named {hold.target!r}"
+        reason = f"{self._view.scheduler_of(hold).title} cannot drain a node named {hold.target!r}"
         return transitions.refuse(hold, reason, now_ms)
 
     def _after_release(self, hold: Hold, outcome: Outcome) -> Hold:
         hold, now_ms = self._after_call(hold, outcome), self._state.now_ms
         if outcome.error:
             return hold
-        freed = self._view.having("ours", hold.errand_nodes)
-        self._view.take_answers(dict.fromkeys(freed, IN_SERVICE), now_ms)
+        scheduler = self._view.scheduler_of(hold)
+        freed = scheduler.having("ours", hold.errand_nodes)
+        self._take_answers(hold, dict.fromkeys(freed, IN_SERVICE))
         return transitions.end(hold, hold.detail, now_ms)
 
     def _open(self, target: str, claims: Claims) -> Hold:
@@ -167,17 +179,20 @@ class HoldLifecycle:
         return transitions.block(hold, refusal.guard, refusal.reason, self._state.now_ms)
 
     def _request(self, hold: Hold, effect: Effect, nodes: tuple[str, ...]) -> Hold:
-        theirs = self._view.having("theirs", nodes)  # The adapter looks again, later.
-        return transitions.request(hold, effect, tuple(n for n in nodes if n not in theirs))
+        """One of a held rack's nodes may since have gone to a rack of another scheduler."""
+        scheduler, topology = self._view.scheduler_of(hold), self._view.topology
+        own = (node for node in nodes if topology.scheduler_of(node) == scheduler.name)
+        theirs = scheduler.having("theirs", nodes)  # The adapter looks again, later.
+        return transitions.request(hold, effect, tuple(n for n in own if n not in theirs))
 
     def _may_call(self, hold: Hold) -> bool:
-        """The scheduler has been read since the last call, and no other is about these nodes."""
-        view = self._view
-        if not view.has_scheduler or view.unreadable(self._state.now_ms):
+        """Its scheduler has been read since the last call, and no other is about these nodes."""
+        scheduler = self._view.scheduler_of(hold)
+        if scheduler.unreadable(self._state.now_ms):
             return False
         others = overlap.overlapping(hold, self._state)
         busy = any(other.errand in SCHEDULER_EFFECTS for other in others)
-        return view.reading.at_ms > hold.retry_ms and not busy
+        return scheduler.reading.at_ms > hold.retry_ms and not busy
 
     def _step(self, hold: Hold, claims: Claims) -> Hold:
         match hold.state:
@@ -211,7 +226,8 @@ class HoldLifecycle:
         planned = case.mode == "observe"
         unreadable = guards.readable(case, hold)
         queued = hold.guard in (*guards.BUDGETS, "refused") and not hold.approved_by
-        if unreadable and (queued or (hold.guard and view.has_scheduler and not view.has_asked)):
+        scheduler = view.scheduler_of(hold)
+        if unreadable and (queued or (hold.guard and scheduler.exists and not scheduler.has_asked)):
             return hold  # A restart or a missed reading must not cost it its place, or page again.
         refusal = unreadable or guards.unclaimed(case, hold)
         if not refusal and not hold.approved_by:
@@ -255,11 +271,11 @@ class HoldLifecycle:
 
     def _draining(self, hold: Hold, claims: Claims) -> Hold:
         """An intent that failed, or that a crash left open, is judged again before a retry."""
-        state, view = self._state, self._view
+        state, view, scheduler = self._state, self._view, self._view.scheduler_of(hold)
         if hold.errand or not self._may_call(hold):
             return hold
         if overlap.took_effect(hold, state, view):
-            return transitions.retake(hold, view.having("ours", hold.nodes), state.now_ms)
+            return transitions.retake(hold, scheduler.having("ours", hold.nodes), state.now_ms)
         case, claims = self._leading(hold, claims)
         if (
             case.mode == "observe"
@@ -267,7 +283,7 @@ class HoldLifecycle:
             or (hold.covered and not overlap.is_covered(hold, state, view, planned=False))
             or self._objection(case, hold, claims)
         ):
-            if view.sees_nodes:
+            if scheduler.sees_nodes:
                 self.budgets.refund(hold)
             return transitions.reconsider(transitions.cover(hold, False), state.now_ms)
         if hold.covered and (
@@ -294,7 +310,7 @@ class HoldLifecycle:
         paused = guards.unpaused(case, hold)
         stopped = case.mode == "observe" or paused
         # Nodes of a rack that were down or another's when it was drained must not return alone.
-        returned = self._view.having("in_service", hold.nodes)
+        returned = self._view.scheduler_of(hold).having("in_service", hold.nodes)
         hold = transitions.note_guard(hold, paused.guard if paused and returned else "")
         if hold.errand or (stopped and not hold.cleared_by) or not self._may_call(hold):
             return hold
@@ -310,7 +326,7 @@ class HoldLifecycle:
     def _releasing(self, hold: Hold, claims: Claims) -> Hold:
         if hold.errand or not self._may_call(hold):
             return hold
-        untouched = self._view.having("ours", hold.taken) == hold.taken
+        untouched = self._view.scheduler_of(hold).having("ours", hold.taken) == hold.taken
         if claims and hold.taken and untouched:
             why = "the fault came back before the release"
             return transitions.keep_out(hold, why, self._state.now_ms)

@@ -18,7 +18,7 @@ def is_covered(hold: Hold, state: State, view: ClusterView, planned: bool) -> bo
     if not rack or hold.target not in rack.nodes:
         return False
     if rack.state == "releasing":
-        return not rack.errand and bool(view.having("ours", hold.nodes))
+        return not rack.errand and bool(view.scheduler_of(hold).having("ours", hold.nodes))
     if planned:
         return rack.is_out
     if rack.state == "draining":
@@ -39,5 +39,5 @@ def took_effect(hold: Hold, state: State, view: ClusterView) -> bool:
     A rack's release passes over a covered node, which so needs no call of its own.
     """
     explained = {node for each in overlapping(hold, state) for node in each.nodes}
-    ours = set(view.having("ours", hold.nodes)) - explained
+    ours = set(view.scheduler_of(hold).having("ours", hold.nodes)) - explained
     return bool(ours and (hold.errands or hold.covered))

@@ -1,4 +1,4 @@
-"""Compares each hold with what the scheduler shows.
+"""Compares each hold with what its scheduler shows.
 
 Being out of service is a wanted state. A drain of ours that has gone is taken again, unless a
 person lifted it: that is, unless it went from ours to nobody's with no boot near that time.
@@ -11,7 +11,7 @@ from rackwatch.control.cluster_view import ClusterView
 from rackwatch.control.drains import overlap, transitions
 from rackwatch.control.repairs.ladder import gate_after_repair
 from rackwatch.control.state import State
-from rackwatch.core.commands import Command, Receipt, as_typed
+from rackwatch.core.commands import Command, Receipt, Verb, as_typed
 from rackwatch.core.findings import stable_id
 from rackwatch.core.holds import Gate, Hold
 
@@ -19,24 +19,49 @@ _LIFT_LAG_MS = 60_000  # A scheduler may lift a drain this long before the boot 
 _AHEAD_MS = 600_000
 
 
-def reconcile(hold: Hold, state: State, view: ClusterView) -> Hold:
-    now_ms = state.now_ms
-    if not view.sees_nodes or view.unreadable(now_ms):
+def follow_move(hold: Hold, state: State, view: ClusterView) -> Hold:
+    """The site file may give a held node another scheduler, which nobody has lifted a drain in.
+
+    If that shows our drain, it is the same cluster by a new name, and the hold goes on as it was.
+    """
+    now_ms, scheduler = state.now_ms, view.scheduler_of(hold)
+    if hold.scheduler == scheduler.name or not hold.is_real or scheduler.unreadable(now_ms):
         return hold
-    ours = view.having("ours", hold.nodes)
+    moved = transitions.reassign(hold, scheduler.name)
+    ours = scheduler.having("ours", hold.nodes)
+    if set(hold.taken) <= set(ours):
+        return moved
+    detail = (
+        f"{hold.target} has moved from the scheduler {hold.scheduler} to {scheduler.name};"
+        f" its drain in {hold.scheduler} is left for a person to lift"
+    )
+    _audit(hold, detail, state, "configure", "the site file", "it has changed")
+    if hold.state != "held":
+        return moved
+    lost = transitions.lose(transitions.follow_scheduler(moved, ours, ()), now_ms)
+    # Until it has been drained there, its absence from the new one's list is no removal.
+    return lost if lost.is_real else transitions.reassign(lost, hold.scheduler)
+
+
+def reconcile(hold: Hold, state: State, view: ClusterView) -> Hold:
+    now_ms, scheduler = state.now_ms, view.scheduler_of(hold)
+    if not scheduler.sees_nodes or scheduler.unreadable(now_ms):
+        return hold
+    ours = scheduler.having("ours", hold.nodes)
     if hold.state == "waiting" and overlap.took_effect(hold, state, view):
         return transitions.retake(hold, ours, now_ms)
-    if (hold.taken or hold.retakes) and not any(map(view.node, hold.nodes)):
-        _audit(hold, f"{hold.target} was removed from the scheduler", state)
+    was_there = (hold.taken or hold.retakes) and hold.scheduler == scheduler.name
+    if was_there and not any(map(scheduler.node, hold.nodes)):
+        _audit(hold, f"{hold.target} was removed from {scheduler.title}", state)
         return transitions.end(hold, "it was removed from the scheduler", now_ms)
-    lifted = view.having("in_service", hold.taken)
+    lifted = scheduler.having("in_service", hold.taken)
     resumed = []
     for node in lifted:
         since_ms = _boots_count_from_ms(node, hold, state, view)
         # The node's own hold and its rack's may both have lost it.
-        explained = (state.marks.retaken_ms(node) or 0) >= view.reading.at_ms
+        explained = (state.marks.retaken_ms(node) or 0) >= scheduler.reading.at_ms
         explained |= hold.mending.state == "running"  # The boot that we ordered is yet to be seen.
-        boots_ms = state.marks.boot_ms(node) or 0, view.boot_ms(node)
+        boots_ms = state.marks.boot_ms(node) or 0, scheduler.boot_ms(node)
         # One in the future is by a clock that was fast, and would explain every resume.
         if explained or any(since_ms < each <= now_ms + _AHEAD_MS for each in boots_ms):
             state.marks.note_retaken(node, now_ms)
@@ -46,19 +71,19 @@ def reconcile(hold: Hold, state: State, view: ClusterView) -> Hold:
     nodes = tuple(node for node in hold.nodes if node not in resumed)
     if resumed and not nodes:
         state.marks.overrule(hold.target, now_ms)
-        _audit(hold, f"{hold.target} was resumed in the scheduler", state)
+        _audit(hold, f"{hold.target} was resumed in {scheduler.title}", state)
         return transitions.end(hold, "it was resumed in the scheduler", now_ms)
     if resumed:
-        _audit(hold, f"{len(resumed)} of its nodes were resumed in the scheduler", state)
+        _audit(hold, f"{len(resumed)} of its nodes were resumed in {scheduler.title}", state)
         hold = transitions.spare(hold, resumed, now_ms)
     lost = [node for node in hold.taken if node in nodes and node not in ours]
-    hold = transitions.follow_scheduler(hold, ours, view.having("theirs", nodes))
+    hold = transitions.follow_scheduler(hold, ours, scheduler.having("theirs", nodes))
     return transitions.lose(hold, now_ms) if lost else hold
 
 
 def _boots_count_from_ms(node: str, hold: Hold, state: State, view: ClusterView) -> int:
     """A boot after this explains a lifted drain. Each explains one, so a person can insist."""
-    last_seen_ms = view.read_before_ms - int(view.settings.boot_grace_s * 1000)
+    last_seen_ms = view.scheduler_of(hold).read_before_ms - int(view.settings.boot_grace_s * 1000)
     return max(hold.opened_ms, state.marks.retaken_ms(node) or 0, last_seen_ms)
 
 
@@ -83,14 +108,15 @@ def after_boot(node: str, boot_ms: int, state: State, view: ClusterView) -> Iter
     hold = transitions.add_faults(hold, resumed.kind, ())
     window_ms = int(view.settings.budgets.held_window_s * 1000)
     state.marks.note_unconfirmed(hold, now_ms, now_ms + window_ms)
-    gate = gate_after_repair(view) if resumed.gate == "repair" else cast(Gate, resumed.gate)
+    gate = gate_after_repair(hold, view) if resumed.gate == "repair" else cast(Gate, resumed.gate)
     yield transitions.lose(transitions.require(hold, node, gate), now_ms)
 
 
 def strays(state: State, view: ClusterView) -> Iterator[Hold]:
     """A hold for each drain of ours that none explains, as when the store too has been lost."""
     topology, now_ms = view.topology, state.now_ms
-    ours = () if state.marks.recalling else view.having("ours", tuple(view.reading.out))
+    schedulers = () if state.marks.recalling else view.schedulers.values()
+    ours = (node for each in schedulers for node in each.having("ours", each.reading.out))
     known = {node for hold in state.holds.values() if hold.is_real for node in hold.nodes}
     for node in sorted(set(ours) - known):
         cause = "the scheduler has a drain of ours that the log does not explain"
@@ -100,8 +126,14 @@ def strays(state: State, view: ClusterView) -> Iterator[Hold]:
         yield transitions.adopt(hold, cause, now_ms)
 
 
-def _audit(hold: Hold, detail: str, state: State) -> None:
+def _audit(
+    hold: Hold,
+    detail: str,
+    state: State,
+    verb: Verb = "release",
+    who: str = "the scheduler",
+    why: str = "done there, not through Rackwatch",
+) -> None:
     identity = stable_id("noticed", hold.id, state.now_ms)
-    target, why = as_typed(hold.target), "done there, not through Rackwatch"
-    command = Command("release", "the scheduler", target, why, id=identity, at_ms=state.now_ms)
+    command = Command(verb, who, as_typed(hold.target), why, id=identity, at_ms=state.now_ms)
     state.answer(Receipt(command, state.now_ms, "done", detail))

@@ -110,6 +110,6 @@ def explained(hold: Hold, claims: Sequence[Claim], view: ClusterView) -> Hold:
     if repair and claims:  # Of several that failed, some may have been mended by now.
         faults = (f"critical {each.incident.kind} on {each.incident.target}" for each in claims)
         return transitions.explain(hold, ", ".join(dict.fromkeys(faults)))
-    unchecked = hold.gate == "check" and "check" not in view.tasks
+    unchecked = hold.gate == "check" and "check" not in view.scheduler_of(hold).tasks
     waits = _WAITS["person" if unchecked or hold.gate == "repair" else hold.gate]
     return transitions.explain(hold, hold.cause if claims else waits)

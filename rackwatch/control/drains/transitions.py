@@ -30,6 +30,7 @@ def open_node(
         rack=place.rack,
         domain=topology.domain(place.rack),
         cdu=place.cdu,
+        scheduler=topology.scheduler_of(node),
     )
 
 
@@ -135,6 +136,12 @@ def lose(hold: Hold, now_ms: int) -> Hold:
     if hold.taken or hold.state != "held":
         return hold
     return reconsider(replace(stop_task(stop_check(hold, now_ms)), retry_ms=0), now_ms)
+
+
+def reassign(hold: Hold, scheduler: str) -> Hold:
+    """Another scheduler has its drain now, and a call to the last one counts for nothing."""
+    is_calling = hold.errand in SCHEDULER_EFFECTS
+    return replace(abandon_effect(hold) if is_calling else hold, scheduler=scheduler)
 
 
 def drain_again(hold: Hold) -> Hold:

@@ -24,7 +24,7 @@ def objection(
     return (
         _silenced(case, hold)
         or guards.excused(case, claims, (*guards.EXCUSES, guards.unwatched))
-        or _knows_jobs(case)
+        or _knows_jobs(case, hold)
         or guards.approved(case, hold)
         or _rate(case)
         or _idle(case, hold, repair)
@@ -55,21 +55,22 @@ def _silenced(case: Case, hold: Hold) -> Refusal | None:
     return guards.silence_over(case, names, (hold.kind, hold.mending.kind))
 
 
-def _knows_jobs(case: Case) -> Refusal | None:
-    reason = "the scheduler does not say whether jobs run there, so it needs an approval"
-    return None if case.view.sees_nodes else Refusal("approval", reason)
+def _knows_jobs(case: Case, hold: Hold) -> Refusal | None:
+    scheduler = case.view.scheduler_of(hold)
+    reason = f"{scheduler.title} does not say whether jobs run there, so it needs an approval"
+    return None if scheduler.sees_nodes else Refusal("approval", reason)
 
 
 def _idle(case: Case, hold: Hold, repair: Repair) -> Refusal | None:
-    view, now_ms = case.view, case.state.now_ms
-    if not (node := view.node(hold.target)):
+    view, scheduler, now_ms = case.view, case.view.scheduler_of(hold), case.state.now_ms
+    if not (node := scheduler.node(hold.target)):
         return None
     if why := node.why_not_idle(repair.step):
         return Refusal("jobs", why)
     # A reboot of ours that never came must not keep the power cycle from taking its place.
     if node.rebooting and not hold.mending.was_sent_down:
         return Refusal("boot", "the scheduler is rebooting it")
-    boot_ms, grace_ms = view.boot_ms(hold.target), int(view.settings.boot_grace_s * 1000)
+    boot_ms, grace_ms = scheduler.boot_ms(hold.target), int(view.settings.boot_grace_s * 1000)
     is_untold = (case.state.marks.boot_ms(hold.target) or 0) < boot_ms - grace_ms
     if is_untold and hold.opened_ms < boot_ms and abs(now_ms - boot_ms) < grace_ms:
         return Refusal("boot", "it has just booted, and its agent has yet to say so")

@@ -22,9 +22,9 @@ def first_rung(finding: Finding, view: ClusterView) -> Rung | None:
     return max(chosen, finding.rung, key=RUNGS.index) if chosen and finding.rung else chosen
 
 
-def gate_after_repair(view: ClusterView) -> Gate:
+def gate_after_repair(hold: Hold, view: ClusterView) -> Gate:
     """A reboot hides a damaged part from all but a check or a person."""
-    return "check" if "check" in view.tasks else "person"
+    return "check" if "check" in view.scheduler_of(hold).tasks else "person"
 
 
 def past_repairs(hold: Hold, state: State) -> list[PastRepair]:
@@ -50,4 +50,5 @@ def next_step(hold: Hold, state: State, view: ClusterView) -> Step | None:
     tried = [each.step for each in past if hold.id == each.hold or mending.kind == each.kind]
     lowest = max([RUNGS.index(mending.rung or "person"), *(STEPS.index(s) + 1 for s in tried)])
     lacking = {each.step for each in mending.repairs if each.state == "passed_over"}
-    return next((s for s in STEPS[lowest:] if s in view.tasks and s not in lacking), None)
+    possible = view.scheduler_of(hold).tasks - lacking
+    return next((step for step in STEPS[lowest:] if step in possible), None)

@@ -64,7 +64,8 @@ class RepairLifecycle:
         repair = mending.repairs[-1]
         if refusal := guards.objection(case, hold, repair, claims, self._findings):
             return self._wait(hold, mending, refusal)
-        if hold.errand == "evidence" or ("evidence" in self._view.tasks and not mending.evidence):
+        tasks = self._view.scheduler_of(hold).tasks
+        if hold.errand == "evidence" or ("evidence" in tasks and not mending.evidence):
             saving = transitions.block(mending, "evidence", "evidence is being saved", now_ms)
             hold = holds.mend(hold, saving)
             return holds.request(hold, "evidence", hold.taken) if may_call else hold
@@ -179,7 +180,8 @@ class RepairLifecycle:
 
     def _time_out(self, hold: Hold, repair: Repair) -> Hold:
         timeout_s = self._view.settings.repair.timeout_s
-        if repair.step == "reset" or self._view.boot_ms(hold.target) <= repair.started_ms:
+        boot_ms = self._view.scheduler_of(hold).boot_ms(hold.target)
+        if repair.step == "reset" or boot_ms <= repair.started_ms:
             return self.fail(hold, f"nothing proved it within {timeout_s:g} s")
         # Cutting the power again would not start an agent.
         why = "the scheduler has seen it boot, but its agent has not reported"
@@ -189,7 +191,7 @@ class RepairLifecycle:
         """Why a node that has been repaired will not return by itself, if it will not."""
         if hold.gate == "healthy" or hold.state == "releasing":
             return ""
-        if "check" not in self._view.tasks:
+        if "check" not in self._view.scheduler_of(hold).tasks:
             return "the site has no check to test it with"
         if hold.gate != "check":
             kinds = (each.finding.kind for each in self._findings.at(hold.target))
@@ -204,7 +206,7 @@ class RepairLifecycle:
 
     def _prove(self, hold: Hold) -> Hold:
         mending = transitions.prove(hold.mending, self._state.now_ms)
-        return holds.repaired(hold, mending, ladder.gate_after_repair(self._view))
+        return holds.repaired(hold, mending, ladder.gate_after_repair(hold, self._view))
 
     def fail(self, hold: Hold, why: str) -> Hold:
         """The latest step has not mended the node. On-call hears of that, and of what follows."""
@@ -227,6 +229,6 @@ def mends_itself(hold: Hold, view: ClusterView) -> bool:
         return True
     if not mending.rungs and mending.state != "done":  # Its fault is not one for the ladder.
         return False
-    if "check" not in view.tasks or hold.gate == "person":
+    if "check" not in view.scheduler_of(hold).tasks or hold.gate == "person":
         return False
     return bool(repair and repair.guard in ("", *guards.PASSING))

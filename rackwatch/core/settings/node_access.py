@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
@@ -47,6 +48,17 @@ class Access(Section):
     )
     site_file: NodePath | None = Field(None, description="The site file's path on the node")
     level: int | None = Field(None, ge=1, le=4, description="The level of the check's diagnostic")
+
+    _directory: Path = Path()
+
+    def model_post_init(self, context: Path | None, /) -> None:
+        if context:
+            self._directory = context.absolute()
+
+    @property
+    def directory(self) -> Path:
+        """Where its program starts: the site file's, since any word may be a relative path."""
+        return self._directory
 
 
 class SshAccess(Access):

@@ -8,8 +8,6 @@ from rackwatch.core.settings.base import Section, SitePath
 from rackwatch.core.settings.node_access import NodeAccess
 from rackwatch.core.settings.outbound import SignedWebhook, typed
 
-DEFAULT_SCHEDULER = ""  # The name of the top-level `scheduler`, which no other can have.
-
 # It becomes part of a job's id, and so of a URL.
 SchedulerName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]*$", max_length=63)]
 OwnAccess = Annotated[

@@ -1,11 +1,13 @@
 """The site file as a whole, and the parts that describe the machines."""
 
+import re
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
+from rackwatch.core.holds import DEFAULT_SCHEDULER
 from rackwatch.core.settings.actions import ActionSettings
 from rackwatch.core.settings.agent import AgentSettings
 from rackwatch.core.settings.alerts import AlertSettings
@@ -13,13 +15,16 @@ from rackwatch.core.settings.base import Hosts, OwnerName, Section, parse, read_
 from rackwatch.core.settings.history import HistorySettings
 from rackwatch.core.settings.kafka import KafkaSettings
 from rackwatch.core.settings.kernel_patterns import SitePatterns
+from rackwatch.core.settings.node_access import NodeAccess, SshAccess
 from rackwatch.core.settings.pagers import HeartbeatSettings, PagerSettings
-from rackwatch.core.settings.scheduler import DEFAULT_SCHEDULER, SchedulerName, SchedulerSettings
+from rackwatch.core.settings.scheduler import SchedulerName, SchedulerSettings
 from rackwatch.core.settings.server import ServerSettings
 from rackwatch.core.settings.site_rules import SiteRules
 from rackwatch.core.settings.storage import StoreSettings
 
 DEFAULT_PROFILE = "generic"
+
+_THROUGH = {"srun": "slurm", "kubernetes": "kubernetes"}  # The ways to a node that a scheduler is.
 
 
 # Each rule owns its settings, so `models.registry.check_rules` is what checks these.
@@ -146,17 +151,50 @@ class Site(Section):
 
     @model_validator(mode="after")
     def _check_schedulers(self) -> Self:
+        if self.scheduler and DEFAULT_SCHEDULER in self.schedulers:
+            raise ValueError(f"schedulers.{DEFAULT_SCHEDULER}: that is the name of `scheduler`")
+        known = self.all_schedulers
         for i, rack in enumerate(self.racks):
-            if rack.scheduler and rack.scheduler not in self.schedulers:
-                known = self.schedulers or ["those under `schedulers`"]
-                problem = unknown("scheduler", rack.scheduler, known)
+            if rack.scheduler and rack.scheduler not in known:
+                choices = self.schedulers or ["those under `schedulers`"]
+                problem = unknown("scheduler", rack.scheduler, choices)
                 raise ValueError(f"racks[{i}].scheduler: {problem}")
+            if rack.scheduler and not rack.nodes:
+                raise ValueError(f"racks[{i}].scheduler: it is for the rack's `nodes`; list them")
+        return self
+
+    @model_validator(mode="after")
+    def _check_ssh(self) -> Self:
+        """ssh goes by the scheduler's name for a node, and two schedulers may have one name."""
+        shared = self.actions.run_on_node
+        if not (self.schedulers and isinstance(shared, SshAccess)):
+            return self
+        seen: dict[str, tuple[str, str]] = {}
+        for rack in self.racks:
+            name = rack.scheduler or DEFAULT_SCHEDULER
+            for node in rack.nodes if self.run_on_node(name) is shared else ():
+                host = re.sub(r"\.[a-z].*", "", self.scheduler_names.get(node, node).lower())
+                its_name, other = seen.setdefault(host, (name, node))
+                if its_name != name:
+                    raise ValueError(
+                        f"actions.run_on_node: ssh may take {other} and {node} for one host; give"
+                        f" the scheduler {its_name} or {name} a `run_on_node` of its own"
+                    )
         return self
 
     @property
     def all_schedulers(self) -> dict[str, SchedulerSettings]:
         """By name, with the top-level one under `DEFAULT_SCHEDULER`."""
         return ({DEFAULT_SCHEDULER: self.scheduler} if self.scheduler else {}) | self.schedulers
+
+    def run_on_node(self, scheduler: str) -> NodeAccess | None:
+        """The way to a scheduler's nodes. Another cluster's srun or Job could reach a namesake."""
+        given, shared = self.all_schedulers.get(scheduler), self.actions.run_on_node
+        if given and given.run_on_node:
+            return given.run_on_node
+        if self.schedulers and shared and shared.type in _THROUGH:
+            return shared if given and given.type == _THROUGH[shared.type] else None
+        return shared
 
     @cached_property
     def cdu_names(self) -> frozenset[str]:

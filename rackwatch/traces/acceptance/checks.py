@@ -5,6 +5,7 @@ import threading
 import uuid
 from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from rackwatch.control import scheduler_names
@@ -16,6 +17,7 @@ from rackwatch.control.adapters.protocols import (
     Scheduler,
     Task,
 )
+from rackwatch.core.holds import DEFAULT_SCHEDULER
 from rackwatch.core.settings.scheduler import KubernetesSettings
 from rackwatch.core.settings.site import Rack
 from rackwatch.core.topology import Topology
@@ -37,11 +39,13 @@ def plan(
 ) -> Plan:
     """`holds` are the open ones, as the API gives them. `in_service` is the user's leave."""
     states = scheduler.nodes() if scheduler else None
-    names = scheduler_names.match(topology, set(), states or ())
+    its_name = topology.scheduler_of(rack.name)
+    names = scheduler_names.match(topology, its_name, set(), states or ())
     hold_of = {node: each for each in holds if each["state"] == "held" for node in each["nodes"]}
     with_jobs: set[str] = set()
     # Its nodes' states tell of pods only where the cordon is ours.
-    if isinstance(topology.site.scheduler, KubernetesSettings) and isinstance(scheduler, JobLister):
+    settings = topology.site.all_schedulers.get(its_name)
+    if isinstance(settings, KubernetesSettings) and isinstance(scheduler, JobLister):
         listed = scheduler.jobs().items()
         with_jobs = {name for name, runs in listed if any(run.end_ms is None for run in runs)}
     found = Plan({}, {})
@@ -71,15 +75,15 @@ def _why_busy(state: NodeState | None, has_jobs: bool, hold: Mapping[str, Any] |
     return "Rackwatch is repairing or checking it" if is_taken else ""
 
 
-def run(check: Performer, nodes: Mapping[str, str], timeout_s: float) -> dict[str, Result]:
+def run(
+    check: Performer, nodes: Mapping[str, str], timeout_s: float, scheduler: str = DEFAULT_SCHEDULER
+) -> dict[str, Result]:
     """If it is interrupted, it stops every check and waits for them before it raises."""
     stop = threading.Event()
 
     def perform(node: str) -> Result:
-        task = Task(
-            uuid.uuid4().hex[:16], node, nodes[node], timeout_s, reason="acceptance", as_json=True
-        )
-        return check(task, stop)
+        task = Task(uuid.uuid4().hex[:16], node, nodes[node], timeout_s, reason="acceptance")
+        return check(replace(task, as_json=True, scheduler=scheduler), stop)
 
     with ThreadPoolExecutor(max(1, len(nodes))) as pool:
         try:

@@ -39,7 +39,7 @@ def adapters(directory=Path(), scheduler=None, **actions):
 
 def perform(adapters, name, node="n1", stop=None, **changes):
     task = Task(uuid.uuid4().hex, node, node, timeout_s=60, reason="Xid 79 on gpu0")
-    return adapters.performers[name](replace(task, **changes), stop or threading.Event())
+    return adapters.performers["default"][name](replace(task, **changes), stop or threading.Event())
 
 
 def script(path, text):

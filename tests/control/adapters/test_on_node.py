@@ -113,7 +113,7 @@ def test_a_site_s_own_command_wins(tmp_path):
         "own check",
         "own reboot",
     ]
-    assert set(own.performers) == {"evidence", "reset", "reboot", "check"}
+    assert set(own.performers["default"]) == {"evidence", "reset", "reboot", "check"}
 
 
 @pytest.mark.parametrize(

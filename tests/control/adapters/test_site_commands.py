@@ -18,7 +18,7 @@ def task(node="n1", timeout_s=60):
 def test_commands_run_in_the_site_file_s_directory(tmp_path):
     (tmp_path / "site.yaml").write_text("actions: {repair: {commands: {reset: [sh, reset.sh]}}}")
     (tmp_path / "reset.sh").write_text('echo "$RACKWATCH_DEVICES" >"$RACKWATCH_NODE"')
-    performers = Adapters.build(load(Site, tmp_path / "site.yaml")).performers
+    performers = Adapters.build(load(Site, tmp_path / "site.yaml")).performers["default"]
     assert list(performers) == ["reset"]
     assert performers["reset"](task(), threading.Event()).ending == "done"
     assert (tmp_path / "n1").read_text() == "ours/gpu3\n"

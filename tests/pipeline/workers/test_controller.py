@@ -53,8 +53,10 @@ def lose(log, *nodes):
     tell(log, *(finding(topology, at_ms, f"{node}/gpu0", "gpu.lost") for node in nodes))
 
 
-def worker_on(log, scheduler=None, site=SITE, **more):
-    return closing(ControllerWorker(log, site, connect=lambda _: Adapters(scheduler, **more)))
+def worker_on(log, scheduler=None, site=SITE, performers=(), **more):
+    schedulers = {"default": scheduler} if scheduler else {}
+    adapters = Adapters(schedulers, performers={"default": dict(performers)}, **more)
+    return closing(ControllerWorker(log, site, connect=lambda _: adapters))
 
 
 def until(worker, check):

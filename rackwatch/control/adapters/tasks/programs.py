@@ -81,8 +81,11 @@ def _tail(output: IO[bytes]) -> str:
 
 def naming(task: Task) -> dict[str, str]:
     """The environment of a site's own command."""
-    names = {"RACKWATCH_NODE": task.scheduler_name, "RACKWATCH_DEVICES": " ".join(task.devices)}
-    return os.environ | names
+    return os.environ | {
+        "RACKWATCH_NODE": task.scheduler_name,
+        "RACKWATCH_SCHEDULER": task.scheduler,
+        "RACKWATCH_DEVICES": " ".join(task.devices),
+    }
 
 
 def overdue(task: Task, output: str) -> Result:

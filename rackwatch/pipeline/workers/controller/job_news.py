@@ -5,7 +5,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from rackwatch.control.adapters.protocols import NodeState
-from rackwatch.core.records import Allocation, Inventory
+from rackwatch.core.records import MAX_NAME_LENGTH, Allocation, Inventory
+from rackwatch.core.settings.site import Site
 
 REPEAT_MS = 3_600_000  # All is said again this often, for a detector that has lost its state.
 
@@ -50,6 +51,24 @@ class JobNews:
             send(news)
         self._told = told
         self._repeated_ms = now_ms if repeats else self._repeated_ms
+
+
+def told_apart(
+    listed: Mapping[str, Sequence[Allocation]], scheduler: str, site: Site
+) -> Mapping[str, Sequence[Allocation]]:
+    """Two Slurms can both have a job 4711, so there an id has its scheduler's name in it.
+
+    A node knows only the plain id, which so becomes an alias.
+    """
+    others = {name: each.type for name, each in site.all_schedulers.items()}
+    if others.pop(scheduler, None) not in others.values():
+        return listed
+
+    def rename(run: Allocation) -> Allocation:
+        job = run.job.replace(":", f":{scheduler}/", 1)[:MAX_NAME_LENGTH]
+        return replace(run, job=job, aliases=(run.job, *run.aliases))
+
+    return {node: list(map(rename, runs)) for node, runs in listed.items()}
 
 
 def _unlisted(before: _Runs, now_ms: int, is_down: bool) -> _Runs:

@@ -28,7 +28,9 @@ def perform(
     result = Result("not_run", "it was called off")
     for node, scheduler_name in names.items():
         identity = stable_id(hold.id, hold.errands, node)
-        task = Task(identity, node, scheduler_name, timeout_s, devices, hold.cause)
+        task = Task(
+            identity, node, scheduler_name, timeout_s, devices, hold.cause, scheduler=hold.scheduler
+        )
         try:
             result = _perform(name, task, adapters, stop)
         except Exception as error:  # Even a bug is an outcome, or its hold would wait for ever.
@@ -49,7 +51,7 @@ def _task_of(hold: Hold, settings: ActionSettings) -> tuple[TaskName, float, tup
 
 
 def _perform(name: TaskName, task: Task, adapters: Adapters, stop: threading.Event) -> Result:
-    if not (performer := adapters.performers.get(name)):
+    if not (performer := adapters.performers.get(task.scheduler, {}).get(name)):
         return Result("not_run", f"the site file no longer has a way to do its {name}")
     if why := _why_not_now(name, task, adapters):
         return Result("not_run", why)
@@ -61,8 +63,9 @@ def _perform(name: TaskName, task: Task, adapters: Adapters, stop: threading.Eve
 
 def _why_not_now(name: TaskName, task: Task, adapters: Adapters) -> str:
     """The controller decided on an older reading, and the node may have taken a job since."""
+    scheduler = adapters.schedulers.get(task.scheduler)
     try:
-        nodes = adapters.scheduler.nodes() if adapters.scheduler else {}
+        nodes = scheduler.nodes() if scheduler else {}
     except (UnavailableError, Refused) as error:
         return f"the scheduler's state is not known: {error}"
     if nodes is None:

@@ -3,18 +3,19 @@
 import logging
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import replace
 
+from rackwatch.control import scheduler_names
 from rackwatch.control.adapters.configured import Adapters
 from rackwatch.control.adapters.protocols import NodeState
-from rackwatch.control.cluster_view import SchedulerReading
+from rackwatch.control.cluster_view import ClusterView
 from rackwatch.control.controller import Controller, Input
+from rackwatch.control.scheduler_view import SchedulerReading
 from rackwatch.control.state import State
 from rackwatch.core.clock import SteadyClock, service_ms
 from rackwatch.core.decisions import VERSION, Decision, Pulse, decode_control, encode_control
 from rackwatch.core.errors import InputError
 from rackwatch.core.findings import Finding
-from rackwatch.core.records import to_json
+from rackwatch.core.records import from_json, to_json
 from rackwatch.core.settings.site import Site
 from rackwatch.pipeline.log.protocol import Appender, FencedError, Log, Record
 from rackwatch.pipeline.watchdog import SAVE_EVERY_MS, SAVED_HEALTH, Health
@@ -76,6 +77,7 @@ class ControllerWorker:
         self._pulses: dict[int, Pulse] = {}
         self._unrecorded: Decision | None = None
         self._saved_out: dict[str, NodeState] | None = None
+        self._has_new_reading = False
         self._next_offset = self._snapshot_offset = 0
         self._snapshot_due_ms = self._clock_ms() + SNAPSHOT_EVERY_MS
 
@@ -124,7 +126,8 @@ class ControllerWorker:
             self.health = Health(state.now_ms, troubles, coverage)
             self._effects.tend(working=not self.health.troubles)
             self._save_health(appender, self.health)
-            self._save_reading(appender, self._controller.view.reading)
+            if self._has_new_reading:
+                self._save_reading(appender, self._controller.view)
             if self._clock_ms() >= self._snapshot_due_ms:
                 self._snapshot(appender, state)
 
@@ -185,6 +188,7 @@ class ControllerWorker:
         findings = [each for each in self._undecided.values() if isinstance(each, Finding)]
         inputs = [*effects.results(findings), *self._pulses.values(), *self._undecided.values()]
         self._pulses, self._undecided = {}, {}
+        self._has_new_reading |= any(isinstance(each, SchedulerReading) for each in inputs)
         now_ms = self._clock_ms()
         if step_ms := self._clock_ms.stepped_ms - self._stepped_ms:
             self._stepped_ms += step_ms
@@ -222,11 +226,25 @@ class ControllerWorker:
             appender.save(SAVED_HEALTH, to_json(health))
             self._saved_health = health
 
-    def _save_reading(self, appender: Appender, reading: SchedulerReading) -> None:
-        if not reading.error and reading.out is not self._saved_out:
-            if reading.out != self._saved_out:
-                appender.save(SAVED_READING, to_json(replace(reading, known=None, boots_ms={})))
-            self._saved_out = reading.out
+    def _save_reading(self, appender: Appender, view: ClusterView) -> None:
+        """What was saved of a scheduler's nodes stands until that scheduler has been read."""
+        before = self._load_reading().out if self._saved_out is None else self._saved_out
+        out: dict[str, NodeState] = {}
+        for name, scheduler in view.schedulers.items():
+            is_unread = scheduler.exists and scheduler.reading.error
+            nodes = before if is_unread else scheduler.reading.out
+            out |= scheduler_names.own(view.topology, name, nodes)
+        if out != self._saved_out:
+            appender.save(SAVED_READING, to_json(SchedulerReading(self._clock_ms(), out)))
+        self._saved_out, self._has_new_reading = out, False
+
+    def _load_reading(self) -> SchedulerReading:
+        saved = self._log.load(SAVED_READING)
+        try:
+            return from_json(SchedulerReading, saved) if saved else SchedulerReading(0)
+        except InputError as error:
+            logger.warning("the saved reading of the schedulers is damaged: %s", error)
+            return SchedulerReading(0)
 
     def _snapshot(self, appender: Appender, state: State) -> None:
         """The log may be trimmed only behind a snapshot."""
