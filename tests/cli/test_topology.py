@@ -6,6 +6,7 @@ import pytest
 import yaml
 from typer.testing import CliRunner
 
+from rackwatch.cli.topology import slurm
 from rackwatch.cli.topology.commands import command
 from rackwatch.core import hostlist
 from rackwatch.core.errors import InputError, UnavailableError
@@ -73,6 +74,21 @@ def test_slurms_tree_with_host_names(run):
         "dgx-a.example.org"
         in run(TREE, NODES, config="agent: {host_name: full}")["scheduler_names"]
     )
+
+
+@pytest.mark.parametrize(
+    ("gres", "expected"),
+    [
+        ("gpu:h100:8(S:0-1)", (8, "h100")),
+        ("gpu:4,shard:32", (4, "")),
+        ("gpu:a100:2(S:0),gpu:1g.10gb:7", (9, "a100 and 1g.10gb")),
+        ("gpu", (1, "")),
+    ],
+)
+def test_slurms_gpus_and_addresses(gres, expected):
+    text = f"NodeName=n[1-2] NodeAddr=192.0.2.[7-8] Gres={gres}"
+    node = slurm.read([("slurm.conf", text)], True, print)[1]
+    assert (node.gpus, node.model, node.addresses) == (*expected, {"192.0.2.8"})
 
 
 def test_slurms_blocks(run):

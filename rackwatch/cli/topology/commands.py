@@ -18,6 +18,11 @@ if TYPE_CHECKING:
 
 command = typer.Typer(help="Import and check which node is where.", no_args_is_help=True)
 
+Label = Annotated[
+    list[str] | None,
+    typer.Option(metavar="FACT=KEY", help="The Kubernetes label for `rack`, `switch` and so on."),
+]
+
 _COMMAND_TIMEOUT_S = 120
 
 
@@ -105,12 +110,7 @@ def import_(
     scheduler: Annotated[
         Scheduler | None, typer.Option("--from", help="Run scontrol or kubectl, in place of files.")
     ] = None,
-    label: Annotated[
-        list[str] | None,
-        typer.Option(
-            metavar="FACT=KEY", help="The Kubernetes label for `rack`, `switch` and so on."
-        ),
-    ] = None,
+    label: Label = None,
     config: options.Config = None,
 ) -> None:
     """Print a site file with these nodes in their racks, merged into --config if that is given."""

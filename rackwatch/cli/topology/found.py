@@ -25,6 +25,9 @@ class Node:
     profile: str = ""
     state: str = ""
     rails: dict[str, str] = field(default_factory=dict)
+    addresses: set[str] = field(default_factory=set)  # And any other names that its host has.
+    gpus: int = 0  # A scheduler may count slices and shares as GPUs.
+    model: str = ""
 
 
 def by_host_name(pairs: Iterable[tuple[Node, str]], short: bool, warn: Warn) -> list[Node]:

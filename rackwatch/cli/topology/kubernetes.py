@@ -22,8 +22,10 @@ LABELS: dict[str, tuple[str, ...]] = {
     "profile": (),
     "state": (),
 }
+_MODEL_LABEL = "nvidia.com/gpu.product"
 _RAIL = "rail:"
 _ACCELERATOR = re.compile(r"gpu|npu|ascend|nvidia\.com/mig", re.IGNORECASE)
+_WHOLE_ACCELERATOR = re.compile(r".+/(?:gpu|npu|Ascend\w+)")
 
 
 class _Metadata(BaseModel):
@@ -47,6 +49,12 @@ class _Node(BaseModel):
         )
         labelled = (self.metadata.labels or {}).get("kubernetes.io/hostname")
         return next(said, None) or labelled or self.metadata.name
+
+    @property
+    def gpus(self) -> int:
+        capacity = self.status.capacity or {}
+        counts = (str(n) for name, n in capacity.items() if _WHOLE_ACCELERATOR.fullmatch(name))
+        return sum(int(count) for count in counts if count.isdecimal())
 
     @property
     def has_accelerators(self) -> bool:
@@ -99,7 +107,8 @@ def read(
     used = set()
     for each in [each for each in listed if each.has_accelerators] or listed:
         labels = each.metadata.labels or {}
-        node = Node(each.metadata.name)
+        node = Node(each.metadata.name, gpus=each.gpus, model=labels.get(_MODEL_LABEL, ""))
+        node.addresses = {address.get("address", "") for address in each.status.addresses or ()}
         for fact, names in keys.items():
             if value := next(filter(None, map(labels.get, names)), ""):
                 used.add(fact)

@@ -12,6 +12,7 @@ COMMANDS = (("scontrol", "show", "topology"), ("scontrol", "--oneliner", "show",
 
 _START = re.compile(r"^[ \t]*(?:switchname|blockname|aggregatedblock|nodename)[ \t]*=", re.I | re.M)
 _PAIR = re.compile(r'(\w+)[ \t]*=(?:[ \t]+(?!\w+=))?(?:"([^"]*)"|(\S*))')
+_GPU_GRES = re.compile(r"\b[gn]pu(?::([^:,(]*[^0-9:,(][^:,(]*))?(?::([0-9]{1,9}))?\b")
 _INCLUDE = re.compile(r"^[ \t]*include[ \t]+(\S+)", re.I | re.M)
 
 
@@ -37,7 +38,8 @@ class _Cluster:
         self.switches: dict[str, list[str]] = defaultdict(list)
         self.blocks: dict[str, str] = {}
         self.hosts: dict[str, str] = {}
-        self.has_gpus: dict[str, bool] = {}
+        self.addresses: dict[str, str] = {}
+        self.gpus: dict[str, list[tuple[str, str]]] = {}  # Each type, and its count if it has one.
         self._default_gres = ""
 
     def add(self, record: dict[str, str]) -> None:
@@ -65,7 +67,9 @@ class _Cluster:
         if len(hosts) != len(names):
             raise InputError(f"NodeName has {len(names)} names and NodeHostname {len(hosts)}")
         self.hosts |= zip(names, hosts, strict=True)
-        self.has_gpus |= dict.fromkeys(names, bool(re.search(r"\b[gn]pu\b", gres)))
+        self.gpus |= dict.fromkeys(names, _GPU_GRES.findall(gres))
+        if len(addresses := hostlist.expand(record.get("nodeaddr", ""))) == len(names):
+            self.addresses |= zip(names, addresses, strict=True)
 
 
 def read(files: Sequence[tuple[str, str]], short: bool, warn: Warn) -> list[Node]:
@@ -80,13 +84,16 @@ def read(files: Sequence[tuple[str, str]], short: bool, warn: Warn) -> list[Node
             except InputError as error:
                 raise InputError(f"{place}: {error}") from None
     names = list({**cluster.switches, **cluster.blocks, **cluster.hosts})
-    if any(cluster.has_gpus.values()):
-        names = [name for name in names if cluster.has_gpus.get(name, True)]
+    if any(cluster.gpus.values()):
+        names = [name for name in names if cluster.gpus.get(name, True)]
     pairs = []
     for name in names:
         leaves, block = cluster.switches.get(name, []), cluster.blocks.get(name, "")
         node = Node(name, domain=block, likely_rack=block or (leaves[0] if leaves else ""))
         # Slurm does not say which adapter goes to which of a node's several leaves.
         node.switch = leaves[0] if len(leaves) == 1 else ""
+        node.addresses = {cluster.addresses.get(name, name)}
+        node.gpus = sum(int(count or 1) for _, count in cluster.gpus.get(name, ()))
+        node.model = " and ".join(model for model, _ in cluster.gpus.get(name, ()) if model)
         pairs.append((node, cluster.hosts.get(name, name)))
     return by_host_name(pairs, short, warn)
