@@ -13,6 +13,7 @@ from rackwatch.core.errors import InputError, UnavailableError
 # Each is a module here with a `command`: a function, or a Typer for a group.
 COMMANDS = [
     "demo",
+    "init",
     "serve",
     "collect",
     "doctor",
