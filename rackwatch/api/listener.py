@@ -12,7 +12,7 @@ BACKLOG = 4096  # A fleet's agents all reconnect at once after a restart.
 _OPEN_FILES = 65_536
 
 
-def _host_and_port(listen: str) -> tuple[str, int]:
+def host_and_port(listen: str) -> tuple[str, int]:
     wrong = InputError(f"cannot listen on {listen!r}: give HOST:PORT, such as 127.0.0.1:8460")
     try:
         parts = urlsplit(f"//{listen}")
@@ -25,7 +25,7 @@ def _host_and_port(listen: str) -> tuple[str, int]:
 
 def listen_on(listen: str, has_token: bool) -> socket.socket:
     """An empty host means every address, and port 0 any free port."""
-    host, port = _host_and_port(listen)
+    host, port = host_and_port(listen)
     if not has_token and not is_loopback(host):
         raise InputError(
             f"{listen} is open to other machines, so it needs a token: set {TOKEN_VARIABLE}, "

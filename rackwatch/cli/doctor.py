@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from rackwatch.cli.shared import node as shared
 from rackwatch.cli.shared import options
 from rackwatch.cli.shared.render import counted, print_json, say
+from rackwatch.cli.shared.sight import CURES, KERNEL_RULES, PLANT_CURE, Sight, sight_of
 from rackwatch.core.errors import InputError, UnavailableError
 
 if TYPE_CHECKING:
@@ -20,19 +21,6 @@ if TYPE_CHECKING:
     from rackwatch.core.blocks import Block
 
 _MAX_CLOCK_OFFSET_S = 2.5  # The service tells its time only to within a second or so.
-# Many rules quote these as evidence. Having them helps only the rules that are about them.
-_BACKGROUND = {"temperature_c", "power_w", "power_limit_w", "sm_clock_mhz", "utilization_pct", "up"}
-_BACKGROUND |= {"sm_clock_max_mhz", "memory_temperature_c", "temperature_margin_c", "mig_enabled"}
-_PLANT_CURE = "set up Redfish or Modbus; only the hosts in `agent.pollers` read them"
-_CURES = {
-    "gpu": "get the `nvml` source working, or scrape an exporter that has these metrics",
-    "link": "get the `infiniband` or `ethernet` source working",
-    "host": "scrape node_exporter",
-    "loop": _PLANT_CURE,
-    "pump": _PLANT_CURE,
-    "power": _PLANT_CURE,
-}
-_KERNEL_RULES = ("gpu.xid", "gpu.driver_failure", "kernel.log")
 _KERNEL_CURE = "let the `kmsg` source read the kernel log, which needs CAP_SYSLOG"
 
 
@@ -42,15 +30,6 @@ class Check(NamedTuple):
     name: str
     ok: bool | None  # None if it could not be made.
     detail: str
-
-
-class Sight(NamedTuple):
-    """A verdict on whether one rule has the readings that it needs, with the cure if not."""
-
-    rule: str
-    blind: bool
-    lacks: list[str]
-    cure: str
 
 
 def command(
@@ -111,8 +90,8 @@ def _sights(blocks: list[Block], statuses: dict[str, Status]) -> Iterator[Sight]
     working = {name for name, status in statuses.items() if status.state == "up"}
     for name, rule in all_rules().items():
         if isinstance(rule, SampleRule):
-            yield _sight(name, {k: v for k, v in rule.watches.items() if k in _CURES}, seen)
-        elif name in _KERNEL_RULES and "kmsg" not in working:
+            yield sight_of(name, {k: v for k, v in rule.watches.items() if k in CURES}, seen)
+        elif name in KERNEL_RULES and "kmsg" not in working:
             # NVML has Xids too, but none from before the agent started, and no SXids.
             yield Sight(
                 name, name == "kernel.log" or not seen["gpu"], ["the kernel log"], _KERNEL_CURE
@@ -121,27 +100,13 @@ def _sights(blocks: list[Block], statuses: dict[str, Status]) -> Iterator[Sight]
             yield Sight(name, False, [], "")
 
 
-def _sight(rule: str, watches: dict[str, tuple[str, ...]], seen: dict[str, set[str]]) -> Sight:
-    lacks, sees = [], not watches
-    for kind, metrics in watches.items():
-        if named := [metric for metric in metrics if metric != "*"]:
-            lacks += [metric for metric in named if metric not in seen[kind]]
-            sees |= not seen[kind].isdisjoint({named[0], *set(named) - _BACKGROUND})
-        else:
-            sees |= bool(seen[kind])
-    cure = "" if sees else _CURES[min(watches)]
-    return Sight(rule, not sees, lacks, cure)
-
-
 def _print_sights(sights: list[Sight]) -> None:
     blind = sum(sight.blind for sight in sights)
     say(f"Detectors: {len(sights) - blind} can see, {blind} blind here", bold=True)
     groups: dict[tuple[bool, str], list[str]] = defaultdict(list)
     for sight in sights:
         if sight.cure:
-            needs = (
-                f" (lacks {sight.lacks[0]})" if sight.lacks and sight.cure != _PLANT_CURE else ""
-            )
+            needs = f" (lacks {sight.lacks[0]})" if sight.lacks and sight.cure != PLANT_CURE else ""
             groups[sight.blind, sight.cure].append(sight.rule + needs)
     for (is_blind, cure), rules in groups.items():
         text = f"{'Blind' if is_blind else 'Partly blind'}: {', '.join(rules)}."

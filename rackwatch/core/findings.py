@@ -77,7 +77,7 @@ class Finding:
     consequence: bool = False  # It usually follows another fault on the same node.
     rung: Rung | None = None  # The least repair that it calls for, if not its kind's.
     shadow: bool = False
-    drains: bool = True  # If false, it may page, but it calls for no drain.
+    drains: bool | None = None  # What the site has said of it. None leaves that to its kind.
     has_namesake: bool = False  # Another node has the same host name, in another domain.
     dating: Dating | None = None  # None in a replay, where `at_ms` is the only time there is.
     ended_ms: int | None = None  # Set for history: it was over before anyone could be told.
@@ -86,6 +86,10 @@ class Finding:
     def key(self) -> str:
         """A later finding with the same key replaces this one."""
         return f"{self.rule} {self.signal} {self.target}"
+
+    @property
+    def may_drain(self) -> bool:
+        return self.drains is not False
 
     @property
     def id(self) -> str:

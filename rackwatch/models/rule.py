@@ -42,9 +42,9 @@ class HoldSettings(RuleSettings):
     clear_s: float = seconds(60, "How long it must be gone to clear")
 
     @property
-    def may_drain(self) -> bool:
-        """False keeps its critical findings from draining, whatever their kind."""
-        return True
+    def drains(self) -> bool | None:
+        """Whether the site wants its critical findings to drain. None leaves that to their kind."""
+        return None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

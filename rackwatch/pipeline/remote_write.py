@@ -24,7 +24,6 @@ from rackwatch.core.frames import Layout, Subject
 from rackwatch.core.protobuf import unsnappy
 from rackwatch.core.records import Inventory
 from rackwatch.core.scopes import SenderScope
-from rackwatch.core.settings.site import Site
 from rackwatch.core.topology import Topology
 from rackwatch.pipeline.log.protocol import Log
 
@@ -76,10 +75,6 @@ def _unzstd(body: bytes) -> bytes:
     return message
 
 
-def names_of(site: Site) -> Aliases:
-    return aliases()
-
-
 class Taken(NamedTuple):
     """How much of a request is durable, and what was wrong with the rest."""
 
@@ -94,6 +89,7 @@ class RemoteWrite:
 
     def __init__(self, log: Log, topology: Callable[[], Topology]) -> None:
         self._log, self._topology = log, topology
+        self._aliases = aliases(*topology().site.server.mappings)
         # The keys of the series that each limited token may send, while the site file stands.
         self._admitted: tuple[Topology | None, set[tuple[int, int]]] = None, set()
 
@@ -124,7 +120,7 @@ class RemoteWrite:
             self._admitted = topology, (admitted := set())
         keys = [(hash(scope), key) for key in request.series_keys()]
         new = np.array([at for at, key in enumerate(keys) if key not in admitted], np.int64)
-        for owner, subject in _subjects(request, new, names_of(topology.site)):
+        for owner, subject in _subjects(request, new, self._aliases):
             if error := scope.objection(owner, subject, topology):
                 raise error
         admitted.update(keys)

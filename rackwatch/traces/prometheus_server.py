@@ -71,7 +71,7 @@ class PrometheusServer:
             query = {"match[]": match, "start": start_ms / 1000, "end": end_ms / 1000}
             names = self._data("label/__name__/values", query) or []
             wanted = (n for n in names if self._is_judged(n) or own & self._stored_as(n))
-            self._selectors += [_narrowed(match, name) for name in wanted]
+            self._selectors += [narrowed(match, name) for name in wanted]
         if not self._selectors:
             raise InputError(
                 f"{self._url} has no GPU or coolant metrics that we know in that time; check"
@@ -178,7 +178,7 @@ def _is_watched(alias: Alias) -> bool:
     return any(alias.metric in metrics or metrics == EVERY_METRIC for metrics in watched)
 
 
-def _narrowed(selector: str, name: str) -> str:
+def narrowed(selector: str, name: str) -> str:
     selector = selector.strip()
     if not selector.startswith("{"):  # It names its one metric already.
         return selector

@@ -78,7 +78,10 @@ def site(tmp_path_factory):
     for name in TOKENS:
         (home / name).write_text(secret(name))
     tokens = {name: {"file": name, **own} for name, own in TOKENS.items()}
-    (home / "site.yaml").write_text(json.dumps({"server": {"tokens": tokens}}))
+    metrics = {"gpu": {"power_w": [{"name": "acme_power_mw", "scale": 0.001}]}}
+    (home / "acme.yaml").write_text(json.dumps({"version": 1, "metrics": metrics}))
+    server = {"tokens": tokens, "mappings": ["acme.yaml"]}
+    (home / "site.yaml").write_text(json.dumps({"server": server}))
     listen = f"127.0.0.1:{free_ports(1)[0]}"
     exporters, url = {"p1": Exporter("p1"), "v1": Exporter("v1")}, f"http://{listen}/api/v1/write"
     with ExitStack() as stack:
@@ -145,6 +148,8 @@ def test_what_is_acknowledged_in_any_form_outlives_a_crash(site):
         write(site, body([*old, *scrape(at_ms, "n4")])),
         write(site, body(scrape(at_ms, "n5")), token="n5"),
     ]
+    mapped = {"__name__": "acme_power_mw", "node": "a1", "gpu": "0"}
+    assert write(site, body([(mapped, at_ms, 250_000)])).status_code == 204
     assert [(each.status_code, each.headers[WRITTEN]) for each in replies] == [
         (status, "12") for status in (204, 204, 204, 400, 204)
     ]
@@ -155,6 +160,7 @@ def test_what_is_acknowledged_in_any_form_outlives_a_crash(site):
     eventually(
         lambda: [site.service.values(f"n{n}/gpu3", "power_w") for n in range(1, 6)] == expected
     )
+    eventually(lambda: site.service.values("a1/gpu0", "power_w") == [250])
 
 
 def test_an_xid_goes_from_an_exporter_through_each_real_sender_to_an_incident(site):

@@ -1,5 +1,7 @@
 from dataclasses import replace
 
+import pytest
+
 from rackwatch.control.drains.capacity import capacity
 from tests.control.rig import Rig, finding
 
@@ -26,3 +28,17 @@ def test_it_drains_once_it_is_found_again_with_leave_to():
     rig.give(first := own(rig, drains=False))
     rig.wait(15).give(replace(first, at_ms=rig.now_ms, drains=True))
     assert (rig.wait(15).drained, unfit(rig)) == (["n1"], ["n1"])
+
+
+@pytest.mark.parametrize(("drains", "nodes"), [(None, 0), (True, 18)])
+def test_a_sites_own_kind_takes_a_rack_only_if_the_site_says_so(drains, nodes):
+    rig = Rig()
+    rig.give(finding(rig.topology, rig.now_ms, "r1", "site.door_open", drains=drains))
+    assert len(rig.wait(60).drained) == nodes
+
+
+def test_it_keeps_no_recovered_rack_out():
+    rig = Rig().begin("coolant.low_flow", "r1")
+    assert len(rig.wait(60).drained) == 18
+    rig.give(finding(rig.topology, rig.now_ms, "r1", "site.door_open", drains=False))
+    assert rig.end("coolant.low_flow", "r1").wait(2400).drained == []

@@ -4,7 +4,7 @@ import socket
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
-from rackwatch.api.listener import _host_and_port
+from rackwatch.api.listener import host_and_port
 from rackwatch.api.tokens import is_loopback
 from rackwatch.cli.topology.found import Warn
 from rackwatch.core.errors import InputError
@@ -16,7 +16,7 @@ AGENT_TOKEN = "rackwatch-agent.token"
 OPERATOR_TOKEN = "rackwatch-operator.token"
 
 _EVERY_HOST = ("", "0.0.0.0", "::")
-_LOOPBACK, _PORT = _host_and_port(DEFAULT_LISTEN)
+_LOOPBACK, _PORT = host_and_port(DEFAULT_LISTEN)
 
 
 class Address(NamedTuple):
@@ -27,12 +27,12 @@ class Address(NamedTuple):
 
     @property
     def needs_tokens(self) -> bool:
-        hosts = _host_and_port(self.listen)[0], urlsplit(self.url).hostname or ""
+        hosts = host_and_port(self.listen)[0], urlsplit(self.url).hostname or ""
         return not all(map(is_loopback, hosts))
 
 
 def check(listen: str | None, url: str | None) -> None:
-    if listen is not None and not _host_and_port(listen)[1]:
+    if listen is not None and not host_and_port(listen)[1]:
         raise InputError(f"--listen {listen}: others must know the port, so it cannot be 0")
     if url is not None:
         try:
@@ -48,7 +48,7 @@ def choose(listen: str | None, url: str | None, own_host: str, warn: Warn) -> Ad
     else:
         is_near = not own_host or is_loopback(own_host)
         listen = listen or _joined(_LOOPBACK if is_near else own_host, _PORT)
-        host, port = _host_and_port(listen)
+        host, port = host_and_port(listen)
         if host in _EVERY_HOST:
             host = socket.gethostname() if is_near else own_host
         url = f"http://{_joined(host, port)}"

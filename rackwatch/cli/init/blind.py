@@ -3,11 +3,11 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from rackwatch.cli.doctor import _BACKGROUND, _CURES, _KERNEL_RULES, _sight
 from rackwatch.cli.init.exporters import DCGM, NODE_EXPORTER, names_in
 from rackwatch.cli.init.fleet import Fleet
 from rackwatch.cli.init.prometheus import Survey
 from rackwatch.cli.init.wording import some, wrapped
+from rackwatch.cli.shared.sight import BACKGROUND, CURES, KERNEL_RULES, sight_of
 from rackwatch.core.devices import PLANT_KINDS
 from rackwatch.core.settings.site import Site
 from rackwatch.core.topology import Topology
@@ -72,15 +72,15 @@ def _of_metrics(survey: Survey) -> Iterator[Gap]:
     for name, rule in all_rules().items():
         if not isinstance(rule, SampleRule) or name.startswith(_OF_COLLECTION):
             continue
-        for kind in filter(_CURES.__contains__, rule.watches):
+        for kind in filter(CURES.__contains__, rule.watches):
             of_all = {(frozenset(survey.metrics[kind]), False): list[str]()}
             for (metrics, has_dcgm), nodes in (
                 alike if kind == "gpu" and alike else of_all
             ).items():
                 seen = defaultdict(set, survey.metrics | {kind: set(metrics)})
                 if metric := _most_missed(rule.watches[kind], seen[kind]):
-                    watches = {k: v for k, v in rule.watches.items() if k in _CURES}
-                    degree = _BLIND if _sight(name, watches, seen).blind else _PARTLY
+                    watches = {k: v for k, v in rule.watches.items() if k in CURES}
+                    degree = _BLIND if sight_of(name, watches, seen).blind else _PARTLY
                     source, cure = _source(kind, metric, bool(nodes), has_dcgm)
                     needs[degree, source, cure].setdefault(name, []).extend(nodes)
     for (degree, source, cure), rules in needs.items():
@@ -96,7 +96,7 @@ def _most_missed(watched: tuple[str, ...], seen: set[str]) -> str:
     """A rule lists first the metric that it can least do without."""
     if not watched or watched == EVERY_METRIC:
         return "" if seen else "*"
-    wanted = (m for m in watched if m == watched[0] or m not in _BACKGROUND - {"power_w"})
+    wanted = (m for m in watched if m == watched[0] or m not in BACKGROUND - {"power_w"})
     return next((metric for metric in wanted if metric not in seen), "")
 
 
@@ -116,7 +116,7 @@ def _source(kind: str, metric: str, has_exporter: bool, has_dcgm: bool) -> tuple
 
 def _of_the_rest(site: Site, fleet: Fleet, survey: Survey) -> Iterator[Gap]:
     """What rules need that is no metric."""
-    xid, *others = _KERNEL_RULES
+    xid, *others = KERNEL_RULES
     yield _BLIND, f"the kernel log, for {', '.join(others)}", _AGENT
     degree = _PARTLY if survey.nodes else _BLIND
     yield degree, f"the kernel log, for {xid}; an exporter tells of only some Xids", _AGENT

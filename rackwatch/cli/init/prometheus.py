@@ -29,7 +29,7 @@ from rackwatch.core.names import Listing, Names
 from rackwatch.core.settings.sources import FederateSettings
 from rackwatch.core.settings.urls import check_url
 from rackwatch.core.times import now_ms
-from rackwatch.traces.prometheus_server import PrometheusServer, _narrowed
+from rackwatch.traces.prometheus_server import PrometheusServer, narrowed
 from rackwatch.traces.readers.base import Hints
 from rackwatch.traces.readers.prometheus_json import QueryReply
 
@@ -39,8 +39,6 @@ _JOBS_TIMED = 5
 _HOST_SERIES = ("node_uname_info", "node_boot_time_seconds")
 _CARD_SERIES = ("nvidia_smi_gpu_info", INDEX_SERIES)
 _LOGIN_KEYS = {"basic_auth", "authorization", "oauth2", "sigv4", "tls_config"}
-# How Prometheus warns that it does not ask a `remote_read`, such as ours, for its names.
-_NO_REMOTE_NAMES = "'not implemented'"
 _ALERTS_PATH = re.compile(r"/api/v[12]/alerts$")
 
 
@@ -75,11 +73,7 @@ class Surveyor(PrometheusServer):
     """
 
     def __init__(self, settings: FederateSettings, warn: Warn) -> None:
-        def unless_harmless(text: str) -> None:
-            if not text.endswith(_NO_REMOTE_NAMES):
-                warn(text)
-
-        super().__init__(settings, Hints(), unless_harmless)
+        super().__init__(settings, Hints(), warn)
         self._warn, self._found = warn, Survey(self._url)
         is_chosen = "match" in settings.model_fields_set
         self._matches = settings.match if is_chosen else ('{__name__!=""}',)
@@ -111,7 +105,7 @@ class Surveyor(PrometheusServer):
             for name in self._data("label/__name__/values", query) or ():
                 is_of_gpus = any(alias.kind == "gpu" for alias in self._aliases.metrics(name))
                 if is_of_gpus or self._is_judged(name):
-                    self._of_name[name].append(_narrowed(match, name))
+                    self._of_name[name].append(narrowed(match, name))
 
     def _optional(self, path: str, lacking: str) -> Any:
         """Thanos, Mimir and VictoriaMetrics answer queries, but not all of the other routes."""
@@ -239,7 +233,7 @@ class Surveyor(PrometheusServer):
         for name, labels in list(examples.values())[:_JOBS_TIMED]:
             own = {label: labels.get(label, "") for label in ("job", "instance")}
             target = ",".join(f"{k}={json.dumps(v, ensure_ascii=False)}" for k, v in own.items())
-            rows = self._query(f"{_narrowed(f'{{{target}}}', name)}[15m]")
+            rows = self._query(f"{narrowed(f'{{{target}}}', name)}[15m]")
             longest = max((samples.time_ms for _, samples in rows), key=len, default=())
             if len(longest) > 1:
                 gaps_ms.append(float(np.median(np.diff(longest))))

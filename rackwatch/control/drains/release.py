@@ -70,7 +70,8 @@ def observed(hold: Hold, claimed: bool, findings: ActiveFindings, now_ms: int) -
     if any(finding.kind == REPEAT_OFFENDER for finding in own):
         hold = transitions.require(hold, hold.target, "person")
     lingers = any(each.incident in hold.incidents for each in near)
-    if claimed or lingers or any(f.severity == "critical" or kind_of(f.kind).blinds for f in own):
+    is_unfit = any(f.severity == "critical" and f.may_drain for f in own)
+    if claimed or lingers or is_unfit or any(kind_of(f.kind).blinds for f in own):
         return transitions.note_unhealthy(hold, now_ms)
     return transitions.note_healthy(hold, now_ms)
 

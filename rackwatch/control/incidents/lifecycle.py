@@ -12,7 +12,7 @@ from rackwatch.control.state import State
 from rackwatch.core.decisions import Tracked
 from rackwatch.core.findings import Finding
 from rackwatch.core.incidents import Incident
-from rackwatch.core.kinds import SITE_KIND, kind_of
+from rackwatch.core.kinds import kind_of
 from rackwatch.core.topology import Topology
 
 # When a cause clears, its symptoms get this long to follow: hot metal takes time to cool.
@@ -188,12 +188,12 @@ def _drains(cause: Cause, findings: Sequence[Finding], topology: Topology) -> Gr
     by_rack = cause.scope >= Scope.RACK_CROWD and cause.family in _PLANT_FAMILIES
     for finding in findings:
         place = finding.place
-        if cause.scope == Scope.SITE or not (finding.drains and kind_of(finding.kind).drains):
+        if cause.scope == Scope.SITE or not (finding.may_drain and kind_of(finding.kind).drains):
             continue
         if not is_grave(finding, cause) or not topology.is_active(place.node):
             continue
-        # A site's own kind may be of anything, so only its place shows that it is of the plant.
-        of_plant = not place.node and bool(SITE_KIND.fullmatch(finding.kind))
+        # A site's own kind may be of anything, so it takes racks only if the site has said so.
+        of_plant = bool(finding.drains) and not place.node
         if cause.scope == Scope.CDU and own_cause(finding).scope == Scope.CDU:
             targets = [rack.name for rack in topology.racks_of_cdu.get(cause.target, ())]
         elif of_plant and not place.rack:

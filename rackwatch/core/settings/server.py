@@ -67,6 +67,9 @@ class ServerSettings(Section):
     )
     tls: TlsSettings | None = Field(None, description="Serves HTTPS, and no plain HTTP")
     proxy: ProxySettings | None = Field(None, description="A proxy that signs people in")
+    mappings: tuple[SitePath, ...] = Field(
+        (), description="Mapping files for remote write, which outrank ours"
+    )
     max_backlog_mib: int = Field(
         8192, ge=1, description="Ingest is refused while this much telemetry waits in the log"
     )

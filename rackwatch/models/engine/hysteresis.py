@@ -147,7 +147,7 @@ def _finding(
         until_renewed=condition.until_renewed,
         rung=condition.rung,
         shadow=settings.mode == "shadow",
-        drains=settings.may_drain,
+        drains=settings.drains,
     )
 
 

@@ -33,7 +33,7 @@ class _Settings(HoldSettings):
     drain: bool = False
 
     @property
-    def may_drain(self) -> bool:
+    def drains(self) -> bool:
         return self.drain
 
 

@@ -6,13 +6,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from rackwatch.collectors.formats.written_series import WrittenSeries
+from rackwatch.core.aliases import aliases
 from rackwatch.core.clock import service_ms
 from rackwatch.core.errors import InputError
 from rackwatch.core.records import Item, from_json, to_json
 from rackwatch.core.settings.site import Site
 from rackwatch.pipeline.ingest import Ingest
 from rackwatch.pipeline.log.protocol import Log, Record
-from rackwatch.pipeline.remote_write import Written, names_of
+from rackwatch.pipeline.remote_write import Written
 
 logger = logging.getLogger(__name__)
 
@@ -45,7 +46,8 @@ class AssemblerWorker:
     def __init__(
         self, log: Log, ingest: Ingest, site: Site, clock_ms: Callable[[], int] = service_ms
     ) -> None:
-        self._log, self._ingest, self._site, self._clock_ms = log, ingest, site, clock_ms
+        self._log, self._ingest, self._clock_ms = log, ingest, clock_ms
+        self._aliases = aliases(*site.server.mappings)
         self._reader = log.reader("series", "assembler")
         self._polled: deque[Record] = deque()
         self._due: list[Item] = []
@@ -53,7 +55,7 @@ class AssemblerWorker:
         self._start()
 
     def _start(self) -> None:
-        self._series = WrittenSeries(names_of(self._site))
+        self._series = WrittenSeries(self._aliases)
         self._polled.clear()
         self._partition: int | None = None
         self._done = self._read = _Progress()
@@ -158,7 +160,7 @@ class AssemblerWorker:
     def _recover(self, record: bytes, error: Exception) -> None:
         """A bug costs the scrapes that wait. To stop would be to meet it again at every start."""
         logger.error("the assembler starts afresh", exc_info=error)
-        self._series = WrittenSeries(names_of(self._site))
+        self._series = WrittenSeries(self._aliases)
         self._log.set_aside(record, f"remote write lost the scrapes that waited: {error!r}")
 
     def _pass_on(self) -> None:

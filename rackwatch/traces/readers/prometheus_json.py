@@ -38,7 +38,9 @@ class Caveats:
         listed = reply.get("warnings")
         for each in listed if isinstance(listed, list) else ():
             said = str(each)[:_MAX_WARNING_CHARACTERS]
-            self._tell(f"the reply may be partial, as the server warned: {said!r}")
+            # So Prometheus says that it does not ask a `remote_read`, such as ours, for its names.
+            if said != "not implemented":
+                self._tell(f"the reply may be partial, as the server warned: {said!r}")
 
     def _tell(self, text: str) -> None:
         if text not in self._told and len(self._told) <= _MAX_WARNINGS:
