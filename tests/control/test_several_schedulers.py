@@ -1,7 +1,10 @@
 """One controller, with r1 (n1, n2) under `hpc`, r2 (n3, n4) under `k8s`, and r3 under neither."""
 
+from types import SimpleNamespace
+
 import pytest
 
+from rackwatch.cli.doctor import _check_node
 from rackwatch.control.adapters.protocols import NodeState, TryLater
 from rackwatch.core.errors import InputError
 from rackwatch.core.settings.base import parse
@@ -162,6 +165,15 @@ def test_the_shared_way_to_a_node_serves_only_the_schedulers_that_it_fits(shared
     found = map(site(run_on_node=shared).run_on_node, ("hpc", "k8s", "default"))
     assert [each and each.type for each in found] == ways
     assert site(k8s={"run_on_node": SSH}, run_on_node=shared).run_on_node("k8s").type == "ssh"
+
+
+@pytest.mark.parametrize(
+    ("node", "found"), [("n3", (True, "k8s (kubernetes)")), ("n5", (False, "none can drain n5"))]
+)
+def test_doctor_says_which_scheduler_a_node_has(node, found):
+    checks = _check_node(SimpleNamespace(site=site(), node=node), SimpleNamespace(gpus=()), [])
+    [check] = [each for each in checks if each.name == "scheduler"]
+    assert (check.ok, check.detail.partition(";")[0]) == found
 
 
 @pytest.mark.parametrize(

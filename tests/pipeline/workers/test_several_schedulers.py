@@ -97,6 +97,20 @@ def test_one_that_hangs_with_all_its_slots_taken_holds_up_no_other(log):
         until(worker, lambda: east.having("ours") == EAST)
 
 
+def test_namesakes_in_two_domains_are_each_matched_in_their_own(log):
+    racks = [
+        {"name": "r1", "nodes": "n1.east.example.com", "scheduler": "east"},
+        {"name": "r2", "nodes": "n1.west.example.com"},
+    ]
+    east, west = Cluster(["n1"]), Cluster(["n1"])
+    with worker_on(log, east, west, racks=racks, scheduler_names={}) as worker:
+        ask(worker, log, "drain", "r1")
+        until(worker, lambda: east.changes)
+        assert west.changes == []
+        ask(worker, log, "drain", "r2")
+        until(worker, lambda: east.changes == west.changes == [("drain", "n1")])
+
+
 def test_each_job_4711_is_told_of_its_own_nodes_and_the_agent_s_word_joins_it(log):
     east, west = Cluster(["n1"]), Cluster(["n1", "N3.example.org", "n4"])  # r1 has n3 and n4.
     east.list_jobs_s = west.list_jobs_s = 60
