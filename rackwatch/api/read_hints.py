@@ -4,9 +4,7 @@ import math
 from typing import NamedTuple
 
 from rackwatch.pipeline.store.database import MINUTE_MS
-from rackwatch.pipeline.store.samples.points import Buckets, Statistic
-
-EVERY_SAMPLE = Buckets()
+from rackwatch.pipeline.store.samples.points import EVERY_SAMPLE, Buckets, Statistic
 
 _LOOK_BACK_MS = 5 * MINUTE_MS  # Prometheus's default.
 _LONG_MS = 10 * MINUTE_MS  # In so long a window, edges that are off by under a minute will do.
@@ -58,6 +56,8 @@ def buckets_for(hints: Hints) -> Buckets:
     else:  # The range is not whole steps, or the look-back is not the default.
         ends_ms = (first_ms,) if range_ms else (first_ms, end_ms)
     width_ms = math.gcd(step_ms, range_ms) or window_ms
+    if width_ms <= 1000:  # At 1 Hz such buckets save nothing, and cost more to make.
+        return EVERY_SAMPLE
     is_whole = not any(each % MINUTE_MS for each in (width_ms, *ends_ms))
     is_long = width_ms >= MINUTE_MS and max(width_ms, range_ms) >= _LONG_MS
     return Buckets(width_ms, ends_ms, _STATISTICS.get(func, "last"), is_whole or is_long)

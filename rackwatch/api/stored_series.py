@@ -3,13 +3,14 @@
 import time
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from rackwatch.api import selectors
-from rackwatch.api.read_hints import EVERY_SAMPLE, Hints, buckets_for, every_minute
+from rackwatch.api.read_hints import Hints, buckets_for, every_minute
 from rackwatch.api.selectors import DEVICE_LABELS, NAME, PLACE_LABELS, RESOLUTION, Labels, Matcher
 from rackwatch.core.arrays import Floats, Ints
 from rackwatch.core.catalogue import CATALOGUE
@@ -19,7 +20,7 @@ from rackwatch.core.errors import InputError, LimitError
 from rackwatch.core.topology import Topology
 from rackwatch.pipeline.store import Store, nodes
 from rackwatch.pipeline.store.database import MINUTE_MS
-from rackwatch.pipeline.store.samples.points import MAX_POINTS, Buckets, Wanted
+from rackwatch.pipeline.store.samples.points import EVERY_SAMPLE, MAX_POINTS, Buckets, Wanted
 from rackwatch.pipeline.store.samples.read import Selection
 
 MAX_METRICS = 256
@@ -117,7 +118,7 @@ class SeriesReader:
         return selection.narrowed("endsWith(device, {part:String})", part=part)
 
     def _by_device(self, points: pa.Table) -> Iterator[tuple[str, tuple[Ints, Floats]]]:
-        """A node's spellings are one series, which has one point for an instant."""
+        """A node's spellings are one series. Where points share an instant, the larger counts."""
         if not points.num_rows:
             return
         stored = points["device"].combine_chunks().dictionary_encode()
@@ -127,10 +128,11 @@ class SeriesReader:
         times_ms, values = points["time_ms"].to_numpy(), points["value"].to_numpy()
         order = np.lexsort((times_ms, number))
         is_new = (np.diff(number[order], prepend=-1) | np.diff(times_ms[order], prepend=-1)) != 0
-        order = order[is_new]
-        starts = np.flatnonzero(np.diff(number[order])) + 1
-        for device, rows in zip(devices, np.split(order, starts), strict=True):
-            yield device, (times_ms[rows], values[rows])
+        firsts = np.flatnonzero(is_new)
+        times_ms, values = times_ms[order[firsts]], np.maximum.reduceat(values[order], firsts)
+        bounds = np.searchsorted(number[order[firsts]], np.arange(len(devices) + 1))
+        for device, (start, end) in zip(devices, pairwise(bounds), strict=True):
+            yield device, (times_ms[start:end], values[start:end])
 
     def _name(self, device: str) -> str:
         owner = owner_of(device)

@@ -10,7 +10,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from rackwatch.api import fleet_metrics, remote_read, stored_series
 from rackwatch.api.app import create_app
 from rackwatch.api.credentials import Credentials
-from rackwatch.api.read_hints import EVERY_SAMPLE, Hints, buckets_for
+from rackwatch.api.read_hints import Hints, buckets_for
 from rackwatch.control.adapters.protocols import NodeState
 from rackwatch.control.cluster_view import SchedulerReading
 from rackwatch.core.decisions import Decision
@@ -85,9 +85,10 @@ def above_zero(samples):
     return {labels: value for labels, value in samples.items() if value}
 
 
-def read(http, name="rackwatch_gpu_power_w", matcher_type=0):
+def read(http, name="rackwatch_gpu_power_w", matcher_type=0, step_ms=0):
     matcher = {"type": matcher_type, "name": "__name__", "value": name}
-    request = remote_read.MESSAGES["Request"](queries=[{"end_ms": now_ms(), "matchers": [matcher]}])
+    query = {"end_ms": now_ms(), "matchers": [matcher], "hints": {"step_ms": step_ms}}
+    request = remote_read.MESSAGES["Request"](queries=[query])
     return http.post("/api/v1/read", content=snappy(request.SerializeToString()))
 
 
@@ -156,8 +157,7 @@ def test_a_store_that_hangs_holds_nothing_up(service, http, monkeypatch):
 @pytest.mark.parametrize(
     ("module", "limit", "most", "words"),
     [
-        (stored_series, "MAX_POINTS", 999, "points"),
-        (stored_series, "MAX_POINTS", 10, "points"),
+        (stored_series, "MAX_POINTS", 400, "points"),
         (stored_series, "MAX_SERIES", 1, "series"),
         (stored_series, "MAX_METRICS", 0, "metrics"),
         (points, "MAX_ROWS_READ", 999, "stored rows"),
@@ -166,9 +166,9 @@ def test_a_store_that_hangs_holds_nothing_up(service, http, monkeypatch):
 def test_a_read_past_a_limit_is_refused_and_not_cut(http, monkeypatch, module, limit, most, words):
     assert read(http).status_code == 200
     monkeypatch.setattr(module, limit, most)
-    response = read(http)
-    assert response.status_code == 413
-    assert f"{words}, which is the limit; choose fewer" in response.json()["error"]
+    for response in (read(http), read(http, step_ms=2000)):
+        assert response.status_code == 413
+        assert f"{words}, which is the limit; choose fewer" in response.json()["error"]
 
 
 @pytest.mark.parametrize("later_ms", [0, 1], ids=["Prometheus 2", "Prometheus 3"])
@@ -178,4 +178,4 @@ def test_a_long_chart_reads_rollups_and_gets_a_point_for_each_step(later_ms):
 
     assert buckets(5 * MINUTE, 0, "sum") == (HOUR, (31 * DAY,), "last", True)
     assert buckets(HOUR, HOUR, "max_over_time") == (HOUR, (31 * DAY,), "max", True)
-    assert buckets(HOUR, HOUR, "quantile_over_time") == EVERY_SAMPLE
+    assert buckets(HOUR, HOUR, "quantile_over_time") == points.EVERY_SAMPLE

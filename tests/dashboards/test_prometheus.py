@@ -55,6 +55,7 @@ def store_history(directory, start_ms, long_ago_ms):
             ["flow_lpm", "supply_temperature_c"], [("r1", t, 40, 25) for t in times], kind="loop"
         ),
         block(odd, [("n1", at, 1, 2, 3, 4) for at in times], kind="host"),
+        block(["power_w"], [(GPUS[0], start_ms + 500, 1)], "another source"),
         Inventory(start_ms, "stray", rack="its own"),
     ]
     repaired = Hold("h", "n1", "node", ("n1",), start_ms, "", state="ended", since_ms=start_ms)

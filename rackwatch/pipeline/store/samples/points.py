@@ -18,7 +18,7 @@ Statistic = Literal["last", "min", "max", "mean"]
 # Only the last is at a bucket's edge, where PromQL would count it in two windows.
 _MIDDLE = "intDiv(min(at_ms) + max(at_ms), 2)"
 _TIME_AND_VALUE: dict[Statistic, tuple[str, str]] = {
-    "last": ("max(at_ms)", "argMax(part, (at_ms, part))"),
+    "last": ("max(at_ms)", "argMax(part, at_ms)"),
     "min": (_MIDDLE, "min(part)"),
     "max": (_MIDDLE, "max(part)"),
     "mean": (_MIDDLE, "sum(part) / sum(samples)"),
@@ -35,6 +35,9 @@ class Buckets(NamedTuple):
     of_minutes: bool = False  # Whether whole minutes will do, so that rollups can serve.
 
 
+EVERY_SAMPLE = Buckets()
+
+
 class Wanted(NamedTuple):
     """The points that a read is to give."""
 
@@ -46,21 +49,22 @@ class Wanted(NamedTuple):
 
 
 def read(tables: Tables, wanted: Wanted, max_points: int, timeout_s: float) -> pa.Table:
-    """A rollup counts as a sample in its minute's last millisecond."""
+    """A rollup counts as a sample in its minute's last millisecond.
+
+    With `EVERY_SAMPLE`, an instant has a point for each source that reported it.
+    """
     kind, metric, selection, buckets, raw_from_ms = wanted
     parts = _raw(tables, kind, metric, selection) if raw_from_ms < selection.end_ms else []
     if selection.start_ms < raw_from_ms:
         parts.append(_rollups(selection, buckets.statistic))
     if not parts:
         return pa.table({"device": pa.array([], pa.string()), "time_ms": [], "value": []})
-    width_ms = buckets.width_ms
-    keys = (f"intDiv(at_ms + {(-1 - end_ms) % width_ms}, {width_ms})" for end_ms in buckets.ends_ms)
-    time, value = _TIME_AND_VALUE[buckets.statistic]
-    sql = f"""SELECT device, {time} AS time_ms, {value} AS value
-        FROM ({" UNION ALL ".join(parts)}) WHERE at_ms < {{end_ms:Int64}}
-        GROUP BY device, {", ".join(keys)} LIMIT {max_points + 1}
+    rows = f"({' UNION ALL '.join(parts)}) WHERE at_ms < {{end_ms:Int64}}"
+    # The limit on groups is for each thread, and starts again whenever they spill to disk.
+    sql = f"""{_points(rows, buckets)} LIMIT {max_points + 1}
         SETTINGS max_rows_to_group_by = {max_points + 1}, max_rows_to_read = {MAX_ROWS_READ},
-            max_execution_time = {max(timeout_s, 0.001):.3f}, max_block_size = 65536"""
+            max_execution_time = {max(timeout_s, 0.001):.3f}, max_block_size = 65536,
+            max_threads = 1, max_bytes_before_external_group_by = 0"""
     more = {"kind": kind, "metric": metric, "raw_from_ms": raw_from_ms}
     more["first_minute_ms"] = selection.start_ms - selection.start_ms % MINUTE_MS
     too_many = f"the answer would have more than {MAX_POINTS:,} points"
@@ -77,6 +81,16 @@ def read(tables: Tables, wanted: Wanted, max_points: int, timeout_s: float) -> p
     if points.num_rows > max_points:
         raise LimitError(too_many)
     return points
+
+
+def _points(rows: str, buckets: Buckets) -> str:
+    width_ms = buckets.width_ms
+    if buckets == EVERY_SAMPLE:
+        return f"SELECT device, at_ms AS time_ms, part AS value FROM {rows}"
+    keys = (f"intDiv(at_ms + {(-1 - end_ms) % width_ms}, {width_ms})" for end_ms in buckets.ends_ms)
+    time, value = _TIME_AND_VALUE[buckets.statistic]
+    return f"""SELECT device, {time} AS time_ms, {value} AS value FROM {rows}
+        GROUP BY device, {", ".join(keys)}"""
 
 
 def _raw(tables: Tables, kind: DeviceKind, metric: str, selection: Selection) -> list[str]:
