@@ -59,6 +59,7 @@ def test_one_reading_needs_no_service_and_leaves_nothing(gpus, log, tmp_path):
     ("arguments", "complaint"),
     [
         (["--json"], "add --once"),
+        (["--standby", "--once"], "does not go with"),
         (["--kmsg", "no-such-log"], "no-such-log"),
         (["--to", "127.0.0.1:8460"], "the service's URL"),
         (["--to", "kafka"], "kafka.brokers"),
@@ -137,11 +138,14 @@ def test_a_fault_on_a_node_becomes_the_service_s_incident(gpus, log, tmp_path):
         assert "needs its token" in checks_of(as_json(*doctor))["destination"][1]
 
 
-def test_frames_reach_kafka_under_their_rack(kafka, log, tmp_path):
+def test_frames_reach_kafka_under_their_rack_even_when_that_changes(kafka, log, tmp_path):
     settings = kafka.settings()
     site = {"kafka": with_topics(settings), "racks": [{"name": "r0", "nodes": "n1"}]}
     with Collecting(tmp_path, "kafka", "--kmsg", log, site=site):
         eventually(lambda: "xid.48" in [e.code for e in kafka_items(settings) if type(e) is Event])
+        site["racks"][0]["name"] = "r1"
+        (tmp_path / "agent-site.yaml").write_text(json.dumps(site))
+        eventually(lambda: kafka_items(settings, "r1"))
     config = "--config", tmp_path / "agent-site.yaml"
     diagnosis = as_json("doctor", tmp_path, *config, "--kmsg", log, "--to", "kafka")
     assert checks_of(diagnosis)["destination"] == (True, "kafka answers")
@@ -166,13 +170,13 @@ def test_doctor_names_the_blind_detectors_an_unknown_ca_and_a_wrong_clock(log, t
 
 
 def test_doctor_knows_that_temperatures_do_not_show_throttling():
-    from rackwatch.cli.doctor import _sight
+    from rackwatch.cli.shared.sight import sight_of
     from rackwatch.models.registry import all_rules
 
     seen = {"gpu": {"temperature_c", "power_w", "sm_clock_mhz", "sm_clock_max_mhz"}}
     seen["gpu"] |= {"utilization_pct", "memory_temperature_c", "temperature_margin_c"}
     throttle, heat = (
-        _sight(name, all_rules()[name].watches, seen)
+        sight_of(name, all_rules()[name].watches, seen)
         for name in ("gpu.thermal_throttle", "gpu.overheating")
     )
     assert (throttle.blind, heat.blind) == (True, False)

@@ -59,10 +59,20 @@ class Release:
         items = self.cluster.ask("GET", f"{group}/namespaces/{self.namespace}/{resource}")["items"]
         return {item["metadata"]["name"].removeprefix("rw-"): item for item in items}
 
-    def components(self):
-        """Of the pods that the controllers have made."""
-        pods = self.all("pods").values()
-        return sorted(pod["metadata"]["labels"]["app.kubernetes.io/component"] for pod in pods)
+    def running_on(self, node):
+        """Binds new pods and removes ending ones, as a scheduler and a kubelet would."""
+        components = []
+        for pod in self.all("pods").values():
+            about = pod["metadata"]
+            path = f"/api/v1/namespaces/{self.namespace}/pods/{about['name']}"
+            if "deletionTimestamp" in about:
+                self.cluster.ask("DELETE", f"{path}?gracePeriodSeconds=0")
+            elif "nodeName" not in pod["spec"]:
+                binding = {"metadata": {"name": about["name"]}, "target": {"name": node}}
+                self.cluster.ask("POST", f"{path}/binding", binding)
+            else:
+                components.append(about["labels"]["app.kubernetes.io/component"])
+        return sorted(components)
 
     def tokens(self):
         data = self.all("secrets")["tokens"]["data"]
@@ -172,7 +182,7 @@ def test_the_agent_gives_way_to_the_gpu_operator_and_its_standby_stays(cluster, 
         cluster.ask("PATCH", "/api/v1/nodes/n1", {"metadata": {"labels": labels}})
 
     def comes_to(*components):
-        cluster.wait_until(lambda: default.components() == [*components, "server", "standby"])
+        eventually(lambda: default.running_on("n1") == [*components, "server", "standby"], 30)
 
     cluster.add_node("n1", labels=PRESENT)
     comes_to()  # There is no runtime class `nvidia` yet.
