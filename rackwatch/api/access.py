@@ -17,13 +17,16 @@ from rackwatch.core.settings.server import Right
 logger = logging.getLogger(__name__)
 
 INGEST_PATH, WRITE_PATH = "/api/v1/ingest", "/api/v1/write"
+# The console's. The second kind goes on with a name or an id.
+LIST_PAGES = ("/", "/incidents", "/queue", "/report", "/audit")
+NAMED_PAGES = ("/incidents/", "/nodes/", "/racks/", "/jobs/")
 ALERTS_PATH, PAGERDUTY_PATH = "/api/v1/alerts", "/api/v1/pagerduty"
 SENDER_SCOPE = "rackwatch.sender_scope"  # A key of the ASGI scope.
 
 # Anyone may ask how the service is, and PagerDuty's route checks a signature itself.
 _UNGUARDED_PATHS = frozenset({"/healthz", "/readyz", PAGERDUTY_PATH})
 # The console's own files hold no data, and must load before they can ask for a token.
-_PAGE_PREFIXES = ("/console/", "/incidents/", "/docs/")
+_PAGE_PREFIXES = ("/console/", "/docs/", *NAMED_PAGES)
 _READING_METHODS = frozenset({"GET", "HEAD"})
 _MAX_USER_LENGTH = 128
 
@@ -40,7 +43,7 @@ def rights_for(method: str, path: str) -> tuple[Right, ...]:
         return ()
     if method not in _READING_METHODS:
         return ("operate",)
-    if path == "/" or path.startswith(_PAGE_PREFIXES):
+    if path in LIST_PAGES or path.startswith(_PAGE_PREFIXES):
         return ()
     # An agent checks its token and its clock there.
     return ("read", "ingest") if path == "/api/v1/status" else ("read",)

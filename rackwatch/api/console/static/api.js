@@ -2,8 +2,6 @@
 
 export const ROOT = new URL("..", import.meta.url);
 
-export const incidentUrl = (id) => new URL(`incidents/${encodeURIComponent(id)}`, ROOT).pathname;
-
 const TOKEN_KEY = "rackwatch.token";
 const PATIENCE_MS = 20000;
 

@@ -1,15 +1,16 @@
 // One incident, live.
 
-import { ask, incidentUrl, ROOT } from "./api.js";
+import { ask, ROOT } from "./api.js";
 import { atOnce, drainButtons, silenceButton } from "./commands.js";
 import { h, show } from "./dom.js";
+import { incidentUrl } from "./links.js";
 import { answers, heading, plots, runbook, timeline } from "./story.js";
 import { ago, titleOf } from "./words.js";
 
 const MOST_DRAINS = 3; // The overview has them all.
 
 /** Lays the page out, and returns what refreshes each of its parts. */
-export function incidentPage(main, id) {
+export default function incidentPage(main, id) {
   const [top, plotted, bottom] = [h("div.stack"), h("div.plots", { "aria-label": "Evidence", role: "group" }), h("div.pair")];
   main.replaceChildren(top, plotted, bottom);
   const path = `console/incidents/${encodeURIComponent(id)}`;

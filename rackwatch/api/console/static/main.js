@@ -3,16 +3,18 @@
 import { ask, keepToken, nowMs, ROOT, token } from "./api.js";
 import { askForToken, confirmed } from "./commands.js";
 import { h, show } from "./dom.js";
-import { incidentPage } from "./incident.js";
-import { overviewPage } from "./overview.js";
 import { age, badge, clock } from "./words.js";
 
 const REFRESH_MS = 3000;
+// Each page's module lays it out, and returns what refreshes each of its parts.
+const LIST_PAGES = { incidents: "incidents", queue: "queue", report: "week", audit: "audit" };
+const NAMED_PAGES = { incidents: "incident", nodes: "node", racks: "rack", jobs: "job" };
 const MODES = { observe: "Observe mode", approve: "Approve mode", auto: "Auto mode" };
 
 const [modeLine, pulse, alarm] = ["mode", "pulse", "alarm"].map((id) => document.getElementById(id));
 const main = document.querySelector("main");
-const id = decodeURIComponent(location.pathname.slice(ROOT.pathname.length).split("/")[1] ?? "");
+const [section, ...rest] = location.pathname.slice(ROOT.pathname.length).split("/");
+const name = decodeURIComponent(rest.join("/"));
 const failures = new Map();
 let [freshMs, stalled, asking] = [null, [], null];
 
@@ -67,7 +69,7 @@ function reportHealth() {
 
 async function keepFresh(refresh) {
   let wake;
-  addEventListener("commanded", () => wake?.());
+  for (const event of ["commanded", "popstate"]) addEventListener(event, () => wake?.());
   document.addEventListener("visibilitychange", () => wake?.());
   for (let first = true; ; first = false) {
     const used = token();
@@ -83,4 +85,7 @@ async function keepFresh(refresh) {
   }
 }
 
-[...(id ? incidentPage(main, id) : overviewPage(main)), refreshMode].forEach(keepFresh);
+// A storm's page links to `incidents/`, with no id.
+const module = (name ? NAMED_PAGES[section] : !rest.length && LIST_PAGES[section]) || "overview";
+const { default: layOut } = await import(`./${module}.js`);
+[...layOut(main, name), refreshMode].forEach(keepFresh);

@@ -1,6 +1,6 @@
 // The map of racks: its controls, its keyboard, and the table behind each rack.
 
-import { incidentUrl } from "./api.js";
+import { incidentUrl } from "./links.js";
 import { openDialog } from "./commands.js";
 import { h, show } from "./dom.js";
 import { paint, readPalette, sizeFor } from "./tiles.js";

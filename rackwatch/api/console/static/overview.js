@@ -1,8 +1,9 @@
 // The front page: what is wrong now, what is out of service, and the map.
 
-import { ask, incidentUrl } from "./api.js";
+import { ask } from "./api.js";
 import { confirmed, drainButtons } from "./commands.js";
 import { folded, h, show } from "./dom.js";
+import { incidentUrl } from "./links.js";
 import { fleetMap } from "./map.js";
 import { DRAIN_STATES, remarkOn } from "./story.js";
 import { ago, badge, counted, dated, groupBy, mark, number, SEVERITIES, titleOf, worstFirst } from "./words.js";
@@ -10,7 +11,7 @@ import { ago, badge, counted, dated, groupBy, mark, number, SEVERITIES, titleOf,
 const UNFOLDED = 6;
 
 /** Lays the page out, and returns what refreshes each of its parts. */
-export function overviewPage(main) {
+export default function overviewPage(main) {
   const [verdict, figures, lists] = [h("div"), h("dl.figures"), h("div.stack")];
   const map = fleetMap();
   main.replaceChildren(h("header.banner", verdict, figures), h("div.overview", lists, map.element));
