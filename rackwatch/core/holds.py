@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal, get_args
 
+from rackwatch.core import accounts
 from rackwatch.core.repairs import Check, Mending
 from rackwatch.core.times import to_iso
 
@@ -112,6 +113,8 @@ class Hold:
             "release_needs": "person" if self.gate == "repair" else self.gate,
             "repair": self.mending.to_dict(),
             "check": self.check and self.check.to_dict(),
+            "account": accounts.of_hold(self).to_dict(),
+            "release_warning": accounts.release_warning(self),
         }
 
 

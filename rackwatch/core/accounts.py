@@ -1,0 +1,205 @@
+"""What Rackwatch has done and what it waits for, in the words that every reader is given."""
+
+from dataclasses import asdict, dataclass, replace
+from typing import TYPE_CHECKING, Any, Literal, assert_never
+
+from rackwatch.core.repairs import Check, Repair, in_words
+
+if TYPE_CHECKING:  # A hold's JSON form has its account.
+    from rackwatch.core.holds import Hold
+
+Level = Literal["ok", "info", "warning", "critical"]
+
+PERSON = "person"
+
+_APPROVE = "Approve or reject the {}"
+_MEND = "Mend it, then clear it"
+# By guard: what a drain or a repair then waits for, and what a person should do meanwhile.
+_BUDGET = "room in the budget", _APPROVE
+_WAITS = {
+    "approval": (PERSON, _APPROVE),
+    "refused": (PERSON, "Mend what the scheduler objects to, then approve the {}"),
+    "pause": (PERSON, "Resume drains, to let the {} go ahead"),
+    "stale": ("fresh evidence", _APPROVE),
+    "scheduler": ("the scheduler", ""),
+    "ownership": ("the scheduler to have it in service again", ""),
+    "silence": ("the silence to end", ""),
+    "boot": ("its boot to end", ""),
+    "outage": ("the detectors to catch up", ""),
+    "recall": ("the store", ""),
+    "plant": ("its rack to be sound", ""),
+    "jobs": ("its jobs to end", ""),
+    "at_once": ("other repairs to end", ""),
+    "retry": ("another try", ""),
+    "evidence": ("its evidence to be saved", ""),
+}
+_UNDER_WAY = {"reset": "Resetting", "reboot": "Rebooting", "power_cycle": "Power cycling"}
+
+
+@dataclass(frozen=True, slots=True)
+class Account:
+    """How one thing stands: a hold, a page, a silence or a pause."""
+
+    level: Level
+    headline: str
+    detail: str = ""  # Why, and by whom.
+    waits_for: str | None = None  # `PERSON` if nothing will happen until one acts.
+    todo: str | None = None  # What a person should do. With it, it is in the work queue.
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+def sentences(*clauses: str) -> str:
+    """Joins those that say something. Only a plain word gains a capital: a name keeps its case."""
+    told = []
+    for clause in dict.fromkeys(filter(None, (each.rstrip(". ") for each in clauses))):
+        is_word = clause.split()[0].rstrip(":,").isalpha()
+        told.append(f"{clause[0].upper() if is_word else clause[0]}{clause[1:]}.")
+    return " ".join(told)
+
+
+def of_hold(hold: "Hold") -> Account:
+    """Its detail says first why the hold stands as it does, and then what called for it."""
+    account = _of_state(hold)
+    approver = hold.approved_by not in ("", hold.drained_by) and hold.state != "ended"
+    keeper = hold.drained_by and not hold.cause.startswith("drained by")
+    detail = sentences(
+        account.detail,
+        f"the last call failed: {hold.error}" if hold.error and hold.guard != "refused" else "",
+        f"for {hold.cause}" if hold.cause.startswith("critical") else hold.cause,
+        f"drain approved by {hold.approved_by}" if approver else "",
+        f"kept out by {hold.drained_by}" if keeper else "",
+    )
+    return replace(account, detail=detail)
+
+
+def _of_state(hold: "Hold") -> Account:
+    why = "" if hold.detail == hold.cause else hold.detail
+    level: Level = "warning" if hold.error else "info"
+    match hold.state:
+        case "waiting":
+            return _of_waiting(hold)
+        case "planned":
+            return Account("info", "Would be drained", "only observed: the scheduler was not told")
+        case "draining":
+            return Account(level, "Draining", "", "the scheduler")
+        case "held":
+            return _of_held(hold, why)
+        case "releasing":
+            return Account(level, "Being released", why, "the scheduler")
+        case "ended" if hold.detail.startswith("rejected by"):
+            return Account("warning", "Drain rejected", why)
+        case "ended":
+            return Account("ok", "Released" if hold.taken else "Not held any more", why)
+        case _:
+            assert_never(hold.state)
+
+
+def _of_waiting(hold: "Hold") -> Account:
+    if not hold.guard:
+        return Account("info", "Waiting to drain", "", "the controller")
+    waits_for, todo = _WAITS.get(hold.guard, _BUDGET)
+    if hold.guard == "scheduler":  # Its fault is in service for as long as this lasts.
+        todo = "Mend the link to the scheduler, or drain it there"
+    headline = {
+        "approval": "Waiting for approval to drain",
+        "refused": "The scheduler refused the drain",
+        "pause": "Approved, but drains are paused"
+        if hold.approved_by
+        else "Paused before its drain",
+        "silence": "Not drained while silenced",
+        "ownership": "Out of service, but not by Rackwatch",
+    }.get(hold.guard, "Not drained yet")
+    level: Level = "critical" if hold.guard == "refused" else "warning"
+    why = "" if hold.guard == "approval" else hold.detail
+    return Account(level, headline, why, waits_for, todo.format("drain") or None)
+
+
+def _of_held(hold: "Hold", why: str) -> Account:
+    mending, repair, check = hold.mending, hold.mending.repair, _latest_check(hold)
+    if hold.guard:
+        why, todo = "some of its nodes are in service again", _WAITS["pause"][1].format("drain")
+        return Account("warning", "Partly drained while drains are paused", why, PERSON, todo)
+    if repair and repair.state in ("waiting", "running"):
+        return _of_repair(repair, mending.trouble)
+    if check and check.state in ("running", "judging", "postponed"):
+        if check.state == "postponed":
+            return Account(
+                "warning", "Drained, and its check did not run", check.detail, "another try"
+            )
+        return Account("info", "Checking", check.summary, "its check")
+    if check and check.state == "failed" and hold.gate != "check":
+        return Account("critical", "Drained, and failed its check", check.detail, PERSON, _MEND)
+    if mending.handed_over and (mending.rungs or hold.gate == "person"):
+        return Account(
+            "warning", "Drained, and left to a person", mending.handed_over, PERSON, _MEND
+        )
+    if hold.drained_by or not (hold.incidents or hold.retakes or hold.cleared_by):
+        return Account("info", "Drained", "", PERSON, "Release it when it is fit for jobs")
+    # Only the controller knows whether the site has a check, and it says so in these words.
+    if hold.gate in ("repair", "person") or "waits for a person" in why:
+        if repair and repair.state == "planned":
+            return Account(
+                "info", "Drained", f"{repair.summary}, but repairs are only observed", PERSON, _MEND
+            )
+        if hold.healthy_ms is None:
+            return Account("info", "Drained", mending.trouble, PERSON, _MEND)
+        why = (
+            mending.trouble or "its fault has cleared, but only a person can say that it is mended"
+        )
+        return Account("info", "Drained until it is cleared", why, PERSON, "Clear or release it")
+    if repair and repair.state == "done":
+        why = mending.trouble or repair.summary
+        return Account("info", "Repaired, and waiting for its check", why, "its check")
+    if hold.healthy_ms is None:
+        return Account("info", "Drained", "", "its fault to clear")
+    if hold.gate == "check":
+        why = f"cleared by {hold.cleared_by}" if hold.cleared_by else "its fault has cleared"
+        return Account("info", "Drained, and waiting for its check", why, "its check")
+    why = check.summary if check else "its fault has cleared"
+    return Account("info", "Drained, and recovering", why, "the healthy period to end")
+
+
+def _of_repair(repair: Repair, trouble: str) -> Account:
+    step = in_words(repair.step)
+    approval = f"{step} approved by {repair.approved_by}" if repair.approved_by else ""
+    if repair.state == "running":
+        why = sentences(trouble, approval)
+        return Account("info", _UNDER_WAY[repair.step], why, f"proof of the {step}")
+    waits_for, todo = _WAITS.get(repair.guard, _BUDGET)
+    if "waited too long" in trouble:
+        todo = todo or "See what keeps the {} waiting, or take it over"
+    why = sentences(
+        trouble, "" if repair.detail == "it waits for approval" else repair.detail, approval
+    )
+    headline = f"Drained, and waiting {'for approval ' * (repair.guard == 'approval')}to {step}"
+    return Account(
+        "warning" if todo else "info", headline, why, waits_for, todo.format(step) or None
+    )
+
+
+def _latest_check(hold: "Hold") -> Check | None:
+    """None if a repair has been made since, or it was stopped."""
+    check, repair = hold.check, hold.mending.repair
+    if not check or check.state == "stopped":
+        return None
+    return None if repair and repair.was_taken and repair.since_ms > check.since_ms else check
+
+
+def release_warning(hold: "Hold") -> str | None:
+    """What a person should know before putting it back in service."""
+    mending, repair, check = hold.mending, hold.mending.repair, _latest_check(hold)
+    if hold.state not in ("draining", "held"):
+        return None
+    if check and check.state == "failed":
+        return sentences(check.summary)
+    if hold.healthy_ms is None and hold.incidents:
+        return "Its fault has not cleared."
+    if hold.gate == "healthy" or hold.cleared_by or not hold.incidents:
+        return None
+    # A fault that needs a repair does not end by itself, so somebody has worked on the node.
+    worked_on = repair.by_hand if repair and repair.was_taken else bool(mending.rungs)
+    if worked_on and all("/" in each for each in (repair.devices if repair else mending.rungs)):
+        return None
+    return "Its fault has cleared, but nothing has shown that it is mended."
