@@ -13,9 +13,10 @@ export function keepToken(value, lasting) {
 }
 
 export class Refusal extends Error {
-  constructor(response, cause) {
+  constructor(response, cause, hadToken) {
     super(cause ?? `the service answered ${response.status}`);
     this.status = response.status;
+    this.hadToken = hadToken;
     this.needsToken = response.headers.has("WWW-Authenticate");
   }
 }
@@ -25,11 +26,15 @@ let clockOffsetMs = 0;
 /** By the service's clock, since a phone's may be wrong. */
 export const nowMs = () => Date.now() + clockOffsetMs;
 
-export async function ask(path, body) {
+/** `path` with those of `query` that have a value. */
+export const withQuery = (path, query) => `${path}?${new URLSearchParams(Object.entries(query).filter(([, value]) => value))}`;
+
+/** With a `body`, it posts. */
+export async function ask(path, body, bearer = token()) {
   const response = await fetch(new URL(`api/v1/${path}`, ROOT), {
     method: body ? "POST" : "GET",
     headers: {
-      ...(token() && { Authorization: `Bearer ${token()}` }),
+      ...(bearer && { Authorization: `Bearer ${bearer}` }),
       ...(body && { "Content-Type": "application/json" }),
     },
     body: body && JSON.stringify(body),
@@ -41,5 +46,6 @@ export async function ask(path, body) {
   const offsetMs = Date.parse(response.headers.get("Date")) - Date.now();
   clockOffsetMs = Math.abs(offsetMs) > 5000 ? offsetMs : 0;
   if (response.ok) return response.json();
-  throw new Refusal(response, (await response.json().catch(() => ({}))).error);
+  if (response.status === 401 && bearer === token()) keepToken(null); // It has been revoked.
+  throw new Refusal(response, (await response.json().catch(() => ({}))).error, Boolean(bearer));
 }

@@ -1,147 +1,179 @@
-// Buttons and dialogs for operators' commands, and for the token.
+// Buttons and dialogs for operators' commands.
 
-import { ask, keepToken, token } from "./api.js";
+import { ask, nowMs } from "./api.js";
+import { choice, field, openForm, toast } from "./dialogs.js";
 import { h } from "./dom.js";
+import { KIND_TITLES } from "./kinds.js";
+import { askForToken } from "./token.js";
+import { capitalised, counted, parseTime, titleOf, typed } from "./words.js";
 
-const LENGTHS_S = { "1 hour": 3600, "4 hours": 14400, "12 hours": 43200, "1 day": 86400, "1 week": 604800 };
+const LENGTHS_S = [[3600, "1 hour"], [14400, "4 hours"], [43200, "12 hours"], [86400, "1 day"], [604800, "1 week"]];
+const STEPS = [["reset", "Reset its GPUs"], ["reboot", "Reboot"], ["power_cycle", "Power cycle"]];
+const APPROVABLE_GUARDS = ["approval", "rate", "silence", "stale", "outage", "at_once"];
+const DOUBLE_TAP_MS = 2000;
+const POLL_MS = 2000;
 
-let toastTimer;
+// `randomUUID` is missing where the console is served without TLS.
+const newId = () => [...crypto.getRandomValues(new Uint8Array(8))].map((byte) => byte.toString(16).padStart(2, "0")).join("");
 
-function toast(text) {
-  const element = document.getElementById("toast");
-  element.textContent = text;
-  clearTimeout(toastTimer);
-  toastTimer = setTimeout(() => element.replaceChildren(), 8000);
-}
-
-export function openDialog(title, ...children) {
-  const opener = document.activeElement?.dataset.key;
-  const dialog = h("dialog", { "aria-label": title }, h("h2", title), children);
-  dialog.addEventListener("close", () => {
-    dialog.remove();
-    // What opened it may have been redrawn since.
-    if (opener) document.querySelector(`[data-key="${CSS.escape(opener)}"]`)?.focus();
-  });
-  document.body.append(dialog);
-  dialog.showModal();
-  return dialog;
-}
-
-/** Resolves to whether `submit` worked. Its errors are shown, and the form stays as it was. */
-function openForm(title, label, fields, submit) {
-  const problem = h("p.problem", { role: "alert" });
-  const confirm = h("button.primary", label);
-  let busy = false;
-  async function onsubmit(event) {
-    event.preventDefault();
-    if (busy) return;
-    busy = true;
+/** Makes what gives one command. Its id lasts until there is an answer, so a retry or a double tap is the same command. */
+function giver() {
+  let id = newId();
+  return async function give(order) {
     try {
-      await submit(Object.fromEntries(new FormData(event.target)));
-      dialog.close("done");
+      tell(await ask("commands", { ...order, id }));
+      setTimeout(() => (id = newId()), DOUBLE_TAP_MS);
     } catch (error) {
-      problem.textContent = error.message;
+      if (error.needsToken && (await askForToken(error))) return give(order);
+      if (!(error.status < 500)) throw new Error(`It may or may not have been done: ${error.message}. It is safe to try again.`);
+      id = newId();
+      throw new Error(`Not done: ${error.message}`);
     }
-    busy = false;
-  }
-  const cancel = h("button", { type: "button", onclick: () => dialog.close() }, "Cancel");
-  const dialog = openDialog(title, h("form", { onsubmit }, fields, problem, h("p.buttons", confirm, cancel)));
-  return new Promise((resolve) => dialog.addEventListener("close", () => resolve(dialog.returnValue === "done")));
+  };
 }
 
-export function askForToken(refusal) {
-  const fields = [
-    h("p", refusal.status === 403 ? `Another is needed: ${refusal.message}.` : token() ? "That token was not accepted." : "This service needs one."),
-    h("input", { hidden: true, autocomplete: "username", value: "rackwatch" }), // For password managers.
-    h("label", "Token", h("input", { name: "token", type: "password", required: true, pattern: " *[!-~]+ *", autocomplete: "current-password" })),
-    h("label.check", h("input", { name: "lasting", type: "checkbox" }), "Remember it on this device"),
-  ];
-  return openForm("Enter a token", "Use it", fields, (given) => keepToken(given.token.trim(), given.lasting));
+function tell({ id, outcome, detail }) {
+  if (outcome === "queued") {
+    toast("Queued, and not done yet. It waits for the controller's answer.", true);
+    awaitReceipt(id);
+  } else toast(outcome === "done" ? capitalised(detail) : `Not done: ${detail}`);
+  dispatchEvent(new Event("commanded"));
 }
 
-async function give(order) {
-  try {
-    toast((await ask("commands", order)).detail);
-    dispatchEvent(new Event("commanded"));
-  } catch (error) {
-    if (!error.needsToken || !(await askForToken(error))) throw error;
-    await give(order);
-  }
-}
+// A failure means only that there is no answer yet, and the banner tells of any outage.
+const awaitReceipt = (id) => setTimeout(() => ask(`audit/${id}`).then(tell, () => awaitReceipt(id)), POLL_MS);
 
 const button = (label, order, onclick, primary) =>
   h(primary ? "button.primary" : "button", { "data-key": `${order.verb} ${order.target} ${order.real}`, onclick }, label);
 
 /** For a command that takes nothing out of service and puts nothing back. */
-export const atOnce = (label, order, primary) =>
-  button(label, order, () => give(order).catch((error) => toast(`Not done: ${error.message}`)), primary);
+export function atOnce(label, order, primary) {
+  const give = giver();
+  return button(label, order, () => give(order).catch((error) => toast(error.message)), primary);
+}
 
-/** For one that is confirmed, with a reason. `more` makes further fields. */
-export function confirmed(label, order, { title, effect, optional, primary, more }) {
-  const open = () => {
+/** For one that is confirmed, with a reason. `more` makes further fields, and `read` turns them into the order's. */
+export function confirmed(label, order, { title, effect, warning, optional, primary, more, read = (given) => given }) {
+  function open() {
+    const give = giver();
     const why = h("input", { name: "why", required: !optional, maxlength: 500, autocomplete: "off", autofocus: true });
-    const fields = [h("p", effect), more?.(), h("label", optional ? "Reason (optional)" : "Reason", why)];
-    return openForm(title, label, fields, (given) => give({ ...order, ...given }));
-  };
+    const fields = [h("p", effect), warning && h("p.caution", warning), more?.(), h("label", optional ? "Reason (optional)" : "Reason", why)];
+    return openForm(title, label, fields, (given) => give({ ...order, ...read(given) }));
+  }
   return button(label, order, open, primary);
 }
 
+/** For an incident's `target` and `kind`, or for any fault of a `target`. */
 export function silenceButton({ target, kind }) {
-  const options = (pairs) => pairs.map(([label, value]) => h("option", { value }, label));
+  const all = ["", "Everything but leaks"];
+  const only = (each) => [each, `Only: ${titleOf(each)}`];
+  function more() {
+    const end = field("Until (UTC)", { name: "end", placeholder: typed(nowMs() + 86400e3).slice(0, 16) });
+    end.hidden = true;
+    const onchange = ({ target }) => (end.lastChild.required = !(end.hidden = Boolean(target.value)));
+    return [
+      choice("Covers", { name: "kind" }, kind ? [only(kind), all] : [all, ...Object.keys(KIND_TITLES).map(only)]),
+      h("div.fields",
+        field("From (UTC)", { name: "start", placeholder: `now, or ${typed(nowMs() + 3600e3).slice(0, 14)}00` }),
+        choice("For", { name: "for_s", onchange }, [...LENGTHS_S, ["", "Until a time…"]]),
+      ),
+      end,
+    ];
+  }
   return confirmed("Silence", { verb: "silence", target }, {
     title: `Silence ${target}`,
-    effect: "Until it ends, what it covers is recorded, but neither paged nor drained.",
-    more: () => [
-      h("label", "Covers", h("select", { name: "kind" }, options([[`Only ${kind}`, kind], ["Everything but leaks", ""]]))),
-      h("label", "For", h("select", { name: "for_s" }, options(Object.entries(LENGTHS_S)))),
-    ],
+    effect: "While it lasts, what it covers is recorded, but neither paged nor drained.",
+    more,
+    read: ({ start, end, for_s, ...rest }) => ({
+      ...rest,
+      ...(!/^\s*(now)?\s*$/i.test(start) && { start: parseTime(start) }),
+      ...(for_s ? { for_s } : { end: parseTime(end) }),
+    }),
   });
 }
 
-/** What a person can do about a drain as it stands, on the overview or on one `incident`'s page. */
-export function drainButtons({ id, state, target, scope, nodes, detail, incidents, repair, release_needs: needs }, incident) {
-  const named = Boolean(incident);
+const named = ({ scope, target, nodes }) => (scope === "rack" ? `rack ${target}${nodes ? ` (${counted(nodes.length, "node")})` : ""}` : target);
+
+const isMidStep = (hold) => hold?.repair.steps.at(-1)?.state === "running";
+
+/** What a person can decide about a hold as it stands, in a list or on one `incident`'s page. */
+export function drainButtons(hold, incident) {
+  const { id, state, target, incidents, account } = hold;
   const seen = { target, hold: id, incidents: incident ? [incident] : incidents }; // If more has happened, it is refused.
-  const what = scope === "rack" ? `rack ${target} (${nodes.length} nodes)` : target;
-  const suffix = named ? ` ${target}` : "";
+  const suffix = incident ? ` ${target}` : "";
   if (state === "waiting") {
     return [
-      confirmed(named ? `Approve drain of ${target}` : "Approve", { verb: "approve", ...seen }, {
-        title: `Drain ${what}?`,
-        effect: `The scheduler will start no new jobs there. It has waited because ${detail}.`,
+      confirmed(incident ? `Approve drain of ${target}` : "Approve", { verb: "approve", ...seen }, {
+        title: `Drain ${named(hold)}?`,
+        effect: "The scheduler will start no new jobs there.",
+        warning: hold.guard !== "approval" && `${account.headline}. ${account.detail}`,
         optional: true,
         primary: true,
       }),
       confirmed("Reject", { verb: "reject", ...seen }, {
-        title: `Keep ${what} in service?`,
+        title: `Keep ${named(hold)} in service?`,
         effect: "Only a new fault will ask for this drain again.",
       }),
     ];
   }
-  const unproven = needs === "healthy" ? "" : " Nothing has shown that its fault is mended.";
-  const next = repair.steps.at(-1);
-  const releasable = ["draining", "held"].includes(state) && next?.state !== "running";
   return [
-    state === "held" && next && repairButtons(next, seen, suffix),
-    releasable && confirmed(`Release${suffix}`, { verb: "release", ...seen }, {
-      title: `Put ${what} back in service?`,
-      effect: `New jobs can start there at once, and the faults that it has now will not drain it again.${unproven}`,
+    state === "held" && stepButtons(hold, seen, suffix),
+    ["draining", "held"].includes(state) && !isMidStep(hold) && confirmed(`Release${suffix}`, { verb: "release", ...seen }, {
+      title: `Put ${named(hold)} back in service?`,
+      effect: "New jobs can start there at once, and the faults that it has now will not drain it again.",
+      warning: hold.release_warning,
     }),
   ];
 }
 
-function repairButtons({ step, state, guard, detail }, seen, suffix) {
-  const words = step.replace("_", " ");
+function stepButtons({ repair, account }, seen, suffix) {
+  const { step, state, guard } = repair.steps.at(-1) ?? {};
+  const words = step?.replace("_", " ");
   return [
-    ["approval", "rate", "silence", "stale"].includes(guard) && confirmed(`Approve ${words}${suffix}`, { verb: "approve", ...seen }, {
+    state === "waiting" && APPROVABLE_GUARDS.includes(guard) && confirmed(`Approve ${words}${suffix}`, { verb: "approve", ...seen }, {
       title: `Allow a ${words} of ${seen.target}?`,
-      effect: `It is made once no job runs there. It has waited because ${detail}.`,
+      effect: "It is made once no job runs there.",
+      warning: guard !== "approval" && `${account.headline}. ${account.detail}`,
       optional: true,
       primary: true,
     }),
     ["waiting", "running"].includes(state) && confirmed(`Take over${suffix}`, { verb: "reject", ...seen }, {
       title: `Repair ${seen.target} yourself?`,
-      effect: `It stays out, and Rackwatch takes no further step on it.${state === "running" ? ` The ${words} that has begun may still happen.` : ""}`,
+      effect: "It stays out, and Rackwatch takes no further step on it.",
+      warning: state === "running" && `The ${words} that has begun may still happen.`,
     }),
   ];
+}
+
+/** All that can be done to a "node", "rack" or "cdu", whose open `holds` may include its rack's or its nodes'. */
+export function placeButtons({ name, scope, holds = [] }) {
+  const hold = holds.find((each) => each.target === name);
+  const seen = { target: name, ...(hold && { hold: hold.id }) };
+  const what = named(hold ?? { scope, target: name });
+  const isIdle = hold?.state === "held" && !isMidStep(hold);
+  const isOut = ["draining", "held"].includes(hold?.state);
+  const canDrain = scope !== "cdu" && (isOut ? hold.release_needs !== "person" : !hold || hold.state === "planned");
+  return [
+    hold && drainButtons(hold),
+    isIdle && scope === "node" && confirmed("Repair", { verb: "repair", ...seen }, {
+      title: `Repair ${what}?`,
+      effect: "Rackwatch takes this step once no job runs there.",
+      more: () => choice("Step", { name: "step" }, STEPS.toSorted(([a], [b]) => (b === hold.repair.calls_for) - (a === hold.repair.calls_for))),
+    }),
+    isIdle && !["running", "judging"].includes(hold.check?.state) && confirmed("Check", { verb: "check", ...seen }, {
+      title: `Check ${what}?`,
+      effect: "Rackwatch tests it under load once no job runs there.",
+    }),
+    !isMidStep(hold) && confirmed("Clear", { verb: "clear", ...seen }, {
+      title: `Has ${what} been repaired?`,
+      effect: "Rackwatch forgets its faults, and what was usual for it. If it was held for those faults alone, it goes back in service, after its check if the site has one.",
+      more: () => scope === "node" && field("Only this device (optional)", { name: "part", placeholder: "gpu2" }),
+      read: ({ part, why }) => ({ why, target: [name, part?.trim().split("/").at(-1)].filter(Boolean).join("/") }),
+    }),
+    canDrain && confirmed(isOut ? "Keep out" : "Drain", { verb: "drain", target: name }, {
+      title: isOut ? `Keep ${what} out of service?` : `Drain ${what}?`,
+      effect: "The scheduler will start no new jobs there until a person releases it.",
+    }),
+    silenceButton({ target: name }),
+  ].flat(Infinity).filter(Boolean);
 }

@@ -23,3 +23,12 @@ export const nodeLink = (device, query) => link("nodes", ownerOf(device), device
 export const rackLink = (device, query) => link("racks", ownerOf(device), device, query);
 
 export const jobLink = (id, query) => link("jobs", id, id, query);
+
+export const placeLink = (scope, name, query) => (scope === "node" ? nodeLink : rackLink)(name, query);
+
+/** To the page of the node, rack, CDU or job that an incident is on. A switch has none. */
+export function targetLink({ target, kind, rack }) {
+  if (kind.startsWith("job.")) return jobLink(target);
+  if (ownerOf(target) === rack || /^(coolant|power)\./.test(kind)) return rackLink(ownerOf(target));
+  return nodeLink(ownerOf(target));
+}

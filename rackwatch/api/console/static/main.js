@@ -1,8 +1,9 @@
 // Picks the page, keeps it fresh, and says so loudly when it is not.
 
 import { ask, keepToken, nowMs, ROOT, token } from "./api.js";
-import { askForToken, confirmed } from "./commands.js";
+import { confirmed } from "./commands.js";
 import { h, show } from "./dom.js";
+import { askForToken } from "./token.js";
 import { age, badge, clock } from "./words.js";
 
 const REFRESH_MS = 3000;
@@ -72,16 +73,15 @@ async function keepFresh(refresh) {
   for (const event of ["commanded", "popstate"]) addEventListener(event, () => wake?.());
   document.addEventListener("visibilitychange", () => wake?.());
   for (let first = true; ; first = false) {
-    const used = token();
     try {
       if (first || !document.hidden) await refresh();
       failures.delete(refresh);
     } catch (error) {
       failures.set(refresh, error);
-      if (error.needsToken && !asking && used === token()) enterToken(error);
+      if (error.needsToken && !asking) enterToken(error);
     }
     if (first || !document.hidden) reportHealth();
-    await new Promise((resolve) => setTimeout((wake = resolve), REFRESH_MS));
+    await new Promise((resolve) => setTimeout((wake = resolve), failures.has(refresh) ? REFRESH_MS : refresh.everyMs ?? REFRESH_MS));
   }
 }
 

@@ -1,7 +1,7 @@
 // The map of racks: its controls, its keyboard, and the table behind each rack.
 
 import { incidentUrl } from "./links.js";
-import { openDialog } from "./commands.js";
+import { openDialog } from "./dialogs.js";
 import { h, show } from "./dom.js";
 import { paint, readPalette, sizeFor } from "./tiles.js";
 import { counted, groupBy, mark, number, ownerOf, someOf, tailOf, titleOf } from "./words.js";

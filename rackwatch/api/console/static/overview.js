@@ -1,11 +1,10 @@
 // The front page: what is wrong now, what is out of service, and the map.
 
 import { ask } from "./api.js";
-import { confirmed, drainButtons } from "./commands.js";
 import { folded, h, show } from "./dom.js";
 import { incidentUrl } from "./links.js";
 import { fleetMap } from "./map.js";
-import { DRAIN_STATES, remarkOn } from "./story.js";
+import { holdRow, incidentRow, silenceRow } from "./rows.js";
 import { ago, badge, counted, dated, groupBy, mark, number, SEVERITIES, titleOf, worstFirst } from "./words.js";
 
 const UNFOLDED = 6;
@@ -24,7 +23,7 @@ export default function overviewPage(main) {
     show(verdict, [open.items.map((incident) => incident.severity), open.next], () => summary(open));
     show(lists, [open, resolved, drains, silences], () => [
       list("Incidents", open.items.map(incidentRow), "Nothing is wrong that Rackwatch can see."),
-      drains.items.length > 0 && list("Drains", drains.items.toSorted(waitingFirst).map(drainRow)),
+      drains.items.length > 0 && list("Drains", drains.items.toSorted(waitingFirst).map(holdRow)),
       silences.items.length > 0 && list("Silences", silences.items.map(silenceRow)),
       resolved.length > 0 && folded("Lately resolved", "resolved", h("ul.rows.card", resolved.map(incidentRow))),
     ]);
@@ -71,35 +70,4 @@ function list(title, rows, empty) {
   );
 }
 
-function incidentRow({ id, kind, target, severity, summary, opened_at: opened, acknowledged_by: acknowledged }) {
-  return h("li", mark(severity), h("div",
-    h("a.whole", { href: incidentUrl(id), "data-key": id }, titleOf(kind), " on ", h("span.name", target)),
-    h("p.clamped", summary),
-    h("p.quiet", `${severity} · `, ago(opened), acknowledged && ` · acknowledged by ${acknowledged}`),
-  ));
-}
-
 const waitingFirst = (a, b) => (b.state === "waiting") - (a.state === "waiting");
-
-function drainRow(drain) {
-  const [level, words] = DRAIN_STATES[drain.state];
-  const [title, incident] = [[`${words} `, h("span.name", drain.target)], drain.incidents.at(-1)];
-  return h("li", mark(level), h("div",
-    incident ? h("a", { href: incidentUrl(incident), "data-key": drain.id }, title) : h("b", title),
-    h("p.quiet", [drain.cause, remarkOn(drain)].filter(Boolean).join(" · ")),
-    h("p.buttons", drainButtons(drain)),
-  ));
-}
-
-function silenceRow({ id, targets, kind, end, who, why }) {
-  const what = `${kind ?? "All but leaks"} on ${targets.join(", ") || "the whole site"}`;
-  return h("li", mark("plain"), h("div",
-    h("b", what),
-    h("p.quiet", `Until ${dated(end)} · ${who}: ${why}`),
-    h("p.buttons", confirmed("End", { verb: "unsilence", target: id }, {
-      title: "End this silence?",
-      effect: `${what} can page and drain again at once.`,
-      optional: true,
-    })),
-  ));
-}

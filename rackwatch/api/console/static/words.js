@@ -46,6 +46,18 @@ export const clock = (moment) => new Date(moment).toISOString().slice(11, 19);
 
 export const dated = (moment) => `${new Date(moment).toISOString().slice(0, 10)} ${clock(moment)} UTC`;
 
+/** To the minute, unless it has seconds. `parseTime` reads it back. */
+export const typed = (moment) => dated(moment).replace(/(:00)? UTC$/, "");
+
+/** The ISO form of a time that a person has typed, which is in UTC unless it names its zone. */
+export function parseTime(text) {
+  const [, day, time = "00:00", zone = "Z"] = text.trim().toUpperCase().match(/^(\d{4}-\d\d-\d\d)(?:[T ]+(\d\d:\d\d(?::\d\d(?:\.\d+)?)?))? ?(?:UTC|(Z|[+-]\d\d:\d\d))?$/) ?? [];
+  const moment = new Date(`${day}T${time}${zone}`).toJSON();
+  // A browser would take 30 February for a day in March.
+  if (!moment || !new Date(day).toJSON()?.startsWith(day)) throw new Error(`“${text}” is not a time such as 2030-01-31 08:00`);
+  return moment.replace(".000", "");
+}
+
 export function duration(ms) {
   const units = [[86400, "d"], [3600, "h"], [60, "min"], [1, "s"]];
   const seconds = Math.max(0, ms / 1000);
