@@ -25,3 +25,8 @@ def parse_time_ms(text: str) -> int:
 TimeMs = Annotated[
     int, BeforeValidator(lambda given: parse_time_ms(str(given)), json_schema_input_type=datetime)
 ]
+
+
+def check_range(start_ms: int | None, end_ms: int | None) -> None:
+    if start_ms is not None and end_ms is not None and start_ms >= end_ms:
+        raise InputError("`start` must be before `end`")

@@ -11,9 +11,13 @@ from rackwatch.core.errors import InputError
 from rackwatch.core.incidents import Action, Incident
 from rackwatch.core.records import from_json, to_json
 from rackwatch.pipeline.store import jobs
-from rackwatch.pipeline.store.database import Database
+from rackwatch.pipeline.store.database import Database, instant
 
 MAX_PAGE = 1000
+
+_OWNERS = "arrayMap(each -> splitByChar('/', each)[1], arrayPushFront(members, target))"
+# A CDU's incident is on each rack that it has called to be drained.
+_RACKS = "JSONExtract(record, 'holds', 'Array(String)')"
 
 T = TypeVar("T")
 
@@ -40,30 +44,53 @@ def find(database: Database, incident_id: str) -> Incident | None:
 
 def list_incidents(
     database: Database,
-    limit: int,
-    cursor: str | None,
-    open_only: bool,
-    shadow: bool,
-    kind: str | None,
-    targets: list[str] | None,
-    nodes: list[str] | None,
-    job: str | None,
+    limit: int = 100,
+    cursor: str | None = None,
+    open_only: bool = False,
+    shadow: bool = False,
+    kind: str | None = None,
+    targets: list[str] | None = None,
+    nodes: list[str] | None = None,
+    job: str | None = None,
+    *,
+    resolved_only: bool = False,
+    severity: str | None = None,
+    racks: list[str] | None = None,
+    start_ms: int | None = None,
+    end_ms: int | None = None,
 ) -> ResultPage[Incident]:
+    """Newest first; with `resolved_only`, the last to be resolved comes first.
+
+    `racks` may name CDUs too. A range selects those that were open at some time in it.
+    """
     rows = f"incidents FINAL WHERE merged_into = '' AND shadow = {bool(shadow)}"
     if open_only:
         rows += " AND resolved_at IS NULL"
+    if resolved_only:
+        rows += " AND resolved_at IS NOT NULL"
     given: dict[str, object] = {}
+    if start_ms is not None:
+        given["start_ms"] = start_ms
+        rows += f" AND (resolved_at IS NULL OR resolved_at >= {instant('start_ms')})"
+    if end_ms is not None:
+        given["end_ms"] = end_ms
+        rows += f" AND opened_at < {instant('end_ms')}"
     if nodes is not None:
         given["nodes"] = nodes
-        rows += """ AND arrayExists(each -> has({nodes:Array(String)}, splitByChar('/', each)[1]),
-            arrayPushFront(members, target))"""
+        rows += f" AND hasAny({_OWNERS}, {{nodes:Array(String)}})"
+    if racks is not None:
+        given["racks"] = racks
+        rows += (
+            f" AND hasAny(arrayConcat([rack, cdu], {_OWNERS}, {_RACKS}), {{racks:Array(String)}})"
+        )
     if job is not None:
         given |= {"asked": job, "job": jobs.id_of(database, job)}
         rows += f""" AND hasAny(
             arrayPushFront(JSONExtract(record, 'jobs', 'Array(String)'), target),
             arrayConcat([{{asked:String}}, {{job:String}}], {jobs.ALIASES}))"""
-    equal = {"kind": kind, "target": targets}
-    return read_page(database, Incident, rows, "opened_at", equal, limit, cursor, **given)
+    equal = {"kind": kind, "severity": severity, "target": targets}
+    time_column = "resolved_at" if resolved_only else "opened_at"
+    return read_page(database, Incident, rows, time_column, equal, limit, cursor, **given)
 
 
 def list_actions(
