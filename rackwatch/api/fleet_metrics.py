@@ -11,7 +11,7 @@ from typing import Any, get_args
 
 from prometheus_client.core import GaugeMetricFamily, Metric
 
-from rackwatch.control.cluster_view import SchedulerReading
+from rackwatch.control.scheduler_view import SchedulerReading
 from rackwatch.control.drains.capacity import unfit_nodes
 from rackwatch.core.clock import service_ms
 from rackwatch.core.errors import InputError, UnavailableError

@@ -15,6 +15,7 @@ from rackwatch.api.parameters import TimeMs
 from rackwatch.core.clock import service_ms
 from rackwatch.core.commands import Command, Receipt, Verb
 from rackwatch.core.errors import InputError
+from rackwatch.core.repairs import Step
 from rackwatch.core.times import LATEST_MS
 from rackwatch.pipeline.service import Service
 from rackwatch.pipeline.store import cards, operations
@@ -38,12 +39,13 @@ class Order(BaseModel):
     target: str = Field(
         "", description="An incident's id, a device, a node, a rack, a CDU or a card"
     )
-    why: str = Field("", description="Needed to reject, drain, release, clear, silence and pause")
+    why: str = Field("", description="Needed for all that changes what is in service, or pages")
     real: bool | None = Field(None, description="A verdict's: false for a false alarm")
     kind: str = Field("", description="A silence's: a kind, or a pattern such as `link.*`")
     start: TimeMs | None = Field(None, description="A silence's; at once by default")
     end: TimeMs | None = Field(None, description="A silence needs this or `for_s`")
     for_s: float | None = Field(None, gt=0, le=LATEST_MS // 1000, description="A silence's length")
+    step: Step | None = Field(None, description="A repair's")
     hold: str = Field("", description="The id of the hold that you saw; any other refuses it")
     incidents: tuple[str, ...] | None = Field(
         None,
@@ -56,7 +58,8 @@ class Order(BaseModel):
 
     def to_command(self, who: str) -> Command:
         # Ignoring these would turn "pause for an hour" into a pause for ever.
-        owners = {"real": "verdict"} | dict.fromkeys(("kind", "start", "end", "for_s"), "silence")
+        owners = {"real": "verdict", "step": "repair"}
+        owners |= dict.fromkeys(("kind", "start", "end", "for_s"), "silence")
         for name, verb in owners.items():
             if getattr(self, name) not in (None, "") and self.verb != verb:
                 raise InputError(f"{self.verb}: `{name}` is only for a {verb}")

@@ -3,8 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from rackwatch.control.adapters.protocols import NodeState, TaskName
-from rackwatch.control.scheduler_view import SchedulerReading as SchedulerReading
+from rackwatch.control.adapters.protocols import TaskName
 from rackwatch.control.scheduler_view import SchedulerView
 from rackwatch.core.coverage import Coverage, combined
 from rackwatch.core.decisions import Pulse
@@ -71,9 +70,9 @@ class ClusterView:
     def scheduler_of(self, hold: Hold) -> SchedulerView:
         """The one that the site file now gives it. Its rack may have gone from that file."""
         listed = hold.target in self.topology.racks or not hold.nodes
-        return self._scheduler_at(hold.target if listed else hold.nodes[0])
+        return self.scheduler_at(hold.target if listed else hold.nodes[0])
 
-    def _scheduler_at(self, name: str) -> SchedulerView:
+    def scheduler_at(self, name: str) -> SchedulerView:
         return self.schedulers[self.topology.scheduler_of(name)]
 
     @property
@@ -106,40 +105,11 @@ class ClusterView:
         """Whether somebody means it to be off. None until its scheduler has first been asked."""
         if self.topology.state_of(node) == "retired" or self.has_left(node):
             return True
-        return self._scheduler_at(node).is_theirs(node)
+        return self.scheduler_at(node).is_theirs(node)
 
     def has_left(self, node: str) -> bool:
         """Whether it has lately dropped out of its scheduler's list, as when it is scaled away."""
-        return node not in self.topology.rack_of_node and self._scheduler_at(node).has_dropped(node)
-
-    def node(self, name: str) -> NodeState | None:
-        """None if its scheduler has no such node, or does not say."""
-        return self._scheduler_at(name).node(name)
-
-    @property
-    def has_scheduler(self) -> bool:
-        return any(each.exists for each in self.schedulers.values())
-
-    @property
-    def sees_nodes(self) -> bool:
-        """Whether every scheduler has just listed its nodes."""
-        wired = (each for each in self.schedulers.values() if each.exists)
-        return self.has_scheduler and all(each.sees_nodes for each in wired)
-
-    @property
-    def tasks(self) -> frozenset[TaskName]:
-        """Those that the site has a way to carry out on any node."""
-        return frozenset(task for each in self.schedulers.values() for task in each.tasks)
-
-    @property
-    def reading(self) -> SchedulerReading:
-        """The nodes of all the schedulers, as each last listed them."""
-        readings = [each.last_good for each in self.schedulers.values()]
-        return SchedulerReading(
-            max(each.at_ms for each in readings),
-            {name: node for each in readings for name, node in each.out.items()},
-            frozenset(name for each in readings for name in each.known or ()),
-        )
+        return node not in self.topology.rack_of_node and self.scheduler_at(node).has_dropped(node)
 
     def follow_step(self) -> None:
         """Forgets what was timed by the clock as it was. It is soon learned again."""

@@ -3,6 +3,7 @@
 import difflib
 import re
 from dataclasses import replace
+from typing import cast
 
 from rackwatch.control.cluster_view import ClusterView
 from rackwatch.control.drains import transitions
@@ -16,11 +17,11 @@ from rackwatch.core.commands import Command, Receipt, event_of_clear
 from rackwatch.core.devices import owner_of
 from rackwatch.core.holds import Hold, Silence
 from rackwatch.core.kinds import kind_of
-from rackwatch.core.repairs import in_words
+from rackwatch.core.repairs import RUNGS, Step, in_words
 from rackwatch.core.times import to_iso
 
 # These change what is in service, so one that has lain in the log may no longer be meant.
-_PERISHABLE = ("approve", "drain", "release", "clear", "resume")
+_PERISHABLE = ("approve", "drain", "repair", "check", "release", "clear", "resume")
 _CLOCKS_DIFFER_MS = 5000  # The API and the controller may be on two hosts.
 
 
@@ -193,8 +194,8 @@ class CommandHandler:
         view, target = self._view, command.target
         if {view.settings.mode, *view.settings.modes.values()} == {"observe"}:
             raise _Refusal("nothing is drained in observe mode; set `actions.mode` to approve")
-        if not view.has_scheduler:
-            raise _Refusal("the site file names no scheduler")
+        if not view.scheduler_at(target).exists:
+            raise _Refusal(f"the site file names no scheduler for {target}")
         cause = f"drained by {_by(command)}"
         hold = self._state.holds.get(target) or self._open(target, cause, command.id)
         if hold.state == "releasing":
@@ -204,14 +205,60 @@ class CommandHandler:
         return f"{target} stays out until it is released{self._unless_paused()}"
 
     def _open(self, target: str, cause: str, origin: str) -> Hold:
-        view, topology, now_ms = self._view, self._view.topology, self._state.now_ms
+        topology, now_ms = self._view.topology, self._state.now_ms
         if target in topology.racks:
             return transitions.open_rack(target, topology, cause, origin, now_ms)
-        unknown = self._is_job(target) or (view.sees_nodes and not view.node(target))
+        scheduler = self._view.scheduler_at(target)
+        unknown = self._is_job(target) or (scheduler.sees_nodes and not scheduler.node(target))
         if unknown or "/" in target or target in topology.racks_of_cdu:
             raise _NotFound(f"{target!r} is neither a rack nor a node that the scheduler knows")
         place = topology.place(target, "host")
         return transitions.open_node(target, place, topology, cause, origin, now_ms)
+
+    def _repair(self, command: Command) -> str:
+        """It needs no approval and has no budget, but the guards that keep a node safe apply."""
+        hold, step = self._held(command), cast(Step, command.step)
+        rung, words = hold.mending.rung, in_words(step)
+        if hold.scope == "rack":
+            raise _Refusal("a rack is not repaired; name one of its nodes")
+        if self._view.settings.repair.mode == "observe":
+            raise _Refusal("nothing is repaired in observe mode; set `actions.repair.mode`")
+        if step not in self._view.scheduler_of(hold).tasks:
+            raise _Refusal(f"the site file has no way to make a {words}; see docs/repairs.md")
+        if rung == "person":
+            raise _Refusal(f"no step can mend the fault of {hold.target}; mend it, and clear it")
+        if rung and RUNGS.index(step) < RUNGS.index(rung):
+            raise _Refusal(f"the fault of {hold.target} calls for a {in_words(rung)} at least")
+        self._put(transitions.order_repair(hold, step, command.who, self._state.now_ms))
+        return f"{hold.target} gets a {words} when no job runs there{self._unless_paused()}"
+
+    def _check(self, command: Command) -> str:
+        """It forgets no fault and hastens no release. `clear` does that."""
+        hold = self._held(command)
+        if "check" not in self._view.scheduler_of(hold).tasks:
+            raise _Refusal("the site has no check: set `actions.run_on_node`")
+        if hold.healthy_ms is None or hold.mending.rungs:
+            raise _Refusal(
+                f"{hold.target} has a fault or is not heard, so it must not be loaded; "
+                "once it is mended, `clear` runs its check"
+            )
+        if hold.scope == "node" and hold.rack in self._state.holds:
+            raise _Refusal(f"its rack, {hold.rack}, is held, so it must not be loaded")
+        if hold.check and (hold.check.is_under_way or hold.check.is_owed):
+            raise _Refusal(hold.check.summary)
+        self._put(transitions.ask_for_check(hold, command.who, self._state.now_ms))
+        return f"{hold.target} is checked when no job runs there{self._unless_paused()}"
+
+    def _held(self, command: Command) -> Hold:
+        """Rackwatch touches only what it holds."""
+        hold = self._state.holds.get(command.target)
+        if not hold or hold.state != "held":
+            raise _Refusal(f"{command.target} is not out of service for Rackwatch; drain it first")
+        self._check_hold(command, hold)
+        self._check_not_in_repair(hold)
+        if self._view.mode(hold.kind) == "observe" and not hold.drained_by:
+            raise _Refusal("nothing is done in observe mode; set `actions.mode` to approve")
+        return hold
 
     def _release(self, command: Command) -> str:
         holds = self._state.holds
@@ -277,7 +324,7 @@ class CommandHandler:
         """A rack's nodes are tested only if its fault was one that a test can show."""
         was_out = hold.state == "held" or (hold.state == "waiting" and hold.retakes)
         testable = hold.scope == "node" or hold.gate == "check"
-        return bool("check" in self._view.tasks and was_out and testable)
+        return bool("check" in self._view.scheduler_of(hold).tasks and was_out and testable)
 
     def _silence(self, command: Command) -> str:
         targets = (command.target,) if command.target else ()
@@ -295,7 +342,11 @@ class CommandHandler:
             raise _Refusal(f"that is an incident's id; name its target, {incident.target}")
         known = {
             *self._view.topology.names(),
-            *(self._view.reading.known or ()),
+            *(
+                node
+                for each in self._view.schedulers.values()
+                for node in each.last_good.known or ()
+            ),
             *self._state.holds,
         }
         owners = list(map(owner_of, names))

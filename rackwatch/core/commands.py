@@ -10,6 +10,7 @@ from rackwatch.core.errors import InputError
 from rackwatch.core.findings import stable_id
 from rackwatch.core.kinds import check_kind
 from rackwatch.core.records import CLEARED, MAX_NAME_LENGTH, Event
+from rackwatch.core.repairs import Step
 from rackwatch.core.times import LATEST_MS, to_iso
 
 MAX_WHY_LENGTH = 500
@@ -22,6 +23,8 @@ Verb = Literal[
     "approve",  # A node or rack whose drain or repair waits; or a CDU or incident id, for all.
     "reject",  # The same. A drain's faults are accepted; a repair is left to the person.
     "drain",  # A node or rack. It stays out until a person releases it.
+    "repair",  # A node that we hold, with `step`.
+    "check",  # A node or rack that we hold, and that has no fault now.
     "release",  # A node or rack that we hold, or its incident. Its faults are then accepted.
     "clear",  # A device, node, rack or CDU: forgets its faults, and releases it if none is left.
     "silence",  # A device, or a host list of nodes, racks or CDUs; empty for all. See `kind`.
@@ -34,7 +37,7 @@ Verb = Literal[
 ]
 
 _UNTARGETED = ("pause", "resume", "silence", "configure")
-_NEED_A_REASON = ("reject", "drain", "release", "clear", "silence", "pause")
+_NEED_A_REASON = ("reject", "drain", "repair", "check", "release", "clear", "silence", "pause")
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,6 +60,7 @@ class Command:
     # What its sender saw. It is refused if the hold is now another, or has a fault not listed here.
     hold: str = ""
     incidents: tuple[str, ...] | None = None
+    step: Step | None = None  # A repair's.
 
     def __post_init__(self) -> None:
         if problem := self._problem():
@@ -79,6 +83,8 @@ class Command:
             return "give a reason"
         if self.verb == "verdict" and self.real is None:
             return "say whether the fault was real"
+        if self.verb == "repair" and not self.step:
+            return "say which step: reset, reboot or power_cycle"
         start_ms = max(self.start_ms or 0, self.at_ms)
         if self.verb == "silence" and not start_ms < (self.end_ms or 0) <= LATEST_MS:
             return "give an end that is in the future, and after the start"

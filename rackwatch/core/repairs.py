@@ -24,6 +24,7 @@ RepairState = Literal[
     "passed_over",  # The node turned out to have no way to take it.
 ]
 CheckState = Literal[
+    "asked",  # A person has asked for it, and it starts once no job runs there.
     "running",
     "postponed",  # It did not run, and will be tried again.
     "judging",  # Its command has passed, and the detectors have yet to see all of its load.
@@ -52,6 +53,7 @@ class Repair:
     approved_by: str = ""
     by_hand: bool = False  # Rackwatch only saw it happen.
     postponed: int = 0  # How often its command has not run.
+    is_ordered: bool = False  # A person chose the step, and not the ladder.
 
     @property
     def is_to_come(self) -> bool:
@@ -149,6 +151,12 @@ class Check:
     number: int = 1  # Among its hold's checks. One that is tried again keeps its number.
     detail: str = ""
     postponed: int = 0  # How often it has not run.
+    asked_by: str = ""
+
+    @property
+    def is_owed(self) -> bool:
+        """Whether a person has asked for it, and it has yet to end."""
+        return bool(self.asked_by) and self.state not in ("passed", "failed", "stopped")
 
     @property
     def is_under_way(self) -> bool:
@@ -157,6 +165,7 @@ class Check:
     @property
     def summary(self) -> str:
         phrase = {
+            "asked": "starts once no job runs there",
             "running": "is running",
             "postponed": "did not run, and will be tried again",
             "judging": "has passed, and the detectors are judging its load",

@@ -9,8 +9,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from rackwatch.control.cluster_view import SchedulerReading
+from rackwatch.control.adapters.configured import Adapters
 from rackwatch.control.drains.capacity import capacity
+from rackwatch.control.scheduler_view import SchedulerReading
 from rackwatch.core.clock import service_ms
 from rackwatch.core.errors import InputError, UnavailableError
 from rackwatch.core.frames import decompress, is_telemetry
@@ -76,8 +77,13 @@ class Service:
     commands: CommandSubmitter
 
     def __init__(
-        self, site: Path | Site | None, data_dir: Path, roles: Iterable[str] = ROLES
+        self,
+        site: Path | Site | None,
+        data_dir: Path,
+        roles: Iterable[str] = ROLES,
+        connect: Callable[[Site], Adapters] = Adapters.build,
     ) -> None:
+        """`connect` gives the controller all its ways out: schedulers, pagers and repairs."""
         wanted = set(roles)
         for role in wanted.difference(ROLES):
             raise InputError(unknown("role", role, ROLES))
@@ -90,6 +96,7 @@ class Service:
         self.topology = Topology(site if isinstance(site, Site) else Site())
         self.failure: BaseException | None = None
         self.runners: dict[str, Runner] = {}
+        self._connect = connect
         self._started_ms = now_ms()
         self._store: Store | None = None
         self._store_lock, self._site_lock = threading.Lock(), threading.Lock()
@@ -147,7 +154,12 @@ class Service:
             yield "assembler", lambda: AssemblerWorker(self.log, self.ingest, self.site)
             yield "ticker", lambda: Ticker(self.log)
         if "controller" in self.roles:
-            controller = partial(ControllerWorker, recalls=True, other_troubles=self._log_troubles)
+            controller = partial(
+                ControllerWorker,
+                connect=self._connect,
+                recalls=True,
+                other_troubles=self._log_troubles,
+            )
             yield "controller", lambda: self._following_the_site(controller)
         if self.site.store.url:  # Grafana reads only a server.
             yield "vitals", lambda: SelfMetrics(self.status, lambda: self.store)

@@ -12,7 +12,7 @@ from rackwatch.api.app import create_app
 from rackwatch.api.credentials import Credentials
 from rackwatch.api.read_hints import Hints, buckets_for
 from rackwatch.control.adapters.protocols import NodeState
-from rackwatch.control.cluster_view import SchedulerReading
+from rackwatch.control.scheduler_view import SchedulerReading
 from rackwatch.core.decisions import Decision
 from rackwatch.core.errors import UnavailableError
 from rackwatch.core.findings import Place

@@ -270,7 +270,7 @@ def test_the_same_xid_again_is_new_evidence():
 
 def test_a_reading_from_before_a_drain_is_not_taken_for_a_resume():
     rig = Rig()
-    early = rig.controller.view.reading
+    early = rig.controller.view.scheduler_at("").reading
     rig.xid("n1").give(early)
     assert rig.hold("n1").state == "held"
 

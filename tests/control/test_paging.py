@@ -196,7 +196,11 @@ def test_capacity_leaves_out_what_is_held_should_be_down_or_silent():
     rig = Rig(racks=2, mode="approve")
     rig.scheduler.states["n2"] = NodeState("down", "Not responding")
     rig.xid("n1").begin("node.silent", "n3", severity="warning")
-    known = rig.state.holds.values(), rig.state.open.values(), rig.controller.view.reading
+    known = (
+        rig.state.holds.values(),
+        rig.state.open.values(),
+        rig.controller.view.scheduler_at("").reading,
+    )
     first, second = (each.to_dict() for each in capacity(rig.topology, *known, "domain"))
     assert (first["healthy"], list(first["unfit"]), second["healthy"]) == (
         15,

@@ -194,3 +194,12 @@ def test_doctor_says_which_scheduler_a_node_has(node, found):
 def test_a_site_file_that_is_unclear_is_refused(changes, problem):
     with pytest.raises(InputError, match=problem):
         parse(Site, site().model_dump(exclude_defaults=True) | changes)
+
+
+def test_each_failing_scheduler_has_its_own_page():
+    rig = Several()
+    rig.hpc.trouble = rig.k8s.trouble = TryLater("no route")
+    rig.xid("n1").wait(90).xid("n3").wait(90)
+    pages = [page.members for _, page in rig.pages if page.kind == "rackwatch.scheduler"]
+    assert pages == [("n1",), ("n3",)]
+    assert "no scheduler for n5" in rig.command("drain", "n5").detail

@@ -243,3 +243,16 @@ def test_pods_restart_only_for_settings_that_need_it(example, change, restarted)
 def test_a_mistake_is_explained(flags, sections, message):
     result = template(*flags, **sections)
     assert result.returncode and message in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("flags", "url"),
+    [
+        ([], "http://rw-api.watch.svc:8460"),
+        (["--set=ingress.enabled=true,ingress.hosts={rw.example}"], "http://rw.example"),
+    ],
+)
+def test_pages_link_to_where_the_service_is_reached(flags, url):
+    command = [tool("helm"), "template", "rw", CHART, "--namespace=watch", *flags]
+    site = yaml.safe_load(run(*command, "--show-only=templates/site.yaml"))["data"]["site.yaml"]
+    assert yaml.safe_load(site)["server"]["url"] == url

@@ -104,7 +104,11 @@ class Invariants:
         run, sender = self._run, self._run.senders[node]
         seen = run.scheduler.last_read.get(node)
         watched = run.service and run.scheduler.working and seen and seen.standing == "ours"
-        return watched and not sender.boots_s and run.now_s - sender.booted_s > 2 * GRACE_S
+        is_sent_down = any(
+            h.target == node and h.mending.state == "running" for h in run.store.holds
+        )
+        may_boot = is_sent_down or sender.boots_s or run.now_s - sender.booted_s <= 2 * GRACE_S
+        return watched and not may_boot
 
     def resumed_by_a_person(self, node):
         self.reached["resumed"] += 1

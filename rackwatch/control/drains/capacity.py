@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import Literal
 
-from rackwatch.control.cluster_view import SchedulerReading
+from rackwatch.control.scheduler_view import SchedulerReading
 from rackwatch.core.devices import owner_of
 from rackwatch.core.holds import Capacity, Hold
 from rackwatch.core.incidents import Incident

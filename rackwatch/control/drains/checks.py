@@ -45,6 +45,8 @@ def _leave_to_a_person(hold: Hold, why: str, now_ms: int) -> Hold:
         mending = repairs.hand_over(repairs.fail(mending, failure, now_ms), failure)
     if is_repaired or hold.cleared_by:
         hold = transitions.mend(hold, repairs.tell(mending, failure))
+    if hold.check and hold.check.asked_by:  # Its release may have been waiting only for time.
+        hold = transitions.require(hold, hold.target, "person")
     return transitions.fail_check(hold, why, "person", now_ms)
 
 

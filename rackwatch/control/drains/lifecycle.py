@@ -314,12 +314,13 @@ class HoldLifecycle:
         hold = transitions.note_guard(hold, paused.guard if paused and returned else "")
         if hold.errand or (stopped and not hold.cleared_by) or not self._may_call(hold):
             return hold
-        if ready and hold.gate == "healthy":
+        is_asked = bool(hold.check and hold.check.is_owed)
+        if ready and hold.gate == "healthy" and not is_asked:
             return transitions.start_release(hold, release.grounds(hold), self._state.now_ms)
         evicts = hold.unfinished and (hold.mending.ends_jobs or not ready)
         if not stopped and (returned or evicts):
             return self._request(hold, "drain", (*hold.taken, *returned))
-        if ready and hold.gate == "check" and checks.can_start(hold, self._view):
+        if (is_asked or (ready and hold.gate == "check")) and checks.can_start(hold, self._view):
             return transitions.start_check(hold, self._state.now_ms)
         return hold
 

@@ -17,6 +17,7 @@ _STATUSES: dict[RepairState | CheckState, ActionStatus] = {
     "planned": "planned",
     "waiting": "blocked",
     "passed_over": "blocked",
+    "asked": "blocked",
     "postponed": "blocked",
     "running": "pending",
     "judging": "pending",

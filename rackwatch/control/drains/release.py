@@ -107,7 +107,8 @@ def explained(hold: Hold, claims: Sequence[Claim], view: ClusterView) -> Hold:
         return hold
     if repair and repair.state == "done" and (mending.trouble or hold.healthy_ms is None):
         fading = f"{repair.summary}, and the detectors have yet to see its fault go"
-        return transitions.explain(hold, mending.trouble or fading)
+        waits = "; it waits for a person to clear or release it" * (hold.gate == "person")
+        return transitions.explain(hold, mending.trouble + waits if mending.trouble else fading)
     if repair and claims:  # Of several that failed, some may have been mended by now.
         faults = (f"critical {each.incident.kind} on {each.incident.target}" for each in claims)
         return transitions.explain(hold, ", ".join(dict.fromkeys(faults)))

@@ -9,7 +9,7 @@ from dataclasses import replace
 from rackwatch.control.repairs import transitions as repairs
 from rackwatch.core.findings import Place, stable_id
 from rackwatch.core.holds import GATES, SCHEDULER_EFFECTS, Effect, Gate, Hold, HoldState
-from rackwatch.core.repairs import Check, CheckState, Mending
+from rackwatch.core.repairs import Check, CheckState, Mending, Step
 from rackwatch.core.topology import Topology
 
 Nodes = tuple[str, ...]
@@ -232,10 +232,24 @@ def take_over(hold: Hold, mending: Mending, now_ms: int) -> Hold:
     return replace(hold, mending=mending, cleared_by="")
 
 
+def order_repair(hold: Hold, step: Step, who: str, now_ms: int) -> Hold:
+    """The step and its check decide the release, unless a person has drained the node."""
+    hold = stop_check(hold, now_ms)
+    mending = repairs.order(hold.mending, step, hold.target, who, now_ms)
+    if not hold.drained_by:
+        hold = replace(hold, gates=dict.fromkeys((*hold.gates, hold.target), "repair"))
+    return replace(hold, mending=mending, cleared_by="")
+
+
+def ask_for_check(hold: Hold, who: str, now_ms: int) -> Hold:
+    number = hold.check.number + 1 if hold.check else 1
+    return replace(hold, check=Check("asked", now_ms, now_ms, number, asked_by=who))
+
+
 def start_check(hold: Hold, now_ms: int) -> Hold:
     last, check = hold.check, Check("running", now_ms, now_ms)
-    if last and last.state in ("postponed", "running"):
-        check = replace(check, number=last.number, postponed=last.postponed)
+    if last and last.state in ("asked", "postponed", "running"):
+        check = replace(check, number=last.number, postponed=last.postponed, asked_by=last.asked_by)
     elif last:
         check = replace(check, number=last.number + 1)
     return request(replace(hold, check=check), "check", hold.taken)
@@ -264,7 +278,8 @@ def fail_check(hold: Hold, why: str, needs: Gate, now_ms: int) -> Hold:
 
 
 def stop_check(hold: Hold, now_ms: int) -> Hold:
-    is_open = hold.errand == "check" or (hold.check and hold.check.is_under_way)
+    check = hold.check
+    is_open = hold.errand == "check" or (check and (check.is_under_way or check.is_owed))
     return _move_check(hold, "stopped", "", now_ms) if is_open else hold
 
 

@@ -1,5 +1,7 @@
 """Pages about Rackwatch's own work: a spent budget, a failing scheduler or repair, old holds."""
 
+from collections import defaultdict
+
 from rackwatch.control.cluster_view import ClusterView
 from rackwatch.control.drains.guards import BUDGETS
 from rackwatch.control.paging.delivery import PageDelivery
@@ -8,11 +10,12 @@ from rackwatch.control.paging.wording import MAX_MEMBERS, some_of
 from rackwatch.control.state import State
 from rackwatch.control.timers import Timers
 from rackwatch.core.findings import Severity, stable_id
-from rackwatch.core.holds import Hold
+from rackwatch.core.holds import DEFAULT_SCHEDULER, Hold
 from rackwatch.core.pages import Page
 
 FAILURES_TO_PAGE = 3
 
+_SCHEDULER = "scheduler"
 _REPAIR = "repair "  # With a hold's id, the name of its repair's alert.
 _NEEDS = {
     "healthy": "not yet healthy",
@@ -68,13 +71,18 @@ class SelfAlerts:
         return any(a and not a.kept_back and a.page.at_ms >= hold.since_ms for a in own)
 
     def _scheduler(self, holds: list[Hold]) -> None:
-        stuck = [h for h in holds if h.failures >= FAILURES_TO_PAGE or h.guard == "refused"]
-        if stuck:
-            why = stuck[0].error or stuck[0].detail
+        """A page for each scheduler, so that a second one that fails is news."""
+        stuck = defaultdict(list)
+        for hold in holds:
+            if hold.failures >= FAILURES_TO_PAGE or hold.guard == "refused":
+                own = self._view.scheduler_of(hold).name
+                stuck[_SCHEDULER + f" {own}" * (own != DEFAULT_SCHEDULER)].append(hold)
+        for name in [n for n in self._state.alerts if n.startswith(_SCHEDULER) and n not in stuck]:
+            self._delivery.resolve(name, "no drain or release is failing")
+        for name, failing in stuck.items():
+            why = failing[0].error or failing[0].detail
             summary = f"The scheduler is not carrying out drains or releases: {why}"
-            self._fire("scheduler", "scheduler", "critical", summary, stuck)
-        else:
-            self._delivery.resolve("scheduler", "no drain or release is failing")
+            self._fire(name, "scheduler", "critical", summary, failing)
 
     def _repairs(self, troubled: dict[str, Hold]) -> None:
         """A page for each node, since its fault's own page may have resolved at a boot."""

@@ -55,7 +55,7 @@ class RepairLifecycle:
         mending, now_ms = hold.mending, self._state.now_ms
         if not mending.rungs or mending.handed_over or mending.state == "running":
             return hold
-        if hold.drained_by or not (step := self._choose(hold)):
+        if not (step := self._choose(hold)):
             return self._leave(hold)
         mending = transitions.propose(mending, step, now_ms)
         case = Case(self._state, self._view, hold, self._view.settings.repair.mode)
@@ -131,8 +131,12 @@ class RepairLifecycle:
         return self._prove(holds.mend(hold, seen))
 
     def _choose(self, hold: Hold) -> Step | None:
-        state, view = self._state, self._view
-        return None if ladder.exhausted(hold, state, view) else ladder.next_step(hold, state, view)
+        state, view, repair = self._state, self._view, hold.mending.repair
+        if repair and repair.is_ordered and repair.is_to_come:
+            return repair.step
+        if hold.drained_by or ladder.exhausted(hold, state, view):
+            return None
+        return ladder.next_step(hold, state, view)
 
     def _leave(self, hold: Hold) -> Hold:
         """Once repairs have been tried, it stays a person's however much time passes."""
@@ -189,7 +193,7 @@ class RepairLifecycle:
 
     def _why_unchecked(self, hold: Hold, repair: Repair) -> str:
         """Why a node that has been repaired will not return by itself, if it will not."""
-        if hold.gate == "healthy" or hold.state == "releasing":
+        if hold.gate == "healthy" or hold.state == "releasing" or hold.drained_by:
             return ""
         if "check" not in self._view.scheduler_of(hold).tasks:
             return "the site has no check to test it with"

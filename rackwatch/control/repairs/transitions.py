@@ -45,6 +45,14 @@ def propose(mending: Mending, step: Step, now_ms: int) -> Mending:
     return replace(mending, repairs=(*_past(mending), new))
 
 
+def order(mending: Mending, step: Step, node: str, who: str, now_ms: int) -> Mending:
+    """A person's own step. It is for the whole node, unless some device still calls for one."""
+    rungs = mending.rungs or {node: step}
+    new = Repair(step, "waiting", now_ms, mending.kind, tuple(rungs), approved_by=who)
+    repairs = (*_past(mending), replace(new, is_ordered=True))
+    return Mending(rungs, mending.kind, repairs, mending.evidence)
+
+
 def withdraw(mending: Mending) -> Mending:
     return replace(mending, repairs=_past(mending), ends_jobs=False)
 

@@ -195,7 +195,7 @@ class ActionSettings(Section):
 
     def model_post_init(self, context: Path | None, /) -> None:
         commands = (command for _, command in self.repair.commands)
-        if context and (self.release.check or self.run_on_node or any(commands)):
+        if context and (self.release.check or any(commands)):
             self._directory = context.absolute()
 
     @property

@@ -85,7 +85,9 @@ def ask(worker, log, verb, *targets):
 def test_one_that_hangs_with_all_its_slots_taken_holds_up_no_other(log):
     east, west = Hanging(EAST), Cluster(["n1", "n2"])
     with worker_on(log, east, west) as worker:
-        until(worker, lambda: worker.leading and worker._controller.view.sees_nodes)
+        until(worker, lambda: worker.leading)
+        wired = [each for each in worker._controller.view.schedulers.values() if each.exists]
+        until(worker, lambda: all(each.sees_nodes for each in wired))
         ask(worker, log, "drain", *EAST)
         until(worker, lambda: len(east.stuck) == 10)
         ask(worker, log, "drain", "west-n1")

@@ -27,6 +27,16 @@
 {{ include "rackwatch.scheme" . }}://{{ include "rackwatch.host" . }}:8460
 {{- end }}
 
+{{/* Where pages link to, unless the site file says. */}}
+{{- define "rackwatch.linkUrl" -}}
+{{- $ingress := .Values.ingress }}
+{{- if and $ingress.enabled $ingress.hosts }}
+{{- ternary "http" "https" (empty $ingress.tls) }}://{{ first $ingress.hosts }}
+{{- else }}
+{{- include "rackwatch.url" . }}
+{{- end }}
+{{- end }}
+
 {{/* The poller's sources, with spaces between. Empty if there is no poller. */}}
 {{- define "rackwatch.polled" -}}
 {{- $agent := (fromYaml .Values.site).agent | default dict }}
@@ -74,7 +84,7 @@
   | toJson }}
 {{- end }}
 
-{{/* The site file, with the chart's tokens added to its `server` section. */}}
+{{/* The site file, with the chart's tokens and address added to its `server` section. */}}
 {{- define "rackwatch.siteWithTokens" -}}
 {{- $site := fromYaml .Values.site }}
 {{- $tokens := dict }}
@@ -84,6 +94,7 @@
 {{- end }}
 {{- $server := $site.server | default dict }}
 {{- $_ := set $server "tokens" (merge ($server.tokens | default dict) $tokens) }}
+{{- $_ := set $server "url" ($server.url | default (include "rackwatch.linkUrl" .)) }}
 {{- $_ := set $site "server" $server }}
 {{- /* Helm would rewrite names such as 007 and `on`, so the other sections stay as typed if they can. */}}
 {{- $others := regexReplaceAll "(?m)^server:.*\\n(?:[ \\t#].*\\n|\\r?\\n)*" (printf "%s\n" .Values.site) "" }}

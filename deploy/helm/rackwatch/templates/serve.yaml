@@ -1,6 +1,6 @@
 {{- $site := fromYaml .Values.site }}
 {{- $mayDrain := include "rackwatch.schedulersHere" . | fromJsonArray }}
-{{- $readAtStart := list (get $site "server") (get $site "kafka") (get $site "store") }}
+{{- $readAtStart := list (get $site "server") (get $site "kafka") (get $site "store") (include "rackwatch.linkUrl" .) }}
 {{- range $name, $own := include "rackwatch.serving" . | fromJson }}
 {{- $isAlone := eq $name "server" }}
 {{- $controls := or $isAlone (eq $name "controller") }}
