@@ -84,7 +84,7 @@ def test_the_example_passes_lint_and_reaches_the_pods_as_it_was_written(tmp_path
         "racks: [{name: r1}]\n---\n",
     ],
 )
-def test_the_chart_s_tokens_are_all_that_it_adds_to_a_site_file(tmp_path, text):
+def test_the_chart_s_tokens_and_address_are_all_that_it_adds_to_a_site_file(tmp_path, text):
     given, made = tmp_path / "given.yaml", tmp_path / "made.yaml"
     given.write_text(text)
     flags = "--show-only=templates/site.yaml", f"--set-file=site={given}"
@@ -94,6 +94,7 @@ def test_the_chart_s_tokens_are_all_that_it_adds_to_a_site_file(tmp_path, text):
     site = load_site(made).model_dump()
     for key in ("operator", "prometheus", "nodes", "plant"):
         del site["server"]["tokens"][f"helm-{key}"]
+    site["server"]["url"] = None
     assert site == load_site(given).model_dump()
 
 
