@@ -6,6 +6,7 @@ from fastapi import FastAPI
 from starlette.types import ASGIApp
 
 from rackwatch.api import (
+    accounts,
     alerts,
     cards,
     health,
@@ -41,6 +42,7 @@ _API_ROUTES = (
     cards.routes,
     loads.routes,
     operations.routes,
+    accounts.routes,
     runbooks.routes,
     watchlist.routes,
     report.routes,

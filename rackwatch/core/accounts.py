@@ -11,9 +11,14 @@ if TYPE_CHECKING:  # A hold's JSON form has its account.
 Level = Literal["ok", "info", "warning", "critical"]
 
 PERSON = "person"
+STILL_RUNNING = (
+    "Jobs are still running",
+    "A drain only stops new ones, and Rackwatch touches no valve, pump or breaker.",
+)
 
 _APPROVE = "Approve or reject the {}"
 _MEND = "Mend it, then clear it"
+_TO_BE_CHECKED = "Drained, and waiting for its check"
 # By guard: what a drain or a repair then waits for, and what a person should do meanwhile.
 _BUDGET = "room in the budget", _APPROVE
 _WAITS = {
@@ -33,7 +38,7 @@ _WAITS = {
     "retry": ("another try", ""),
     "evidence": ("its evidence to be saved", ""),
 }
-_UNDER_WAY = {"reset": "Resetting", "reboot": "Rebooting", "power_cycle": "Power cycling"}
+_UNDER_WAY = {"reset": "resetting", "reboot": "rebooting", "power_cycle": "power cycling"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,7 +66,7 @@ def sentences(*clauses: str) -> str:
 
 def of_hold(hold: "Hold") -> Account:
     """Its detail says first why the hold stands as it does, and then what called for it."""
-    account = _of_state(hold)
+    account = standing(hold)
     approver = hold.approved_by not in ("", hold.drained_by) and hold.state != "ended"
     keeper = hold.drained_by and not hold.cause.startswith("drained by")
     detail = sentences(
@@ -74,8 +79,11 @@ def of_hold(hold: "Hold") -> Account:
     return replace(account, detail=detail)
 
 
-def _of_state(hold: "Hold") -> Account:
-    why = "" if hold.detail == hold.cause else hold.detail
+def standing(hold: "Hold") -> Account:
+    """Its account, less what called for it.
+
+    Only a hold whose nodes are all out of service has a headline that starts with "Drained".
+    """
     level: Level = "warning" if hold.error else "info"
     match hold.state:
         case "waiting":
@@ -85,13 +93,11 @@ def _of_state(hold: "Hold") -> Account:
         case "draining":
             return Account(level, "Draining", "", "the scheduler")
         case "held":
-            return _of_held(hold, why)
+            return _of_held(hold)
         case "releasing":
-            return Account(level, "Being released", why, "the scheduler")
-        case "ended" if hold.detail.startswith("rejected by"):
-            return Account("warning", "Drain rejected", why)
+            return Account(level, "Being released", hold.detail, "the scheduler")
         case "ended":
-            return Account("ok", "Released" if hold.taken else "Not held any more", why)
+            return _of_ended(hold)
         case _:
             assert_never(hold.state)
 
@@ -116,48 +122,62 @@ def _of_waiting(hold: "Hold") -> Account:
     return Account(level, headline, why, waits_for, todo.format("drain") or None)
 
 
-def _of_held(hold: "Hold", why: str) -> Account:
+def _of_ended(hold: "Hold") -> Account:
+    if hold.detail.startswith("rejected by"):
+        return Account("warning", "Drain rejected", hold.detail)
+    if hold.taken or hold.retakes:
+        return Account("ok", "Released", hold.detail)
+    if hold.detail.startswith("it has stayed healthy"):
+        return Account("info", "Would have been drained for a time", hold.detail)
+    return Account("info", "Never drained", hold.detail)
+
+
+def _of_held(hold: "Hold") -> Account:
     mending, repair, check = hold.mending, hold.mending.repair, _latest_check(hold)
     if hold.guard:
-        why, todo = "some of its nodes are in service again", _WAITS["pause"][1].format("drain")
-        return Account("warning", "Partly drained while drains are paused", why, PERSON, todo)
+        why = "some of its nodes are in service again, and drains are paused"
+        todo = _WAITS["pause"][1].format("drain")
+        return Account("warning", "Not drained in full", why, PERSON, todo)
     if repair and repair.state in ("waiting", "running"):
         return _of_repair(repair, mending.trouble)
-    if check and check.state in ("running", "judging", "postponed"):
-        if check.state == "postponed":
-            return Account(
-                "warning", "Drained, and its check did not run", check.detail, "another try"
-            )
-        return Account("info", "Checking", check.summary, "its check")
+    if check and check.state == "postponed":
+        return Account("warning", "Drained, and its check did not run", check.detail, "another try")
+    if check and check.state == "asked":
+        return Account("info", _TO_BE_CHECKED, f"asked for by {check.asked_by}", "its check")
+    if check and check.is_under_way:
+        return Account("info", "Drained, and being checked", check.summary, "its check")
     if check and check.state == "failed" and hold.gate != "check":
         return Account("critical", "Drained, and failed its check", check.detail, PERSON, _MEND)
     if mending.handed_over and (mending.rungs or hold.gate == "person"):
-        return Account(
-            "warning", "Drained, and left to a person", mending.handed_over, PERSON, _MEND
-        )
-    if hold.drained_by or not (hold.incidents or hold.retakes or hold.cleared_by):
-        return Account("info", "Drained", "", PERSON, "Release it when it is fit for jobs")
+        why = mending.handed_over
+        return Account("warning", "Drained, and left to a person", why, PERSON, _MEND)
+    return _of_resting(hold, check.summary if check else "")
+
+
+def _of_resting(hold: "Hold", checked: str) -> Account:
+    """A held place on which no repair or check is under way."""
+    trouble, repair = hold.mending.trouble, hold.mending.repair
+    if hold.drained_by or not (hold.incidents or hold.retakes or hold.cleared_by or repair):
+        return Account("info", "Drained", checked, PERSON, "Release it when it is fit for jobs")
     # Only the controller knows whether the site has a check, and it says so in these words.
-    if hold.gate in ("repair", "person") or "waits for a person" in why:
+    if hold.gate in ("repair", "person") or "waits for a person" in hold.detail:
         if repair and repair.state == "planned":
-            return Account(
-                "info", "Drained", f"{repair.summary}, but repairs are only observed", PERSON, _MEND
-            )
+            why = f"{repair.summary}, but repairs are only observed"
+            return Account("info", "Drained", why, PERSON, _MEND)
         if hold.healthy_ms is None:
-            return Account("info", "Drained", mending.trouble, PERSON, _MEND)
-        why = (
-            mending.trouble or "its fault has cleared, but only a person can say that it is mended"
+            return Account("info", "Drained", trouble, PERSON, _MEND)
+        why = trouble or checked or "its fault has cleared"
+        return Account(
+            "info", "Drained until a person clears it", why, PERSON, "Clear or release it"
         )
-        return Account("info", "Drained until it is cleared", why, PERSON, "Clear or release it")
     if repair and repair.state == "done":
-        why = mending.trouble or repair.summary
-        return Account("info", "Repaired, and waiting for its check", why, "its check")
+        return Account("info", _TO_BE_CHECKED, trouble or repair.summary, "its check")
     if hold.healthy_ms is None:
         return Account("info", "Drained", "", "its fault to clear")
     if hold.gate == "check":
         why = f"cleared by {hold.cleared_by}" if hold.cleared_by else "its fault has cleared"
-        return Account("info", "Drained, and waiting for its check", why, "its check")
-    why = check.summary if check else "its fault has cleared"
+        return Account("info", _TO_BE_CHECKED, why, "its check")
+    why = checked or "its fault has cleared"
     return Account("info", "Drained, and recovering", why, "the healthy period to end")
 
 
@@ -166,7 +186,9 @@ def _of_repair(repair: Repair, trouble: str) -> Account:
     approval = f"{step} approved by {repair.approved_by}" if repair.approved_by else ""
     if repair.state == "running":
         why = sentences(trouble, approval)
-        return Account("info", _UNDER_WAY[repair.step], why, f"proof of the {step}")
+        return Account(
+            "info", f"Drained, and {_UNDER_WAY[repair.step]}", why, f"proof of the {step}"
+        )
     waits_for, todo = _WAITS.get(repair.guard, _BUDGET)
     if "waited too long" in trouble:
         todo = todo or "See what keeps the {} waiting, or take it over"

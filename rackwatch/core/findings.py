@@ -53,6 +53,7 @@ class Dating:
     age_ms: int = 0  # How long before its arrival that was, if nothing shows that it still held.
     certain: bool = True  # False if it may as well be new, and from a slow clock.
     amended: bool = False  # It was passed on before, when it was not certain.
+    skew_ms: int = 0  # How far ahead its sender's clock was.
 
 
 @dataclass(frozen=True, slots=True)

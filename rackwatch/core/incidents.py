@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Literal
 
-from rackwatch.core.findings import Finding, Place, Severity
+from rackwatch.core.findings import Finding, Place, Severity, dating_of
 from rackwatch.core.kinds import kind_of
 from rackwatch.core.pages import Page
 from rackwatch.core.times import to_datetime, to_iso
@@ -12,6 +12,8 @@ from rackwatch.core.times import to_datetime, to_iso
 ActionType = Literal["drain", "repair", "check", "release", "page", "update", "resolve"]
 # `planned` is what would have been done. `pending` is an intent, which ends `done` or `failed`.
 ActionStatus = Literal["planned", "blocked", "pending", "done", "failed"]
+
+_LATE_MS = 300_000  # Longer than a finding waits for a shared cause.
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,6 +47,24 @@ class Incident:
         return None if self.resolved_ms is None else to_datetime(self.resolved_ms)
 
     @property
+    def _late(self) -> Finding | None:
+        """Its chief finding, if that was settled long before it opened, as in a backlog."""
+        lead = next(iter(self.evidence), None)
+        return lead if lead and lead.dating and lead.at_ms < self.opened_ms - _LATE_MS else None
+
+    @property
+    def seen_ms(self) -> int:
+        """When its telemetry shows it, which is stored by its sender's clock."""
+        return self._late.at_ms if self._late else self.opened_ms
+
+    @property
+    def began_ms(self) -> int:
+        """When it happened, by the service's clock."""
+        skew_ms = dating_of(self._late).skew_ms if self._late else 0
+        began_ms = self.seen_ms - skew_ms
+        return began_ms if began_ms < self.opened_ms - _LATE_MS else self.opened_ms
+
+    @property
     def runbook(self) -> str:
         """A path in the repository, which the service also serves."""
         return f"docs/runbooks.md#{kind_of(self.kind).runbook.replace('.', '')}"
@@ -59,6 +79,7 @@ class Incident:
             "members": list(self.members),
             "jobs": list(self.jobs),
             "opened_at": to_iso(self.opened_ms),
+            "began_at": to_iso(self.began_ms),
             "resolved_at": None if self.resolved_ms is None else to_iso(self.resolved_ms),
             "acknowledged_by": self.acknowledged_by or None,
             "summary": self.summary,
@@ -90,6 +111,7 @@ class Action:
     reason: str
     revision: int = 1
     page: Page | None = None  # What was sent, so that it can be resolved even if the log is lost.
+    notice: str = ""  # The kind of a page that is not its incident's own, or `storm`.
 
     @property
     def at(self) -> datetime:

@@ -6,6 +6,7 @@ from typing import Literal
 from rackwatch.core.findings import Severity
 
 SERVICE = "rackwatch"  # The `service` label of our pages in Alertmanager.
+STORM = "storm"  # The target of a storm's page.
 ALERT_RULE = "alertmanager"  # The rule of the findings that come from there.
 
 # An update says only that the drain now stands otherwise, and should wake nobody again.

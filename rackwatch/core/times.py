@@ -21,3 +21,8 @@ def to_datetime(time_ms: int) -> datetime:
 
 def to_iso(time_ms: int) -> str:
     return to_datetime(time_ms).isoformat(timespec="milliseconds")
+
+
+def in_utc(time_ms: int) -> str:
+    """For a sentence."""
+    return f"{to_datetime(time_ms):%Y-%m-%d %H:%M:%S} UTC"

@@ -31,14 +31,15 @@ class Plotter:
         self, incident: Incident, topology: Topology, first_ms: int = 0, last_ms: int = LATEST_MS
     ) -> None:
         """`first_ms` and `last_ms` bound the telemetry that there is, if they are known."""
-        start_ms = max(incident.opened_ms - BEFORE_MS, first_ms)
-        self.end_ms = max(start_ms, min(incident.opened_ms + AFTER_MS, last_ms)) + 1
+        start_ms = max(incident.seen_ms - BEFORE_MS, first_ms)
+        self.end_ms = max(start_ms, min(incident.seen_ms + AFTER_MS, last_ms)) + 1
         # A step shorter than a source's interval would hold only some of the peers.
         interval_s = max((finding.interval_s for finding in incident.evidence[:1]), default=0)
         finest_s = math.ceil((self.end_ms - start_ms) / 1000 / _MOST_STEPS)
         self._step_ms = 1000 * max(round(interval_s), finest_s)
         self.start_ms = start_ms - start_ms % self._step_ms
         self._steps = math.ceil((self.end_ms - self.start_ms) / self._step_ms)
+        self._seen_ms = incident.seen_ms
         self.panels = choose_panels(incident, topology)
         # For each panel, by kind and device: each step's sum, and its count.
         self._totals: list[dict[tuple[str, str], Floats]] = [{} for _ in self.panels]
@@ -84,6 +85,7 @@ class Plotter:
     def to_dict(self) -> dict[str, Any]:
         plots = (self._plot(*pair) for pair in zip(self.panels, self._totals, strict=True))
         return {
+            "seen_ms": self._seen_ms,
             "plots": [plot for plot in plots if plot][:_MOST_PLOTS],
             "events": [
                 {"at_ms": e.time_ms, "device": e.device, "code": e.code, "text": e.text[:300]}

@@ -11,7 +11,7 @@ from rackwatch.control.timers import Timers
 from rackwatch.core.decisions import Delivery
 from rackwatch.core.findings import Severity, severity_rank, stable_id
 from rackwatch.core.incidents import Action, ActionStatus, ActionType
-from rackwatch.core.pages import Alert, Page
+from rackwatch.core.pages import STORM, Alert, Page
 from rackwatch.core.settings.actions import Route
 
 RESEND_MS = 300_000  # A refused page is offered again this often: a key can be mended at any time.
@@ -213,7 +213,9 @@ def _about(page: Page) -> str:
 
 
 def _action(page: Page, incident: str, status: ActionStatus, reason: str) -> Action:
-    """A page that was kept back or only planned keeps its action when it is sent."""
+    """A planned page keeps its action when it is sent. Each keeping back has one of its own."""
     type_: ActionType = page.event if page.event in ("update", "resolve") else "page"
-    identity = stable_id(page.key, page.event, page.severity)
-    return Action(identity, page.at_ms, type_, page.target, incident, status, reason)
+    occasion = (page.at_ms, reason) if status == "blocked" else ()
+    identity = stable_id(page.key, page.event, page.severity, *occasion)
+    notice = "" if page.incident else STORM if page.target == STORM else page.kind
+    return Action(identity, page.at_ms, type_, page.target, incident, status, reason, notice=notice)

@@ -16,6 +16,7 @@ from rackwatch.control.state import State
 from rackwatch.control.timers import Timers
 from rackwatch.core.findings import Severity, stable_id
 from rackwatch.core.holds import Hold
+from rackwatch.core.incident_accounts import bears_on, places_of
 from rackwatch.core.incidents import Incident
 from rackwatch.core.kinds import kind_of
 from rackwatch.core.pages import ALERT_RULE, Page
@@ -131,7 +132,7 @@ class PagingPolicy:
             summary=incident.summary,
             members=incident.members[:MAX_MEMBERS],
             jobs=incident.jobs[:MAX_MEMBERS],
-            drain=drain_text(incident.kind, holds),
+            drain=drain_text(incident.kind, holds or self._out_already(incident)),
             links=links_of(self._view.topology.site, names, next(iter(incident.evidence), None)),
             incident=incident.id,
             target=incident.target,
@@ -139,6 +140,12 @@ class PagingPolicy:
             node=place.node,
             relayed=not holds and all(each.finding.rule == ALERT_RULE for each in found),
         )
+
+    def _out_already(self, incident: Incident) -> list[Hold]:
+        """The holds that another fault or a person has put on its node or its rack."""
+        place = incident.place
+        near = filter(None, map(self._state.holds.get, (place.node, place.rack)))
+        return [each for each in near if bears_on(each, incident, places_of(incident))]
 
     def _end(self, name: str, why: str, merged: bool = False) -> None:
         known = self._state.alerts.get(name)

@@ -12,9 +12,7 @@ from rackwatch.control.timers import Timers
 from rackwatch.core.findings import stable_id
 from rackwatch.core.incidents import Incident
 from rackwatch.core.kinds import LEAK
-from rackwatch.core.pages import Page
-
-STORM = "storm"  # The target of a storm's page.
+from rackwatch.core.pages import STORM, Page
 
 _CROWDS = (Scope.NODE_CROWD, Scope.RACK_CROWD)
 

@@ -3,23 +3,12 @@
 from collections import defaultdict
 
 from rackwatch.control.repairs.guards import PASSING
+from rackwatch.core import accounts
 from rackwatch.core.holds import Hold
 from rackwatch.core.kinds import LEAK
 
 MAX_MEMBERS = 100
 MAX_NAMES = 8
-
-_STATES = {
-    "waiting": "Not drained",
-    "planned": "Not drained, in observe mode",
-    "draining": "Draining",
-    "held": "Drained",
-    "releasing": "Being released",
-}
-_STILL_RUNNING = (
-    "Jobs are still running: a drain only stops new ones, and Rackwatch touches no valve, pump or "
-    "breaker."
-)
 
 
 def some_of(names: list[str]) -> str:
@@ -28,18 +17,24 @@ def some_of(names: list[str]) -> str:
 
 
 def drain_text(kind: str, holds: list[Hold]) -> str:
+    """Each hold's account in brief. Whether a node still gets jobs comes first."""
     targets: dict[tuple[str, str], list[str]] = defaultdict(list)
     for hold in holds:
-        why = f" ({hold.detail})" if hold.state == "waiting" else ""
-        targets[_STATES[hold.state], why].append(hold.target)
-        if hold.state == "held" and hold.guard:
-            targets[_STATES["waiting"], " (drains are paused)"].append(f"part of {hold.target}")
-    sentences = [f"{state}: {some_of(names)}{why}." for (state, why), names in targets.items()]
-    sentences += (
-        f"On {hold.target}, {hold.mending.repairs[-1].summary}." for hold in _mending(holds)
-    )
+        account = accounts.standing(hold)
+        if hold.is_real:
+            targets[account.headline, account.detail.rstrip(".")].append(hold.target)
+        elif hold.state == "planned":
+            targets["Not drained, in observe mode", ""].append(hold.target)
+        else:
+            targets["Not drained", hold.detail].append(hold.target)
+    sentences = [
+        f"{headline}: {some_of(names)}{f' ({why})' if why else ''}."
+        for (headline, why), names in targets.items()
+    ]
     sentences = sentences[:MAX_NAMES] or ["Nothing is drained."]
-    return " ".join([*sentences, _STILL_RUNNING] if kind == LEAK else sentences)
+    if kind == LEAK:
+        sentences.append(accounts.sentences(*accounts.STILL_RUNNING))
+    return " ".join(sentences)
 
 
 def drain_standing(holds: list[Hold]) -> str:

@@ -198,9 +198,9 @@ def _date(undated: Undated, tables: dict[str, Table], clock: _Clock, now_ms: int
     # Had the node booted since, the backlog that it has just sent would have said so.
     in_gap = true_ms >= clock[clocks.GAP_START_MS] - CURRENT_MS
     if undated.is_event and in_gap and clock[clocks.GAP_END_MS] >= arrived_ms - _DOUBT_MS:
-        return Dating(true_ms, certain=bool(skews_ms))
+        return Dating(true_ms, certain=bool(skews_ms), skew_ms=skew_ms)
     age_ms = max(0, arrived_ms - held_ms + skew_ms)
-    return Dating(true_ms, age_ms, bool(skews_ms) or age_ms <= CURRENT_MS)
+    return Dating(true_ms, age_ms, bool(skews_ms) or age_ms <= CURRENT_MS, skew_ms=skew_ms)
 
 
 def _judged_ms(tables: dict[str, Table], device: str) -> int:

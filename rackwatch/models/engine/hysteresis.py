@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from rackwatch.core.findings import Finding, with_advice
-from rackwatch.core.times import to_iso
+from rackwatch.core.times import in_utc, to_iso
 from rackwatch.models.engine.window import Window
 from rackwatch.models.rule import Condition, HoldSettings
 
@@ -128,7 +128,9 @@ def _finding(
             if set(re.findall(r"{(\w+)", remark)) <= known.keys()
         )
         words = {name: texts[grid[cell]] for name, (grid, texts) in condition.words.items()}
-        seen = condition.summary.format(device=device, **numbers, **words)
+        # A summary is read long after it is written, so it gives a time and not an age.
+        quiet_since = in_utc(round(window.steps_s[cell[0]] - known.get("quiet_s", 0)) * 1000)
+        seen = condition.summary.format(device=device, quiet_since=quiet_since, **numbers, **words)
         summary = with_advice(", ".join([seen, *remarks]), condition.advice)
         evidence.update(known, **words)
         evidence["since"] = to_iso(episode.since_s * 1000)

@@ -75,7 +75,7 @@ def _vanished(window: Window) -> Iterator[Condition]:
         severity="critical",
         bad=lost,
         known=lost | window.heard,
-        summary="{device} has sent nothing for {quiet_s} s while the node's other GPUs report",
+        summary="{device} has sent nothing since {quiet_since}, while the node's other GPUs report",
         advice="reboot the node, and replace the GPU if it stays away.",
         evidence={"quiet_s": window.quiet_s},
     )
@@ -98,7 +98,7 @@ def _unlisted(window: Window) -> Iterator[Condition]:
             severity="warning",
             bad=missing & which,
             known=(missing & which) | window.heard,
-            summary="{device} has not been judged for {quiet_s} s, as " + reason,
+            summary="{device} has not been judged since {quiet_since}, as " + reason,
             advice=f"{advice}.",
             evidence={"quiet_s": window.quiet_s},
         )
@@ -125,7 +125,7 @@ def _silent(window: Window) -> Iterator[Condition]:
             severity="warning",
             bad=window.overdue & which,
             known=window.overdue | window.heard,
-            summary="{device} has sent nothing for {quiet_s} s",
+            summary="{device} has sent nothing since {quiet_since}",
             advice=f"{advice}.",
             evidence={"quiet_s": window.quiet_s},
         )

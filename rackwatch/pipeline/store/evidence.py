@@ -65,7 +65,7 @@ def keep_next(tables: Tables, opened_before_ms: int, topology: Topology) -> bool
 
 def needed_from_ms(database: Database) -> int:
     incident = _oldest_uncopied(database)
-    return LATEST_MS if incident is None else incident.opened_ms - BEFORE_MS
+    return LATEST_MS if incident is None else incident.seen_ms - BEFORE_MS
 
 
 def _oldest_uncopied(database: Database) -> Incident | None:
@@ -86,8 +86,8 @@ def _around(database: Database, incident: Incident, topology: Topology) -> Selec
         for rack in [place.rack] if place.rack else cooled:
             devices += [rack, *_nodes(database, rack, topology)]
     owners = list(dict.fromkeys(owner_of(device) for device in devices if device))[:MAX_OWNERS]
-    opened_ms, owners = incident.opened_ms, spellings.of_devices(database, owners)
-    return Selection.of_owners(opened_ms - BEFORE_MS, opened_ms + AFTER_MS, owners)
+    seen_ms, owners = incident.seen_ms, spellings.of_devices(database, owners)
+    return Selection.of_owners(seen_ms - BEFORE_MS, seen_ms + AFTER_MS, owners)
 
 
 def _nodes(database: Database, rack: str, topology: Topology) -> list[str]:
