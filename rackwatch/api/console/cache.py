@@ -14,13 +14,15 @@ T = TypeVar("T")
 class Cache(Generic[T]):
     """However many people watch, one makes the answer and the rest share it.
 
-    An answer that was slow to make lasts longer, so that watchers ease off a busy store.
+    Answers that are slow to make last longer, so that watchers ease off a busy store. One slow
+    answer alone does not: the first after a start is slow, and the soonest out of date.
     """
 
     def __init__(self, lasts_s: float, make: Callable[[str], T]) -> None:
         self._lasts_s, self._make = lasts_s, make
         self._kept: OrderedDict[str, tuple[float, T]] = OrderedDict()
         self._lock = threading.Lock()
+        self._took_s = 0.0
 
     def get(self, key: str = "") -> T:
         # Waiting has an end, so that a hung store cannot use up the threads that commands need.
@@ -30,7 +32,9 @@ class Cache(Generic[T]):
             began = time.monotonic()
             if key not in self._kept or self._kept[key][0] < began:
                 value, ended = self._make(key), time.monotonic()
-                self._kept[key] = ended + max(self._lasts_s, min(10 * (ended - began), 30)), value
+                eased_s = min(10 * (ended - began), 10 * self._took_s, 30)
+                self._kept[key] = ended + max(self._lasts_s, eased_s), value
+                self._took_s = ended - began
             self._kept.move_to_end(key)
             if len(self._kept) > 32:
                 self._kept.popitem(last=False)

@@ -6,7 +6,7 @@ import json
 from fastapi import APIRouter, Request, Response
 
 from rackwatch.api.console.cache import Cache
-from rackwatch.api.console.fleet import read_fleet
+from rackwatch.api.console.fleet import Roll, read_fleet
 from rackwatch.core.times import now_ms
 from rackwatch.pipeline.service import Service
 from rackwatch.pipeline.store.nodes import reported_racks
@@ -16,10 +16,13 @@ def routes(service: Service) -> APIRouter:
     router = APIRouter()
 
     def packed_fleet(_: str) -> bytes:
-        document = read_fleet(service.store.database, service.topology, said.get(), now_ms())
+        database, topology = service.store.database, service.topology
+        document = read_fleet(database, topology, said.get(), now_ms(), absent.get())
         return gzip.compress(json.dumps(document, separators=(",", ":")).encode(), 1)
 
     said = Cache(60, lambda _: reported_racks(service.store.database))
+    roll = Roll()
+    absent = Cache(10, lambda _: roll.call(service.store.database, now_ms()))
     fleets = Cache(3, packed_fleet)
 
     @router.get("/fleet")

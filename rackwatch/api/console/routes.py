@@ -1,12 +1,12 @@
-"""The console's pages, and the data that only they read."""
+"""The console's pages, search, sight, and the data that only they read."""
 
 from fastapi import APIRouter
 
-from rackwatch.api.console import overview, pages, story
+from rackwatch.api.console import overview, pages, search, sight, story
 from rackwatch.pipeline.service import Service
 
 # Their shapes follow the console, and may change with any release.
-_DATA_ROUTES = (overview.routes, story.routes)
+_DATA_ROUTES = (overview.routes, search.routes, sight.routes, story.routes)
 
 
 def routes(service: Service) -> APIRouter:

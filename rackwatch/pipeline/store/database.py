@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from http.client import HTTPException
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
@@ -169,4 +170,18 @@ class Database:
         if any(sign in str(error) for sign in _FULL_DISK):
             self._engine.disk_is_full()
             return UnavailableError(f"{self.description} has a full disk: {cause}")
-        return UnavailableError(f"{self.description} is unavailable: {cause}")
+        return UnavailableError(
+            f"{self.description} is unavailable: {_network_fault(error) or cause}"
+        )
+
+
+def _network_fault(error: BaseException | None) -> str | None:
+    """The system's own few words, which each library on the way has wrapped in its own."""
+    said = None
+    while error:
+        if isinstance(error, TimeoutError):
+            said = "it does not answer in time"
+        elif isinstance(error, (OSError, HTTPException)):
+            said = getattr(error, "strerror", None) or "it has closed the connection"
+        error = error.__cause__ or error.__context__
+    return said

@@ -5,6 +5,17 @@ from typing import NamedTuple
 
 from rackwatch.pipeline.store.database import HOUR_MS, IN_RANGE, MINUTE_MS, Database, instant
 
+RECENT_MS = 5 * MINUTE_MS  # Time enough for a silence or a wrong clock to have its incident.
+
+# One incident stands for all the nodes that fell silent together, and has them as members.
+_MISSED = """SELECT DISTINCT name, summary FROM incidents FINAL
+    ARRAY JOIN if(node = '', members, [node]) AS name
+    WHERE resolved_at IS NULL AND merged_into = '' AND NOT shadow AND name != rack
+    AND position(name, '/') = 0 AND (kind = 'node.silent' OR kind = 'telemetry.fault'
+        AND arrayExists(finding -> JSONExtractString(finding, 'signal') IN ('silent node', 'clock')
+            AND JSONExtractString(finding, 'place', 'node') != '',
+            JSONExtractArrayRaw(record, 'evidence')))"""
+
 
 class Seen(NamedTuple):
     """What the store knows of a node that has reported."""
@@ -36,13 +47,36 @@ def nodes_seen(database: Database, now_ms: int) -> dict[str, Seen]:
 
 
 def reported_racks(database: Database) -> dict[str, str]:
-    """The rack that each node's own telemetry names, for the nodes whose GPUs still report."""
-    sql = """SELECT device, argMax(rack, time) FROM inventory WHERE rack != '' AND device IN (
+    """The rack that each node's own telemetry names, for those that report or are missed."""
+    sql = f"""SELECT device, argMax(rack, time) FROM inventory WHERE rack != '' AND device IN (
         SELECT splitByChar('/', device)[1] FROM (
-            SELECT DISTINCT device FROM gpu_samples
-            WHERE time >= (SELECT least(max(time), now()) FROM gpu_samples) - INTERVAL 3 MINUTE)
+            SELECT DISTINCT device FROM gpu_samples WHERE time >=
+                (SELECT least(max(time), now()) FROM gpu_samples) - {RECENT_MS // 1000})
+        UNION ALL SELECT name FROM ({_MISSED})
     ) GROUP BY device"""
-    return {node: rack for node, rack in database.rows(sql)}  # noqa: C416
+    return dict(map(tuple, database.rows(sql)))
+
+
+def missed_nodes(database: Database) -> dict[str, str]:
+    """The nodes that have an open incident for their silence or their clock, with its summary."""
+    return dict(map(tuple, database.rows(_MISSED)))
+
+
+def newest_gpu_readings_ms(database: Database, now_ms: int) -> dict[str, int]:
+    """The time on each node's newest reading of a GPU, if that is recent."""
+    rows = database.rows(
+        f"""SELECT splitByChar('/', device)[1] AS node, toUnixTimestamp64Milli(max(newest))
+        FROM (SELECT device, max(time) AS newest FROM gpu_samples WHERE {IN_RANGE} GROUP BY device)
+        GROUP BY node SETTINGS max_threads = 1, max_block_size = 65536""",
+        start_ms=now_ms - RECENT_MS,
+        end_ms=now_ms + RECENT_MS,
+    )
+    return dict(map(tuple, rows))
+
+
+def has_gpu_readings(database: Database, now_ms: int, within_ms: int) -> bool:
+    sql = f"SELECT 1 FROM gpu_samples WHERE {IN_RANGE} LIMIT 1"
+    return bool(database.rows(sql, start_ms=now_ms - within_ms, end_ms=now_ms + within_ms))
 
 
 def racks_named_by(database: Database) -> dict[str, str]:
