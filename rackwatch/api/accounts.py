@@ -77,7 +77,7 @@ def tasks_of(holds: Sequence[Hold], incidents: Sequence[Incident]) -> Iterator[_
             yield _task(hold, hold.scope, since_ms, account.todo, why)
     for incident in incidents:
         if todo := to_take(incident):
-            yield _task(incident, _scope(incident), incident.opened_ms, todo, incident.summary)
+            yield _task(incident, scope_of(incident), incident.opened_ms, todo, incident.summary)
 
 
 def _task(about: Hold | Incident, scope: str, since_ms: int, what: str, why: str) -> _Task:
@@ -92,7 +92,7 @@ def _task(about: Hold | Incident, scope: str, since_ms: int, what: str, why: str
     }
 
 
-def _scope(incident: Incident) -> str:
+def scope_of(incident: Incident) -> str:
     if kind_of(incident.kind).reach == "job":
         return "job"
     scopes = ("node", "rack", "cdu", "switch")

@@ -7,11 +7,9 @@ from typer import Argument, Option
 
 from rackwatch.cli.shared import options
 from rackwatch.cli.shared.orders import Why, give, group
-from rackwatch.cli.shared.render import counted, print_json, say
+from rackwatch.cli.shared.render import awaited, counted, print_json, say
 
-command = group(
-    "See what is out of service, and approve, make, release or pause drains and repairs."
-)
+command = group("See what is out of service, and drain, repair, check, release or pause.")
 
 _Held = Annotated[str, Argument(help="A node or a rack.")]
 _Waiting = Annotated[
@@ -28,6 +26,14 @@ class Grouping(StrEnum):
 
     rack = "rack"
     domain = "domain"
+
+
+class Step(StrEnum):
+    """A repair as it is typed."""
+
+    reset = "reset"
+    reboot = "reboot"
+    power_cycle = "power_cycle"
 
 
 @command.command("list")
@@ -47,8 +53,10 @@ def list_(
     for drain in reversed(drains):
         heading = f"{drain['state'].upper():<9} {drain['target']}  since {drain['since'][:19]}Z"
         say(f"{heading}  hold {drain['id']}", fg=_COLOURS.get(drain["state"]), bold=True)
-        for line in filter(None, dict.fromkeys((drain["cause"], drain["detail"], drain["error"]))):
-            say(f"  {line}")
+        account = drain["account"]
+        say(f"  {account['headline']}. {account['detail']}")
+        if waits := awaited(account):
+            say(f"  It waits {waits}")
         for each in drain["repair"]["steps"]:
             step = each["step"].replace("_", " ") + " by hand" * each["by_hand"]
             say(f"  {each['since'][:19]}Z  {step}: {each['state'].replace('_', ' ')}")
@@ -89,6 +97,31 @@ def add(
 ) -> None:
     """Drain a node or a rack, until a person releases it."""
     give(url, json, "drain", target, why)
+
+
+@command.command()
+def repair(
+    node: Annotated[str, Argument(help="A node that Rackwatch holds.")],
+    step: Annotated[Step, Option(help="What to do to it.")],
+    why: Why,
+    hold: _Hold = "",
+    url: options.Url = options.DEFAULT_URL,
+    json: options.Json = False,
+) -> None:
+    """Reset, reboot or power cycle a held node, once no job runs there."""
+    give(url, json, "repair", node, why, step=step.value, hold=hold)
+
+
+@command.command()
+def check(
+    target: _Held,
+    why: Why,
+    hold: _Hold = "",
+    url: options.Url = options.DEFAULT_URL,
+    json: options.Json = False,
+) -> None:
+    """Test a held node or rack under load, once no job runs there."""
+    give(url, json, "check", target, why, hold=hold)
 
 
 @command.command()

@@ -11,6 +11,7 @@ from rackwatch.cli.shared.render import counted, print_incident, print_json, say
 
 command = group("List a running service's incidents, acknowledge one, or say if it was real.")
 
+_ACCOUNTS_AT_ONCE = 100  # The most that the service gives.
 _Id = Annotated[str, Argument(metavar="ID", help="The incident.")]
 
 
@@ -30,7 +31,7 @@ def list_(
     open_only: Annotated[bool, Option("--open", help="Leave resolved incidents out.")] = False,
     json: options.Json = False,
 ) -> None:
-    """List incidents with their actions. This is the default: [ID] [--open]."""
+    """List incidents, what was done, and what waits. This is the default: [ID] [--open]."""
     from rackwatch.api.client import Client, incident_path
 
     with Client(url) as client:
@@ -38,18 +39,20 @@ def list_(
             incidents = [client.get(incident_path(incident_id))]
         else:
             incidents = list(client.items("incidents", open=open_only))
-        by_incident: dict[str, list[dict[str, str]]] = {each["id"]: [] for each in incidents}
-        for action in client.items("actions", incident=incident_id):
-            if action["incident"] in by_incident:
-                by_incident[action["incident"]].insert(0, action)
-    if json:
-        actions = [action for each in by_incident.values() for action in each]
-        print_json({"incidents": incidents, "actions": actions})
-        return
+        ids = [each["id"] for each in incidents]
+        for start in range(0, len(ids), _ACCOUNTS_AT_ONCE):
+            accounts = client.get("accounts", incident=ids[start : start + _ACCOUNTS_AT_ONCE])
+            for incident, account in zip(incidents[start:], accounts["items"], strict=False):
+                incident["account"] = account
+        if json:
+            listed, actions = set(ids), client.items("actions", incident=incident_id)
+            own = [each for each in actions if each["incident"] in listed]
+            print_json({"incidents": incidents, "actions": own[::-1]})
+            return
     for incident in reversed(incidents):  # The newest ends up next to the prompt.
-        print_incident(incident, by_incident[incident["id"]])
-        if cause := incident.get("merged_into"):
-            say(f"A shared cause explains it: see incident {cause}.")
+        print_incident(incident, account=incident["account"])
+    for entry in incidents[0]["account"]["history"] if incident_id else ():
+        say(f"{entry['at'][:19]}Z  {entry['headline']}. {entry['detail']}".rstrip())
     if not incident_id:
         say(f"{counted(len(incidents), 'open incident' if open_only else 'incident')}.", bold=True)
 

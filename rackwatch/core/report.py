@@ -9,6 +9,7 @@ import numpy as np
 
 from rackwatch.core.arrays import Floats, Ints
 from rackwatch.core.blocks import Block, Schema
+from rackwatch.core.holds import Hold
 from rackwatch.core.hostlist import natural_order
 from rackwatch.core.incidents import Action, Incident
 from rackwatch.core.records import Event
@@ -30,6 +31,7 @@ class Report:
     incidents: list[Incident] = field(default_factory=list)
     shadow_incidents: list[Incident] = field(default_factory=list)
     actions: list[Action] = field(default_factory=list)
+    holds: list[Hold] = field(default_factory=list)  # For the incidents' accounts.
     warnings: list[str] = field(default_factory=list)
     coverage: dict[str, Any] = field(default_factory=dict)  # What could not be judged.
     renames: dict[str, str] = field(default_factory=dict)  # The names of other spellings.

@@ -13,6 +13,7 @@ from rackwatch.core.blocks import Block
 from rackwatch.core.commands import Command, clear_of_event
 from rackwatch.core.devices import owner_of
 from rackwatch.core.findings import DetectorOutput
+from rackwatch.core.holds import Hold
 from rackwatch.core.incidents import Action, Incident
 from rackwatch.core.names import renamed, spellings_in
 from rackwatch.core.records import CLEARED, Event, Inventory, Item, Tick
@@ -46,6 +47,7 @@ class Replayer:
         self._outputs: list[DetectorOutput | Command] = []
         self._incidents: dict[str, Incident] = {}
         self._actions: dict[str, Action] = {}
+        self._holds: dict[str, Hold] = {}
         self._nodes: set[str] = set()
         self._gpus_noted = 0
 
@@ -110,6 +112,7 @@ class Replayer:
             incidents=[incident for incident in listed if not incident.shadow],
             shadow_incidents=[incident for incident in listed if incident.shadow],
             actions=actions,
+            holds=list(self._holds.values()),
         )
 
     def _root(self, incident_id: str) -> str:
@@ -120,6 +123,7 @@ class Replayer:
         if decision := self._controller.state.take_changes():
             self._incidents |= decision.incidents
             self._actions |= decision.actions
+            self._holds |= decision.holds
 
 
 def _is_understood(name: str) -> bool:

@@ -63,7 +63,7 @@ def test_a_node_that_is_only_planned_to_be_drained_is_never_touched():
 
 def test_each_step_needs_its_own_approval():
     rig = repairing("approve").xid("n1", kind=MEMORY).wait(600)
-    assert "a reset waits: it waits for approval" in rig.pages[-1][1].drain
+    assert rig.pages[-1][1].drain == "Drained, and waiting for approval to reset: n1."
     assert rig.command("approve", "n1").detail == "approved a reset of n1"
     assert steps(rig.wait(15)) == ["reset"]
     rig.xid("n1", kind=MEMORY).wait(600)

@@ -16,6 +16,7 @@ from rackwatch.api.runbooks import runbook_of
 from rackwatch.core.blocks import Block
 from rackwatch.core.devices import owner_of
 from rackwatch.core.findings import severity_rank
+from rackwatch.core.incident_accounts import IncidentAccount, Records
 from rackwatch.core.records import Item
 from rackwatch.core.report import Report
 from rackwatch.core.topology import Topology
@@ -47,15 +48,20 @@ def render_report(
     span_ms = report.start_ms or 0, report.end_ms or 0
     plotters = {each.id: Plotter(each, topology, *span_ms) for each in incidents[:MOST_PLOTTED]}
     _feed(list(plotters.values()), items if plotters else ())
+    records = Records(span_ms[1], report.actions, report.holds)
     document = report.to_dict()
     data = {
-        **{key: document[key] for key in ("samples", "start", "end", "actions")},
+        **{key: document[key] for key in ("samples", "start", "end")},
         "files": files,
         "devices": len(report.devices),
+        "events": sum(each["count"] for each in report.events),
         "warnings": report.warnings,
         "coverage": report.coverage,
         "incidents": [each.to_dict() for each in incidents],
         "evidence": {key: plotter.to_dict() for key, plotter in plotters.items()},
+        "accounts": {
+            each.id: IncidentAccount(each, records).to_dict() for each in incidents[:MOST_PLOTTED]
+        },
         "runbooks": {kind: runbook_of(kind) for kind in sorted({each.kind for each in incidents})},
     }
     return _page(data)

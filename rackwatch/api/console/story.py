@@ -5,17 +5,16 @@ from typing import Any
 
 from fastapi import APIRouter
 
+from rackwatch.api.accounts import accounts_of, scope_of
 from rackwatch.api.console.cache import Cache
 from rackwatch.api.console.plots import Plotter
 from rackwatch.api.incidents import find_incident
 from rackwatch.api.runbooks import runbook_of
+from rackwatch.core.incident_accounts import places_of
 from rackwatch.core.incidents import Incident
 from rackwatch.core.times import now_ms
 from rackwatch.pipeline.service import Service
-from rackwatch.pipeline.store import MAX_PAGE
-from rackwatch.pipeline.store.operations import list_audit, list_holds
-
-_AUDITED_TARGETS = 4  # Each costs a query.
+from rackwatch.pipeline.store.operations import list_audit
 
 
 def routes(service: Service) -> APIRouter:
@@ -24,7 +23,7 @@ def routes(service: Service) -> APIRouter:
 
     @router.get("/incidents/{incident_id}")
     def story(incident_id: str) -> dict[str, Any]:
-        """An incident with its actions, drains, operators' commands and runbook."""
+        """An incident with its account, its open holds, the silences over it and its runbook."""
         return _story(service, find_incident(service, incident_id))
 
     @router.get("/incidents/{incident_id}/plots")
@@ -36,21 +35,19 @@ def routes(service: Service) -> APIRouter:
 
 
 def _story(service: Service, incident: Incident) -> dict[str, Any]:
-    database = service.store.database
-    holds = [
-        hold
-        for hold in list_holds(database, MAX_PAGE).items
-        if incident.id in hold.incidents
-        or (hold.target in incident.holds and not incident.resolved_ms)
-    ]
-    targets = dict.fromkeys((incident.id, incident.target, *incident.holds[:_AUDITED_TARGETS]))
-    receipts = chain.from_iterable(list_audit(database, target=target).items for target in targets)
+    [account] = accounts_of(service, [incident])
+    topology, place = service.topology, incident.place
+    plant = {*topology.racks, *topology.racks_of_cdu, place.rack, place.cdu}
+    plant |= {each.place.rack for each in incident.evidence}
+    verdicts = list_audit(service.store.database, 1, target=incident.id, verb="verdict").items
     return {
         "incident": {**incident.to_dict(), "merged_into": incident.merged_into},
-        "shadow": incident.shadow,
-        "actions": [each.to_dict() for each in service.store.actions(200, None, incident.id).items],
-        "drains": [hold.to_dict() for hold in holds],
-        "audit": [each.to_dict() for each in receipts if each.at_ms >= incident.opened_ms],
+        "scope": scope_of(incident),
+        "plant": sorted(plant & {*places_of(incident), place.rack, place.cdu} - {""}),
+        "account": account.to_dict(),
+        "drains": [each.to_dict() for each in account.holds if each.state != "ended"],
+        "silences": [each.to_dict() for each in account.silences],
+        "real": verdicts[0].command.real if verdicts else None,
         "runbook": runbook_of(incident.kind),
     }
 

@@ -37,14 +37,20 @@ def _some(names: Sequence[str]) -> str:
     return ", ".join(names[:_SHOWN]) + more
 
 
-def print_incident(incident: Json, actions: Iterable[Json] = ()) -> None:
-    """Of `actions`, it prints those that belong to the incident."""
+def print_incident(
+    incident: Json, actions: Iterable[Json] = (), account: Json | None = None
+) -> None:
+    """Of `actions`, it prints those that belong to the incident. A service gives an `account`."""
     severity = incident["severity"]
     heading = f"{severity.upper()}  {incident['kind']}  {incident['target']}"
     say(heading, fg=_COLOURS[severity], bold=True)
     say(f"  {incident['summary']}")
     resolved = incident["resolved_at"]
     state = f"resolved {_moment(resolved)}" if resolved else "still open"
+    if account and account["cause"]:
+        state = f"merged {_moment(resolved)}"
+    if incident["began_at"] != incident["opened_at"]:
+        say(f"  began     {_moment(incident['began_at'])}")
     say(f"  opened    {_moment(incident['opened_at'])}, {state} (id {incident['id']})")
     if incident["members"]:
         say(f"  members   {_some(incident['members'])}")
@@ -56,7 +62,25 @@ def print_incident(incident: Json, actions: Iterable[Json] = ()) -> None:
     for action in actions:
         if action["incident"] == incident["id"]:
             say(f"  {action['type']:<9} {action['target']}: {action['status']}; {action['reason']}")
+    if account:
+        _print_account(account)
     say("")
+
+
+def _print_account(account: Json) -> None:
+    if cause := account["cause"]:
+        say(f"  cause     {account['headline']}. {account['detail']} See incident {cause}.")
+    for part in account["parts"]:
+        targets = f": {_some(part['targets'])}" if part["targets"] else ""
+        say(f"  {part['about']:<9} {part['headline']}{targets}. {part['detail']}".rstrip())
+    if waits := awaited(account):
+        say(f"  waits     {waits}")
+
+
+def awaited(account: Json) -> str:
+    """What a hold or an incident waits for, and what a person should do."""
+    what = {"person": "a person"}.get(account["waits_for"], account["waits_for"])
+    return " ".join(f"{each}." for each in (what and f"for {what}", account["todo"]) if each)
 
 
 def print_report(report: Json) -> None:

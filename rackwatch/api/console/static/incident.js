@@ -1,13 +1,15 @@
 // One incident, live.
 
-import { ask, ROOT } from "./api.js";
-import { atOnce, drainButtons, silenceButton } from "./commands.js";
+import { ask, nowMs, ROOT } from "./api.js";
+import { atOnce, confirmed, drainButtons, silenceButton } from "./commands.js";
 import { h, show } from "./dom.js";
-import { incidentUrl } from "./links.js";
+import { incidentUrl, jobLink, nodeLink, rackLink, urlOf } from "./links.js";
 import { answers, heading, plots, runbook, timeline } from "./story.js";
-import { ago, titleOf } from "./words.js";
+import { ago, ownerOf, titleOf } from "./words.js";
 
 const MOST_DRAINS = 3; // The overview has them all.
+const MARGIN_MS = 30 * 60e3;
+const LONGEST_MS = 6 * 3600e3;
 
 /** Lays the page out, and returns what refreshes each of its parts. */
 export default function incidentPage(main, id) {
@@ -18,12 +20,12 @@ export default function incidentPage(main, id) {
 
   function draw() {
     if (!story) return;
-    const { incident, actions, drains, audit } = story;
+    const { incident, account } = story;
     document.title = `${titleOf(incident.kind)} on ${incident.target} · Rackwatch`;
-    show(top, story, () => [banner(story), answers(incident, actions, drains)]);
-    show(plotted, evidence ?? null, () => (evidence ? plots(incident, evidence) : h("p.quiet", "Reading the evidence…")));
+    show(top, story, () => [banner(story), answers(incident, account, linksOf(story))]);
+    show(plotted, evidence ?? null, () => (evidence ? plots(evidence) : h("p.quiet", "Reading the evidence…")));
     show(bottom, [story, evidence?.events], () => [
-      timeline(incident, actions, evidence?.events, audit),
+      timeline(incident, account, evidence?.events),
       runbook(story.runbook, new URL("docs/runbooks.md", ROOT).pathname),
     ]);
   }
@@ -35,27 +37,57 @@ export default function incidentPage(main, id) {
   ];
 }
 
-function banner({ incident, drains, audit, shadow }) {
-  const { id, resolved_at: resolved, merged_into: cause } = incident;
-  const verdict = audit.find((entry) => entry.verb === "verdict");
-  const waiting = drains.some((drain) => drain.state === "waiting");
+/** Each opens its page on the time around the incident. A switch, or the whole site, has no page. */
+function linksOf({ incident, scope, plant, drains }) {
+  const beganMs = Date.parse(incident.began_at);
+  const endMs = Math.min(Date.parse(incident.resolved_at) || Infinity, beganMs + LONGEST_MS) + MARGIN_MS;
+  const range = { start: new Date(beganMs - MARGIN_MS).toISOString(), ...(endMs < nowMs() && { end: new Date(endMs).toISOString() }) };
+  const job = (id) => jobLink(id, range);
+  function place(name) {
+    const isPlant = plant.includes(ownerOf(name)) || drains.some((each) => each.scope === "rack" && each.target === name);
+    if (isPlant) return rackLink(name, range);
+    if (name !== incident.target || scope === "node") return nodeLink(name, range);
+    return scope === "job" ? job(name) : name;
+  }
+  return { place, job };
+}
+
+function banner(story) {
+  const { incident, account, real } = story;
+  const isLate = incident.began_at !== incident.opened_at;
   return h("header.banner",
     h("div",
-      heading(incident, "h1",
-        h("span", "Opened ", ago(incident.opened_at)),
-        resolved && h("span", "Resolved ", ago(resolved)),
-        verdict && h("span", verdict.real ? "Judged a real fault" : "Judged a false alarm"),
-        shadow && h("span", "From a rule in shadow mode, which never acts"),
+      heading(incident, account, "h1",
+        isLate && h("span", "Began ", ago(incident.began_at)),
+        h("span", isLate ? "Reported " : "Opened ", ago(incident.opened_at)),
+        incident.resolved_at && h("span", account.cause ? "Merged " : "Resolved ", ago(incident.resolved_at)),
+        real !== null && h("span", real ? "Judged a real fault" : "Judged a false alarm"),
       ),
-      cause && h("p.lead", "A shared cause explains this. ", h("a", { href: incidentUrl(cause), "data-key": "cause" }, "Go to that incident")),
+      account.cause && h("p", account.detail),
     ),
-    h("p.buttons",
-      !resolved && !incident.acknowledged_by && atOnce("Acknowledge", { verb: "acknowledge", target: id }, !waiting),
-      drains.slice(0, MOST_DRAINS).map((drain) => drainButtons(drain, id)),
-      drains.length > MOST_DRAINS && h("a", { href: ROOT.pathname, "data-key": "drains" }, `All ${drains.length} drains`),
-      !resolved && silenceButton(incident),
-      verdict?.real !== true && (resolved || verdict) && atOnce("Real fault", { verb: "verdict", target: id, real: true }),
-      verdict?.real !== false && atOnce("False alarm", { verb: "verdict", target: id, real: false }),
-    ),
+    h("p.buttons", account.cause ? h("a.lead", { href: incidentUrl(account.cause), "data-key": "cause" }, "Go to its cause") : buttons(story)),
   );
 }
+
+function buttons({ incident, drains, silences, real }) {
+  const { id, resolved_at: resolved } = incident;
+  // Another fault's drain is decided on its own page, where that fault can be seen.
+  const own = drains.filter((drain) => drain.incidents.includes(id));
+  const waiting = own.some((drain) => drain.state === "waiting");
+  const endable = silences.filter((silence) => silence.id);
+  return [
+    !resolved && !incident.acknowledged_by && atOnce("Acknowledge", { verb: "acknowledge", target: id }, !waiting),
+    own.slice(0, MOST_DRAINS).map((drain) => drainButtons(drain, id)),
+    own.length > MOST_DRAINS && h("a", { href: urlOf(""), "data-key": "drains" }, `All ${own.length} drains`),
+    !resolved && !silences.length && silenceButton(incident),
+    endable.slice(0, 1).map(endButton),
+    real !== true && atOnce("Real fault", { verb: "verdict", target: id, real: true }),
+    real !== false && atOnce("False alarm", { verb: "verdict", target: id, real: false }),
+  ];
+}
+
+const endButton = ({ id, targets, kind }) => confirmed("End silence", { verb: "unsilence", target: id }, {
+  title: `End the silence of ${kind || "all but leaks"} on ${targets.join(", ") || "the whole site"}?`,
+  effect: "The open faults that it covers can then page and drain.",
+  optional: true,
+});

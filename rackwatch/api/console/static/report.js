@@ -5,7 +5,6 @@ import { answers, heading, plots, runbook, timeline } from "./story.js";
 import { badge, counted, dated, groupBy, someOf, titleOf } from "./words.js";
 
 const report = JSON.parse(document.getElementById("report").textContent);
-const actionsOf = groupBy(report.actions, (action) => action.incident);
 
 function listed(incident) {
   const title = [titleOf(incident.kind), " on ", h("span.name", incident.target)];
@@ -13,16 +12,17 @@ function listed(incident) {
     badge(incident.severity),
     incident.id in report.evidence ? h("a", { href: `#${incident.id}` }, title) : h("span", title, `: ${incident.summary}`),
     h("span.quiet", dated(incident.opened_at)),
+    incident.resolved_at ? badge("ok", "resolved") : h("span.quiet", "still open at the end"),
   );
 }
 
 function article(incident) {
-  const [actions, evidence] = [actionsOf.get(incident.id) ?? [], report.evidence[incident.id]];
+  const [account, evidence] = [report.accounts[incident.id], report.evidence[incident.id]];
   return h("article.stack", { id: incident.id },
-    h("header", heading(incident, "h2", h("span", `Opened ${dated(incident.opened_at)}`))),
-    answers(incident, actions),
-    h("div.plots", plots(incident, evidence)),
-    h("div.pair", timeline(incident, actions, evidence.events), runbook(report.runbooks[incident.kind])),
+    h("header", heading(incident, account, "h2", h("span", `Opened ${dated(incident.opened_at)}`))),
+    answers(incident, account),
+    h("div.plots", plots(evidence)),
+    h("div.pair", timeline(incident, account, evidence.events), runbook(report.runbooks[incident.kind])),
   );
 }
 
@@ -37,12 +37,16 @@ function unjudged({ detectors, unexplained }) {
 }
 
 const caveat = report.coverage.nothing_judged ? ", but nothing was judged" : "";
+const read = [
+  report.samples && `${counted(report.samples, "sample")} from ${counted(report.devices, "device")}`,
+  report.events && counted(report.events, "event"),
+];
 const plotted = report.incidents.filter((incident) => incident.id in report.evidence);
 document.querySelector("main").append(
   h("header",
     h("h1.headline", `${counted(report.incidents.length, "incident")} in ${someOf(report.files)}${caveat}`),
     h("p.quiet",
-      `${counted(report.samples, "sample")} from ${counted(report.devices, "device")}`,
+      read.filter(Boolean).join(" and ") || "Nothing was read",
       report.start && `, ${dated(report.start)} to ${dated(report.end)}`,
       ". A replay never pages or drains.",
       plotted.length < report.incidents.length && ` Only the ${plotted.length} gravest are plotted.`,
