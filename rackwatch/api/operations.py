@@ -11,7 +11,7 @@ from rackwatch.api.cards import settle_card
 from rackwatch.api.errors import error_response
 from rackwatch.api.incidents import find_incident
 from rackwatch.api.pagination import Limit, Listed, listed, paged
-from rackwatch.api.parameters import TimeMs
+from rackwatch.api.parameters import TimeMs, check_range
 from rackwatch.core.clock import service_ms
 from rackwatch.core.commands import Command, Receipt, Verb
 from rackwatch.core.errors import InputError
@@ -97,9 +97,25 @@ def routes(service: Service) -> APIRouter:
         cursor: str | None = None,
         target: str | None = None,
         verb: Verb | None = None,
+        who: Annotated[str, Query(max_length=256, description="Any part of the name")] = "",
+        outcome: Literal["done", "refused", "not_found"] | None = None,
+        start: TimeMs | None = None,
+        end: TimeMs | None = None,
     ) -> Listed:
         """Every command, who gave it and what came of it. Newest first."""
-        return listed(operations.list_audit(service.store.database, limit, cursor, target, verb))
+        check_range(start, end)
+        found = operations.list_audit(
+            service.store.database,
+            limit,
+            cursor,
+            target,
+            verb,
+            who=who,
+            outcome=outcome,
+            start_ms=start or 0,
+            end_ms=LATEST_MS if end is None else end,
+        )
+        return listed(found)
 
     @router.get("/audit/{command_id}")
     def audit_entry(command_id: str) -> dict[str, Any]:

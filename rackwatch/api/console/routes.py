@@ -1,4 +1,4 @@
-"""The console's pages, search, sight, and the data that only they read."""
+"""The console's pages, and the data that only they read."""
 
 from fastapi import APIRouter
 

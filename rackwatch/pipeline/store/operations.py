@@ -9,6 +9,7 @@ from rackwatch.core.decisions import Decision, Recollection
 from rackwatch.core.holds import Hold, Silence
 from rackwatch.core.incidents import Action, Incident
 from rackwatch.core.records import from_json, to_json
+from rackwatch.core.times import LATEST_MS
 from rackwatch.pipeline.store.database import Database, instant
 from rackwatch.pipeline.store.incidents import ResultPage, read_page
 
@@ -46,10 +47,18 @@ def list_audit(
     cursor: str | None = None,
     target: str | None = None,
     verb: str | None = None,
+    *,
+    who: str = "",
+    outcome: str | None = None,
+    start_ms: int = 0,
+    end_ms: int = LATEST_MS,
 ) -> ResultPage[Receipt]:
     """Newest first. Verdicts on an incident are here, with its id as their target."""
-    equal = {"target": target, "verb": verb}
-    return read_page(database, Receipt, "audit FINAL WHERE 1", "at", equal, limit, cursor)
+    equal = {"target": target, "verb": verb, "outcome": outcome}
+    rows = f"""audit FINAL WHERE positionCaseInsensitiveUTF8(who, {{who:String}})
+        AND at >= {instant("start_ms")} AND at < {instant("end_ms")}"""
+    given = {"who": who, "start_ms": start_ms, "end_ms": end_ms}
+    return read_page(database, Receipt, rows, "at", equal, limit, cursor, **given)
 
 
 def list_holds(
