@@ -5,7 +5,7 @@ import { choice, field, openForm, toast } from "./dialogs.js";
 import { h } from "./dom.js";
 import { KIND_TITLES } from "./kinds.js";
 import { askForToken } from "./token.js";
-import { capitalised, counted, parseTime, titleOf, typed } from "./words.js";
+import { counted, parseTime, titleOf, typed } from "./words.js";
 
 const LENGTHS_S = [[3600, "1 hour"], [14400, "4 hours"], [43200, "12 hours"], [86400, "1 day"], [604800, "1 week"]];
 const STEPS = [["reset", "Reset its GPUs"], ["reboot", "Reboot"], ["power_cycle", "Power cycle"]];
@@ -36,7 +36,7 @@ function tell({ id, outcome, detail }) {
   if (outcome === "queued") {
     toast("Queued, and not done yet. It waits for the controller's answer.", true);
     awaitReceipt(id);
-  } else toast(outcome === "done" ? capitalised(detail) : `Not done: ${detail}`);
+  } else toast(outcome === "done" ? detail : `Not done: ${detail}`);
   dispatchEvent(new Event("commanded"));
 }
 
@@ -155,12 +155,12 @@ export function placeButtons({ name, scope, holds = [] }) {
   const canDrain = scope !== "cdu" && (isOut ? hold.release_needs !== "person" : !hold || hold.state === "planned");
   return [
     hold && drainButtons(hold),
-    isIdle && scope === "node" && confirmed("Repair", { verb: "repair", ...seen }, {
+    isIdle && scope === "node" && hold.repair.calls_for !== "person" && confirmed("Repair", { verb: "repair", ...seen }, {
       title: `Repair ${what}?`,
       effect: "Rackwatch takes this step once no job runs there.",
-      more: () => choice("Step", { name: "step" }, STEPS.toSorted(([a], [b]) => (b === hold.repair.calls_for) - (a === hold.repair.calls_for))),
+      more: () => choice("Step", { name: "step" }, STEPS.slice(Math.max(STEPS.findIndex(([step]) => step === hold.repair.calls_for), 0))),
     }),
-    isIdle && !["running", "judging"].includes(hold.check?.state) && confirmed("Check", { verb: "check", ...seen }, {
+    isIdle && !hold.repair.calls_for && !["running", "judging"].includes(hold.check?.state) && confirmed("Check", { verb: "check", ...seen }, {
       title: `Check ${what}?`,
       effect: "Rackwatch tests it under load once no job runs there.",
     }),

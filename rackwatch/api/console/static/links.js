@@ -26,9 +26,10 @@ export const jobLink = (id, query) => link("jobs", id, id, query);
 
 export const placeLink = (scope, name, query) => (scope === "node" ? nodeLink : rackLink)(name, query);
 
-/** To the page of the node, rack, CDU or job that an incident is on. A switch has none. */
-export function targetLink({ target, kind, rack }) {
+/** To the page of the node, rack, CDU or job that an incident is on. A switch or the site has none. */
+export function targetLink({ target, kind, rack, members }) {
+  if (kind.startsWith("rackwatch.")) return null;
   if (kind.startsWith("job.")) return jobLink(target);
   if (ownerOf(target) === rack || /^(coolant|power)\./.test(kind)) return rackLink(ownerOf(target));
-  return nodeLink(ownerOf(target));
+  return members.every((each) => ownerOf(each) === ownerOf(target)) ? nodeLink(ownerOf(target)) : null;
 }

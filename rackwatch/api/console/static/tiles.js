@@ -3,9 +3,9 @@
 import { tailOf } from "./words.js";
 
 const SIZES = [
-  { upTo: 600, width: 39, height: 24, gap: 2, label: 34, numbers: true },
-  { upTo: 4000, width: 16, height: 8, gap: 1, label: 0 },
-  { upTo: Infinity, width: 9, height: 3, gap: 0, label: 0 },
+  { upTo: 600, width: 39, narrow: 33, height: 24, gap: 2, numbers: true },
+  { upTo: 4000, width: 16, height: 8, gap: 1 },
+  { upTo: Infinity, width: 9, height: 3, gap: 0 },
 ];
 
 export const sizeFor = (gpus) => SIZES.find((size) => gpus <= size.upTo);
@@ -20,12 +20,15 @@ export function readPalette() {
     const [r, g, b] = stops[stop].map((from, i) => from + (stops[stop + 1][i] - from) * (step / 20 - stop));
     return { fill: `rgb(${r} ${g} ${b})`, ink: 0.3 * r + 0.59 * g + 0.11 * b > 125 ? "#06111c" : "#fff" };
   });
-  const names = ["critical", "warning", "info", "surface", "line", "quiet", "ink"];
+  const names = ["critical", "warning", "info", "surface", "line", "quiet", "ink", "sought"];
   return { ramp, font: style.fontFamily, ...Object.fromEntries(names.map((name) => [name, colour(name)])) };
 }
 
-export function paint(canvas, rack, { size, palette, column, low, high, severityOf, isOut }) {
-  const { width, height, gap, label } = size;
+export function paint(canvas, rack, { size, palette, column, low, high, severityOf, isOut, isMarked }) {
+  const { height, gap } = size;
+  const width = rack.parts.length > 4 ? size.narrow ?? size.width : size.width;
+  const names = rack.nodes.map(([node]) => tailOf(node, rack.parts.length > 4 ? 9 : 7));
+  const label = size.numbers ? Math.max(34, ...names.map((name) => 6 * name.length + 6)) : 0;
   const [across, down] = [label + Math.max(rack.parts.length, 4) * width - gap, Math.max(rack.nodes.length, 1) * height - gap];
   const ratio = Math.ceil(devicePixelRatio);
   Object.assign(canvas, { width: across * ratio, height: down * ratio });
@@ -33,7 +36,7 @@ export function paint(canvas, rack, { size, palette, column, low, high, severity
   const pen = canvas.getContext("2d");
   pen.scale(ratio, ratio);
   Object.assign(pen, { font: `500 11px ${palette.font}`, textAlign: "center", textBaseline: "middle" });
-  const rings = [];
+  const [rings, marks] = [[], []];
   rack.nodes.forEach(([node, gpus], row) => {
     (rack.parts.length ? rack.parts : ["", "", "", ""]).forEach((part, place) => {
       const box = [label + place * width, row * height, width - gap, height - gap];
@@ -51,13 +54,16 @@ export function paint(canvas, rack, { size, palette, column, low, high, severity
       if (size.numbers) pen.fillText(`${value ?? "–"}`, middle[0], middle[1] + 0.5);
       else if (value == null && !severity) pen.fillRect(middle[0] - 1, middle[1] - 0.5, 2, 1);
       if (severity) rings.push(box);
+      if (isMarked(node, part)) marks.push(box);
     });
     if (isOut(node)) hatch(pen, label, row * height, across, height - gap, palette.quiet);
     pen.fillStyle = palette.quiet;
-    if (label) pen.fillText(tailOf(node, 5), label / 2 - 2, (row + 0.5) * height, label - 4);
+    if (label) pen.fillText(names[row], label / 2 - 2, (row + 0.5) * height, label - 4);
   });
   Object.assign(pen, { strokeStyle: palette.ink, lineWidth: size.numbers ? 2 : 1 });
   for (const [x, y, w, h] of rings) pen.strokeRect(x + 0.5, y - 0.5, w - 1, h + 1);
+  Object.assign(pen, { strokeStyle: palette.sought, lineWidth: size.numbers ? 3 : 1 });
+  for (const [x, y, w, h] of marks) pen.strokeRect(x + 1, y + 1, w - 2, h - 2);
 }
 
 function hatch(pen, left, top, right, height, colour) {

@@ -15,8 +15,9 @@ export function askForToken(refusal) {
     h("label.check", h("input", { name: "lasting", type: "checkbox" }), "Remember it on this device"),
   ];
   async function submit({ token, lasting }) {
-    await ask("status", null, token.trim()).catch((error) => {
-      if (error.needsToken) throw error.status === 401 ? new Error("That token was not accepted.") : error;
+    await ask("mode", null, token.trim()).catch((error) => {
+      // A 503 is from beyond the check of tokens, and a pause must work while the store is down.
+      if (error.status !== 503) throw error.status === 401 ? new Error("That token was not accepted.") : error;
     });
     keepToken(token.trim(), lasting);
     dispatchEvent(new Event("commanded"));

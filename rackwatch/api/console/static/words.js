@@ -23,8 +23,14 @@ export function groupBy(items, keyOf) {
   return groups;
 }
 
-/** Machines' names differ at their ends. */
-export const tailOf = (name, most) => (name.length > most ? `…${name.slice(1 - most)}` : name);
+/** Without its domain. An address has none. */
+export const hostOf = (name) => name.replace(/^([^.]+)\.(?:.*\.)?[a-z][^.]*$/i, "$1");
+
+/** Machines' names differ at the ends of their hosts. */
+export function tailOf(name, most) {
+  const host = hostOf(name);
+  return host.length > most ? `…${host.slice(1 - most)}` : host;
+}
 
 /** Each level has its own shape as well as its own colour. */
 export const mark = (level) => h(`span.mark.${level}`, { "aria-hidden": "true" });
