@@ -17,6 +17,7 @@ _MEAN_JOB_S = 7200
 _SHORTEST_JOB_S = 600
 _IDLE_S = (20, 300)
 _START_UP_S = (30, 180)
+_QUEUE_S = 5  # From when its nodes take jobs again, to the launch of one that has waited for them.
 _LOADING_SHARE = 0.7  # Of start-up. For the rest, the ranks wait for the first to get ready.
 # What each costs, as a share of the heaviest job's dynamic power.
 _HELD_ACTIVITY, _SPIN_ACTIVITY, _COPY_ACTIVITY = 0.02, 0.06, 0.06
@@ -68,6 +69,7 @@ class Jobs:
         self._saves_alone = np.zeros(count, bool)
         self._weight = np.ones(len(cluster.gpus))  # Each rank's work, as a share of the most.
         self.memory_share = np.zeros(len(cluster.gpus))
+        self.drained = np.zeros(len(cluster.gpus), bool)  # No new job is launched on these.
         for group in range(count):  # The run opens on jobs that are already training.
             self._submit(group, launch_s=-_START_UP_S[1] - rng.uniform(0, 100))
         self.work = self._share_out(0, Conditions(cluster), np.ones(len(cluster.gpus)))
@@ -79,6 +81,15 @@ class Jobs:
     def number(self, gpu: int) -> int:
         """The job that is on a GPU, or else the one that is next."""
         return int(self._number[self._group[gpu]])
+
+    def running(self, time_s: float) -> dict[str, tuple[float, slice]]:
+        """When each job was launched, and its GPUs."""
+        groups = zip(self._number, self._launch_s, self._first_gpu, self._gpu_count, strict=True)
+        return {
+            job_name(number): (float(launch_s), slice(int(first), int(first + count)))
+            for number, launch_s, first, count in groups
+            if launch_s <= time_s
+        }
 
     def level(self, gpu: int) -> float:
         """A GPU's activity while its job trains and no rank is slow."""
@@ -136,6 +147,11 @@ class Jobs:
         """`speed` is each GPU's clock, as a share of the highest."""
         for ended in (self._end_s <= time_s).nonzero()[0]:
             self._replace(int(ended), time_s)
+        if self.drained.any():
+            kept = np.logical_or.reduceat(self.drained, self._first_gpu) & (self._launch_s > time_s)
+            delay_s = kept * np.maximum(0, time_s + _QUEUE_S - self._launch_s)
+            for times_s in (self._launch_s, self._loaded_s, self._train_s, self._end_s):
+                times_s += delay_s
         self.work = self._share_out(time_s, now, speed)
 
     def _share_out(self, time_s: float, now: Conditions, speed: Floats) -> Work:

@@ -2,6 +2,7 @@
 
 import heapq
 import math
+import threading
 import uuid
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -46,6 +47,7 @@ class Simulation:
 
     def __init__(self, scenario: Scenario) -> None:
         self.scenario = scenario
+        self.lock = threading.Lock()  # Another thread holds it to read or change the run.
         self.cluster = cluster = Cluster(scenario.profile, scenario.racks, scenario.cooled_by)
         self._interval_ms = round(1000 * scenario.interval_s)
         # Slow sampling does not coarsen the physics: it sees the same cluster less often.
@@ -62,7 +64,7 @@ class Simulation:
             if FAULT_TYPES[episode.name].kind
         ]
         background_rng = next(rngs)
-        self._jobs = Jobs(cluster, scenario.churn, self._holds, next(rngs))
+        self.jobs = Jobs(cluster, scenario.churn, self._holds, next(rngs))
         self._upcoming = heapq.merge(
             sorted(self._faults, key=lambda episode: episode.start_s),
             filter(self._masks_no_fault, disturbances(cluster, scenario.churn, background_rng)),
@@ -87,13 +89,13 @@ class Simulation:
         self.hottest_c = self._gpus.temperature_c.copy()
         self.throttled_s = np.zeros(len(cluster.gpus))
 
-        sensors = GpuSensors(cluster, self._gpus, self._counters, self._jobs, next(rngs))
+        sensors = GpuSensors(cluster, self._gpus, self._counters, self.jobs, next(rngs))
         # Agents do not read their nodes at the same instant.
         delay_ms = next(rngs).integers(0, min(self._interval_ms, 1000) // 5, len(cluster.nodes))
         read = sensors.everything if scenario.all_metrics else sensors.health
         self._gpu_recorder = Recorder("gpu", cluster.gpus, read, delay_ms[cluster.node_of_gpu])
         self._plant_recorders = self._wire(next(rngs))
-        self._told_jobs = self._jobs.numbers(0)
+        self._told_jobs = self.jobs.numbers(0)
         self._inventories = [self._inventory(node, 0) for node in range(len(cluster.nodes))]
 
     @cached_property
@@ -119,7 +121,24 @@ class Simulation:
         part = self.cluster.part(gpu)
         if part is None or part.scope != "gpu":
             raise InputError(f"{gpu!r} is not one of the simulated GPUs")
-        return self.cluster.gpus[self._jobs.span(part.gpus)]
+        return self.cluster.gpus[self.jobs.span(part.gpus)]
+
+    def troubles(self, gpus: slice) -> list[Label]:
+        """The faults and disturbances that these GPUs are under now."""
+        return [self._labels[each.episode] for each in self._active_on(gpus)]
+
+    def reboot(self, node: str, down_s: float) -> None:
+        """Takes a node down now. That brings its lost GPUs back, and mends nothing else."""
+        now_s = self.elapsed_s
+        episode = Episode("reboot", node, now_s, now_s + down_s, 0)
+        for active in self._active_on(self._part(episode).gpus):
+            if (label := self._labels[active.episode]).kind == "gpu.lost":
+                self._labels[active.episode] = replace(label, end_ms=self.to_ms(now_s))
+                self._active.remove(active)
+        self._begin(episode, now_s)
+
+    def _active_on(self, gpus: slice) -> list[_Active]:
+        return [each for each in self._active if _overlap(each.part.gpus, gpus)]
 
     def run(self, block_s: float = 10) -> Iterator[Item]:
         """The rest of the scenario. The samples do not depend on `block_s`."""
@@ -128,11 +147,15 @@ class Simulation:
 
     def advance_to(self, elapsed_s: float) -> list[Item]:
         """The records, and then the blocks, of every sample before that time."""
+        with self.lock:
+            return self._advance_to(elapsed_s)
+
+    def _advance_to(self, elapsed_s: float) -> list[Item]:
         cluster = self.cluster
         while self.elapsed_s < elapsed_s:
             for back in reversed(range(self._steps_per_sample if self._samples else 1)):
                 self._step(self.elapsed_s - back * self._step_s)
-            time_ms, now = self._to_ms(self.elapsed_s), self._now
+            time_ms, now = self.to_ms(self.elapsed_s), self._now
             heard = ~((now.powered_off | now.unheard)[cluster.node_of_gpu] | now.off_bus)
             self._gpu_recorder.sample(time_ms, now, heard)
             if self.scenario.job_names:
@@ -140,7 +163,7 @@ class Simulation:
             for recorder in self._plant_recorders:
                 recorder.sample(time_ms, now)
             self._samples += 1
-        end_ms = self._to_ms(self.elapsed_s)
+        end_ms = self.to_ms(self.elapsed_s)
         records: list[Event | Inventory] = [*self._inventories]
         records += [event for event in self._events if event.time_ms < end_ms]
         self._events = [event for event in self._events if event.time_ms >= end_ms]
@@ -150,7 +173,7 @@ class Simulation:
 
     def _tell_jobs(self, heard: Bools) -> None:
         """Each node whose jobs have changed says so, as soon as it can be heard."""
-        numbers = self._jobs.numbers(self.elapsed_s)
+        numbers = self.jobs.numbers(self.elapsed_s)
         changed = heard & (numbers != self._told_jobs)
         if changed.any():
             self._told_jobs[changed] = numbers[changed]
@@ -174,7 +197,7 @@ class Simulation:
         self._boots += booted
         self._told_jobs[booted[self.cluster.node_of_gpu]] = NO_JOB
         names = (self.cluster.nodes[node] for node in booted.nonzero()[0])
-        self._events += (Event(self._to_ms(time_s) - 1, name, "node.boot") for name in names)
+        self._events += (Event(self.to_ms(time_s) - 1, name, "node.boot") for name in names)
         self._inventories += [self._inventory(int(node), time_s) for node in booted.nonzero()[0]]
         np.maximum(self.hottest_c, self._gpus.temperature_c, out=self.hottest_c)
         self.throttled_s[self._gpus.reasons & SW_THERMAL != 0] += self._step_s
@@ -196,9 +219,9 @@ class Simulation:
 
     def _move(self, time_s: float, step_s: float) -> None:
         now, gpus, cooling = self._now, self._gpus, self._cooling
-        self._jobs.step(time_s, now, gpus.speed)
+        self.jobs.step(time_s, now, gpus.speed)
         powered = ~now.powered_off[self.cluster.node_of_gpu]
-        gpus.step(step_s, now, self._jobs.work, powered, cooling.gpu_coolant_c, cooling.gpu_flow)
+        gpus.step(step_s, now, self.jobs.work, powered, cooling.gpu_coolant_c, cooling.gpu_flow)
         cooling.step(time_s, step_s, now, gpus)
 
     def _begin(self, episode: Episode, time_s: float) -> None:
@@ -207,31 +230,30 @@ class Simulation:
         if episode.name == "thermal-throttle":
             coolant_c = self._cooling.gpu_coolant_c[gpu]
             size = self._gpus.resistance_to_pass_slowdown(
-                gpu, self._jobs.level(gpu), coolant_c, size
+                gpu, self.jobs.level(gpu), coolant_c, size
             )
         if fault_type.job != "runs":
-            self._jobs.crash(part.gpus, episode.end_s if fault_type.job == "waits" else time_s)
+            self.jobs.crash(part.gpus, episode.end_s if fault_type.job == "waits" else time_s)
         self._events += (
-            Event(self._to_ms(time_s + after_s), self.cluster.pci_name(gpu), code, text)
+            Event(self.to_ms(time_s + after_s), self.cluster.pci_name(gpu), code, text)
             for after_s, code, text in fault_type.log
             if episode.start_s + after_s < episode.end_s
         )
         self._active.append(_Active(episode, part, time_s, size))
         label = episode.label(self.scenario.start_ms)
         if label.kind == "job.hung":
-            label = replace(label, target=job_name(self._jobs.number(gpu)), culprit=episode.target)
+            label = replace(label, target=job_name(self.jobs.number(gpu)), culprit=episode.target)
         self._labels[episode] = label
 
     def _masks_no_fault(self, disturbance: Episode) -> bool:
         """A reboot or a crash on a faulty part would hide the fault and make its label untrue."""
         if FAULT_TYPES[disturbance.name].job == "runs":
             return True
-        struck = self._jobs.span(self._part(disturbance).gpus)
+        struck = self.jobs.span(self._part(disturbance).gpus)
         return not any(
             start_s - _QUIET_BEFORE_FAULT_S <= disturbance.end_s
             and disturbance.start_s < end_s
-            and gpus.start < struck.stop
-            and struck.start < gpus.stop
+            and _overlap(gpus, struck)
             for gpus, start_s, end_s in self._holds
         )
 
@@ -280,10 +302,14 @@ class Simulation:
             if number != NO_JOB and not self._now.off_bus[first + slot]
         }
         told = jobs if self.scenario.job_names else None
-        return Inventory(self._to_ms(time_s), name, gpus, boot_id, _DRIVER, rack, told)
+        return Inventory(self.to_ms(time_s), name, gpus, boot_id, _DRIVER, rack, told)
 
     def _uuid(self, node: str, part: object) -> str:
         return str(uuid.uuid5(uuid.NAMESPACE_OID, f"{self.scenario.seed} {node} {part}"))
 
-    def _to_ms(self, time_s: float) -> int:
+    def to_ms(self, time_s: float) -> int:
         return self.scenario.start_ms + round(1000 * time_s)
+
+
+def _overlap(first: slice, second: slice) -> bool:
+    return bool(first.start < second.stop and second.start < first.stop)
