@@ -15,6 +15,9 @@ from rackwatch.core.kinds import LEAK
 from rackwatch.core.silences import covers
 from rackwatch.core.times import LATEST_MS, in_utc, to_iso
 
+_Part = tuple[str, list[str], Account]  # What it is about, and the places that it holds for.
+_Entry = tuple[int, Level | None, str, str]  # When, and its level, headline and detail.
+
 _PAGING = ("page", "update", "resolve")
 _LEVELS: dict[ActionStatus, Level] = {
     "done": "ok",
@@ -98,6 +101,8 @@ class IncidentAccount:
 
     def to_dict(self) -> dict[str, Any]:
         parts = [*self._page(), *self._drains(), *self._restraints()]
+        # Within one instant, a command comes before what it led to.
+        history = sorted([*self._commands(), *self._deeds()], key=lambda entry: entry[0])
         return {
             "incident": self._incident.id,
             **self._standing([account for _, _, account in parts]).to_dict(),
@@ -108,7 +113,7 @@ class IncidentAccount:
             ],
             "history": [
                 {"at": to_iso(at_ms), "level": level, "headline": headline, "detail": detail}
-                for at_ms, level, headline, detail in sorted(self._history(), key=lambda e: e[0])
+                for at_ms, level, headline, detail in history
             ],
         }
 
@@ -145,7 +150,7 @@ class IncidentAccount:
             return Account(incident.severity, "Open", "", waits_for or "its fault to clear", todo)
         return Account("ok", "Resolved", "", waits_for, todo)
 
-    def _page(self) -> Iterator[tuple[str, list[str], Account]]:
+    def _page(self) -> Iterator[_Part]:
         """Its own page ends only with it, whatever became of notices and of earlier pages."""
         incident = self._incident
         own = [each for each in self._actions if each.target == incident.target and not each.notice]
@@ -164,7 +169,7 @@ class IncidentAccount:
             account = Account(_LEVELS[page.status], _deed(page), sentences(why))
         yield "page", [], account
 
-    def _drains(self) -> Iterator[tuple[str, list[str], Account]]:
+    def _drains(self) -> Iterator[_Part]:
         alike: dict[Account, list[str]] = defaultdict(list)
         for hold in self.holds:
             alike[accounts.of_hold(hold)].append(hold.target)
@@ -176,7 +181,7 @@ class IncidentAccount:
         if self._incident.kind == LEAK and self._incident.resolved_ms is None:
             yield "leak", [], Account("critical", *accounts.STILL_RUNNING)
 
-    def _restraints(self) -> Iterator[tuple[str, list[str], Account]]:
+    def _restraints(self) -> Iterator[_Part]:
         for silence in self.silences:
             headline = f"Silenced until {in_utc(silence.end_ms)}"
             yield "silence", [], Account("warning", headline, _by(silence.who, silence.why))
@@ -184,7 +189,7 @@ class IncidentAccount:
             detail = _by(pause.command.who, pause.command.why)
             yield "pause", [], Account("warning", "Drains and repairs are paused", detail)
 
-    def _history(self) -> Iterator[tuple[int, Level | None, str, str]]:
+    def _deeds(self) -> Iterator[_Entry]:
         incident, cause = self._incident, self._cause
         yield incident.opened_ms, incident.severity, "Incident opened", ""
         if incident.resolved_ms is not None and cause:
@@ -196,6 +201,8 @@ class IncidentAccount:
             headline = f"{_deed(action)}{_VERBS[action.type][3]} {about}"
             reason = action.reason.replace("it waits for approval", "it needed approval")
             yield action.at_ms, _LEVELS[action.status], headline, sentences(reason)
+
+    def _commands(self) -> Iterator[_Entry]:
         receipts = list(filter(self._concerns, self._records.receipts))
         for receipt in receipts:
             command = receipt.command

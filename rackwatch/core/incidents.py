@@ -13,7 +13,7 @@ ActionType = Literal["drain", "repair", "check", "release", "page", "update", "r
 # `planned` is what would have been done. `pending` is an intent, which ends `done` or `failed`.
 ActionStatus = Literal["planned", "blocked", "pending", "done", "failed"]
 
-_LATE_MS = 300_000  # Longer than a finding waits for a shared cause.
+_LATE_MS = 360_000  # A condition that still holds is found again sooner than this.
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,9 +48,10 @@ class Incident:
 
     @property
     def _late(self) -> Finding | None:
-        """Its chief finding, if that was settled long before it opened, as in a backlog."""
-        lead = next(iter(self.evidence), None)
-        return lead if lead and lead.dating and lead.at_ms < self.opened_ms - _LATE_MS else None
+        """The finding that opened it, if that was long past by then, as in a backlog."""
+        known = (each for each in self.evidence if each.at_ms < self.opened_ms + _LATE_MS)
+        last = max(known, key=lambda each: each.at_ms, default=None)
+        return last if last and last.at_ms < self.opened_ms - _LATE_MS else None
 
     @property
     def seen_ms(self) -> int:
