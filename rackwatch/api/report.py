@@ -16,10 +16,13 @@ def routes(service: Service) -> APIRouter:
     router = APIRouter(prefix="/api/v1")
 
     @router.get("/report")
-    def report(start: TimeMs) -> dict[str, Any]:
-        """Availability, losses, failures, jobs, holds and noisy rules, from `start` until now."""
-        if start >= (end_ms := now_ms()):
+    def report(start: TimeMs, end: TimeMs | None = None) -> dict[str, Any]:
+        """The figures of `rackwatch report`, from `start` until `end` or now."""
+        if start >= (at_ms := now_ms()):
             raise InputError("`start` must be in the past")
-        return summarise(read_period(service.store.database, start, end_ms))
+        if end is not None and end <= start:
+            raise InputError("`end` must come after `start`")
+        wanted = start, end or at_ms
+        return summarise(read_period(service.store.database, service.topology, wanted, at_ms))
 
     return router

@@ -20,6 +20,7 @@ _STYLE = """
 body { font: 16px/1.5 system-ui, sans-serif; max-width: 60rem; margin: 2rem auto; padding: 0 1rem }
 h2 { margin: 2rem 0 0; font-size: 1.2rem }
 p { margin: .25rem 0 .75rem; opacity: .8 }
+.note { margin-bottom: .75rem; font-weight: 600 }
 section { overflow-x: auto }
 table { border-collapse: collapse }
 th, td { padding: .25rem 1.5rem .25rem 0; text-align: left; border-bottom: 1px solid #8884 }
@@ -28,9 +29,17 @@ th, td { padding: .25rem 1.5rem .25rem 0; text-align: left; border-bottom: 1px s
 
 
 def section(
-    name: str, title: str, definition: str, columns: str, rows: Iterable[Sequence[Cell]]
+    name: str,
+    title: str,
+    definition: str,
+    columns: str,
+    rows: Iterable[Sequence[Cell]],
+    note: str | None = None,
 ) -> dict[str, Any]:
-    """A row's first cell names it. None is a figure that cannot be given."""
+    """A row's first cell names it. None is a figure that cannot be given.
+
+    `note` says what the figures do not cover. With no rows, it is shown in place of "None".
+    """
     rounded = [[round(c, 3) if isinstance(c, float) else c for c in row] for row in rows]
     return {
         "name": name,
@@ -38,7 +47,11 @@ def section(
         "definition": definition,
         "columns": columns.split(),
         "rows": rounded,
-    }
+    } | ({"note": note} if note else {})
+
+
+def ratio(part: float, whole: float) -> float | None:
+    return part / whole if whole else None
 
 
 def _label(name: str) -> str:
@@ -48,7 +61,7 @@ def _label(name: str) -> str:
     return label[0].upper() + label[1:]
 
 
-def _shown(cell: object) -> str:
+def shown(cell: object) -> str:
     if cell is None:
         return "n/a"
     if isinstance(cell, float):
@@ -58,7 +71,7 @@ def _shown(cell: object) -> str:
 
 def _table(section: Json) -> tuple[list[list[str]], list[bool]]:
     """For people: the heading and the rows, and which columns hold numbers."""
-    rows = [[_shown(cell) for cell in row] for row in section["rows"]]
+    rows = [[shown(cell) for cell in row] for row in section["rows"]]
     if section["columns"][0] == "figure":
         rows = [[_label(name), value] for name, value in rows]
     numeric = [
@@ -68,12 +81,20 @@ def _table(section: Json) -> tuple[list[list[str]], list[bool]]:
     return [[_label(name) for name in section["columns"]], *rows], numeric
 
 
+def _note(section: Json) -> str:
+    return section.get("note") or ("" if section["rows"] else "None.")
+
+
 def as_text(heading: str, sections: Iterable[Json]) -> str:
-    lines = [_shown(heading)]
+    lines = [shown(heading)]
     for section in sections:
         lines += ["", section["title"], *textwrap.wrap(section["definition"], 96), ""]
+        if note := _note(section):
+            lines += [
+                *(f"  {line}" for line in textwrap.wrap(note, 94)),
+                *[""] * bool(section["rows"]),
+            ]
         if not section["rows"]:
-            lines.append("  None.")
             continue
         table, numeric = _table(section)
         widths = [max(map(len, column)) for column in zip(*table, strict=True)]
@@ -101,15 +122,16 @@ def as_csv(rows: Iterable[Iterable[object]]) -> str:
 
 
 def _html_table(section: Json) -> str:
+    note = f'<div class="note">{escape(text)}</div>\n' if (text := _note(section)) else ""
     if not section["rows"]:
-        return "<div>None.</div>"
+        return note
     table, numeric = _table(section)
     classes = [' class="number"' * each for each in numeric]
     lines = []
     for tag, row in zip(["th", *["td"] * len(section["rows"])], table, strict=True):
         cells = zip(row, classes, strict=True)
         lines.append("".join(f"<{tag}{kind}>{escape(cell)}</{tag}>" for cell, kind in cells))
-    return "<table>\n" + "".join(f"<tr>{line}</tr>\n" for line in lines) + "</table>"
+    return f"{note}<table>\n" + "".join(f"<tr>{line}</tr>\n" for line in lines) + "</table>"
 
 
 def as_html(heading: str, sections: Iterable[Json]) -> str:

@@ -1,6 +1,6 @@
 """What the report reads: a period's incidents, holds, verdicts, GPUs and throttling."""
 
-from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from rackwatch.core.devices import owner_of
@@ -8,8 +8,10 @@ from rackwatch.core.findings import stable_id
 from rackwatch.core.holds import Hold
 from rackwatch.core.incidents import Action, Incident
 from rackwatch.core.records import from_json
+from rackwatch.core.topology import Topology
 from rackwatch.models.rules.throttling import HW_SLOWDOWN, HW_THERMAL, POWER_BRAKE, SW_THERMAL
-from rackwatch.pipeline.store.database import DAY_MS, IN_RANGE, Database, instant
+from rackwatch.pipeline.store.database import IN_RANGE, Database, instant
+from rackwatch.pipeline.store.hearing import Hearing, Span, by_day, read_hearing, stored_days
 
 _START, _END = instant("start_ms"), instant("end_ms")
 
@@ -36,24 +38,30 @@ class Period:
 
     start_ms: int
     end_ms: int
-    gpus_of_node: Counter[str]
+    now_ms: int
+    hearing: Hearing
+    listed_nodes: frozenset[str]  # Those that the site file has in a rack, and as active.
+    inventory_gpus: dict[str, int]  # By node that was out, and has no readings.
     incidents: list[Incident]  # Open at some time in it, and not merged into another.
+    merged: list[Incident]
     holds: list[tuple[Hold, Action | None]]  # Open at some time in it, each with its drain.
     fault_ms: dict[str, int]  # By hold, when the first of its incidents opened.
     verdicts: dict[str, bool]  # Whether an incident was real, by its id.
     throttled_gpu_hours: dict[str, float]
+    knows_jobs: bool  # Whether any source had named a job by its end.
 
 
-def read_period(database: Database, start_ms: int, end_ms: int) -> Period:
-    """Starts no earlier than the store's history: time that nobody watched is not uptime."""
-    [(first_s,)] = database.rows(
-        """SELECT minOrNull(first) FROM (
-            SELECT toUInt32(min(time)) AS first FROM rollups HAVING count() > 0
-            UNION ALL SELECT toUInt32(min(opened_at)) FROM incidents HAVING count() > 0)"""
+def read_period(database: Database, topology: Topology, wanted: Span, now_ms: int) -> Period:
+    """Starts no earlier than the store's history, and ends no later than now."""
+    days = stored_days(database, now_ms)
+    [(opened_ms,)] = database.rows(
+        "SELECT toUnixTimestamp64Milli(minOrNull(opened_at)) FROM incidents"
     )
-    start_ms = end_ms if first_s is None else min(max(start_ms, 1000 * first_s), end_ms)
+    end_ms = min(wanted[1], now_ms)
+    first_ms = min(end_ms, opened_ms or end_ms, days[0][0] if days else end_ms)
+    start_ms = min(max(wanted[0], first_ms), end_ms)
     records = database.rows(
-        f"""SELECT record FROM incidents FINAL WHERE merged_into = '' AND opened_at < {_END}
+        f"""SELECT record FROM incidents FINAL WHERE opened_at < {_END}
         AND (resolved_at IS NULL OR resolved_at >= {_START}) ORDER BY opened_at, id""",
         start_ms=start_ms,
         end_ms=end_ms,
@@ -63,16 +71,28 @@ def read_period(database: Database, start_ms: int, end_ms: int) -> Period:
         """SELECT target, argMax(real, revision) FROM audit
         WHERE verb = 'verdict' AND outcome = 'done' GROUP BY target"""
     )
+    named_job = database.rows(
+        f"SELECT 1 FROM job_reports WHERE time < {_END} AND notEmpty(names) LIMIT 1", end_ms=end_ms
+    )
     holds = _holds(database, start_ms, end_ms)
+    hearing = read_hearing(database, days, (start_ms, end_ms), now_ms)
+    silent = (each for each in incidents if each.kind == "node.silent")
+    out = {owner_of(name) for each in silent for name in (each.target, *each.members)}
+    out.update(node for hold, _ in holds for node in hold.nodes)
     return Period(
         start_ms,
         end_ms,
-        _gpus_reporting(database, start_ms, end_ms) | _gpus_of_silent_nodes(database, incidents),
-        incidents,
+        now_ms,
+        hearing,
+        frozenset(filter(topology.is_active, topology.rack_of_node)),
+        _inventory_gpus(database, out.difference(map(owner_of, hearing.reach))),
+        [each for each in incidents if not each.merged_into],
+        [each for each in incidents if each.merged_into],
         holds,
         _fault_times(database, [hold for hold, _ in holds], start_ms),
         {incident: bool(real) for incident, real in verdicts},
-        _throttled(database, start_ms, end_ms),
+        _throttled(database, by_day(days, start_ms, end_ms)),
+        bool(named_job),
     )
 
 
@@ -108,42 +128,19 @@ def _fault_times(database: Database, holds: list[Hold], start_ms: int) -> dict[s
     }
 
 
-def _days(start_ms: int, end_ms: int) -> list[dict[str, int]]:
-    """A query for each keeps all of them short, however long the period."""
-    starts = range(start_ms, end_ms, DAY_MS)
-    return [{"start_ms": at_ms, "end_ms": min(at_ms + DAY_MS, end_ms)} for at_ms in starts]
-
-
-def _gpus_reporting(database: Database, start_ms: int, end_ms: int) -> Counter[str]:
-    """A GPU may have been known by its PCI address as well as by its index."""
-    gpus: Counter[str] = Counter()
-    for day in _days(start_ms, end_ms):
-        counted = database.rows(
-            f"""SELECT splitByChar('/', device)[1] AS node,
-                greatest(countIf(device LIKE '%/gpu%'), countIf(device NOT LIKE '%/gpu%'))
-            FROM (SELECT DISTINCT device FROM rollups WHERE {IN_RANGE} AND kind = 'gpu'
-                AND metric IN ('temperature_c', 'power_w', 'utilization_pct'))
-            GROUP BY node""",
-            **day,
-        )
-        gpus |= Counter({row[0]: row[1] for row in counted})
-    return gpus
-
-
-def _gpus_of_silent_nodes(database: Database, incidents: list[Incident]) -> Counter[str]:
-    """From inventory, since a node that was silent all the time has no rollups."""
-    silent = (each for each in incidents if each.kind == "node.silent")
+def _inventory_gpus(database: Database, nodes: set[str]) -> dict[str, int]:
+    if not nodes:
+        return {}
     counted = database.rows(
         """SELECT device, argMax(JSONLength(record, 'gpus') AS cards, time) FROM inventory
-        WHERE device IN {nodes:Array(String)} AND cards > 0 GROUP BY device""",
-        nodes=sorted({owner_of(name) for each in silent for name in (each.target, *each.members)}),
+        WHERE cards > 0 GROUP BY device"""
     )
-    return Counter({row[0]: row[1] for row in counted})
+    return {node: cards for node, cards in counted if node in nodes}
 
 
-def _throttled(database: Database, start_ms: int, end_ms: int) -> dict[str, float]:
+def _throttled(database: Database, days: Iterable[dict[str, int]]) -> dict[str, float]:
     hours = dict.fromkeys(THROTTLED_GPU_HOURS, 0.0)
-    for day in _days(start_ms, end_ms):
+    for day in days:
         [found] = database.rows(
             f"""SELECT {", ".join(THROTTLED_GPU_HOURS.values())} FROM rollups FINAL
             WHERE {MAY_BE_THROTTLED} AND {IN_RANGE}""",

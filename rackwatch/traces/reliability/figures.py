@@ -5,13 +5,16 @@ from collections.abc import Iterable, Sequence
 from statistics import mean, median
 from typing import Any
 
+from rackwatch.core import accounts
+from rackwatch.core.holds import Hold
 from rackwatch.core.incidents import Incident
 from rackwatch.core.kinds import kind_of
 from rackwatch.core.times import to_iso
 from rackwatch.pipeline.store.database import HOUR_MS
 from rackwatch.pipeline.store.reliability import Period
-from rackwatch.traces.reliability import outages, repairs
-from rackwatch.traces.sections import Cell, section
+from rackwatch.traces.reliability import availability, incidents, outages, repairs
+from rackwatch.traces.reliability.gpu_time import Fleet, GpuTime
+from rackwatch.traces.sections import Cell, ratio, section
 
 VERSION = 1
 
@@ -21,32 +24,36 @@ _WORST = 20  # Rows of jobs and of rules.
 
 
 def summarise(period: Period) -> Json:
-    real = [*outages.drains(period, planned=False), *outages.breakdowns(period)]
-    lost = outages.gpu_hours(real, period)
+    fleet = Fleet(period)
+    time = fleet.share_out([*outages.drains(period, planned=False), *outages.breakdowns(period)])
+    # Without readings, a count of no incidents says nothing of the hardware.
+    blind = None if time.watched_ms or period.incidents else availability.NOTHING_HEARD
     return {
         "version": VERSION,
         "start": to_iso(period.start_ms),
         "end": to_iso(period.end_ms),
         "sections": [
-            _availability(period, sum(lost.values())),
-            _lost(lost),
-            _throttled(period),
-            _failures(period),
+            *availability.sections(period, time),
+            _failures(period, time, blind),
+            incidents.totals(period, blind),
             *repairs.sections(period),
-            _jobs(period),
+            _jobs(period, blind),
             _open_holds(period),
-            _planned(period),
-            _rules(period),
+            _planned(period, fleet),
+            _rules(period, blind),
+            incidents.listing(period, blind),
         ],
+        "places": _places(period, time),
     }
 
 
-def _hours(period: Period) -> float:
-    return (period.end_ms - period.start_ms) / HOUR_MS
-
-
-def _ratio(part: float, whole: float) -> float | None:
-    return part / whole if whole else None
+def _places(period: Period, time: GpuTime) -> dict[str, str]:
+    """Whether each place that the tables may name is a node or a rack, for a page to link to."""
+    places = {node: "node" for node, hours in time.unheard_h.items() if hours}
+    for incident in incidents.listed(period):
+        places |= {incident.place.node: "node", incident.place.rack: "rack"}
+    places |= {hold.target: hold.scope for hold, _ in period.holds if hold.state != "ended"}
+    return {name: scope for name, scope in places.items() if name}
 
 
 def _faults(period: Period) -> list[Incident]:
@@ -60,47 +67,7 @@ def _faults(period: Period) -> list[Incident]:
     ]
 
 
-def _availability(period: Period, lost: float) -> Json:
-    gpus = outages.fleet(period).total()
-    whole = gpus * _hours(period)
-    return section(
-        "availability",
-        "Availability",
-        "The share of the fleet's GPU-hours that were not lost. The fleet is every GPU that "
-        "reported, or was out, at any time in the period.",
-        "figure value",
-        {
-            "availability_pct": _ratio(100 * (whole - lost), whole),
-            "gpus": gpus,
-            "gpu_hours": whole,
-            "gpu_hours_lost": lost,
-        }.items(),
-    )
-
-
-def _lost(lost: dict[str, float]) -> Json:
-    return section(
-        "lost",
-        "GPU-hours lost",
-        "What really happened: the scheduler had the node drained for Rackwatch, the GPU was "
-        "lost, or the node was silent. Each GPU-hour counts once, for the cause that began first.",
-        "cause gpu_hours",
-        ((cause, hours) for cause, hours in lost.items() if hours),
-    )
-
-
-def _throttled(period: Period) -> Json:
-    return section(
-        "throttled",
-        "GPU-hours throttled",
-        "Time with a slowdown flag set, power capping apart. These GPUs still ran, so it does "
-        "not count against availability.",
-        "cause gpu_hours",
-        ((cause, hours) for cause, hours in period.throttled_gpu_hours.items() if hours),
-    )
-
-
-def _failures(period: Period) -> Json:
+def _failures(period: Period, time: GpuTime, blind: str | None) -> Json:
     def ended_h(spans: Iterable[tuple[int, int | None]]) -> list[float]:
         return [(end - start) / HOUR_MS for start, end in spans if end and end <= period.end_ms]
 
@@ -109,27 +76,28 @@ def _failures(period: Period) -> Json:
     cleared_h = ended_h((each.opened_ms, each.resolved_ms) for each in critical)
     drains = outages.drains(period, planned=False)
     repaired_h = ended_h((each.start_ms, each.end_ms) for each in drains)
-    gpu_hours = outages.fleet(period).total() * _hours(period)
     return section(
         "failures",
         "Failures and repairs",
         "A failure is a critical incident that opened in the period and was not judged a false "
-        "alarm; it clears when it resolves. A repair runs from a real drain to the end of its "
-        "hold. Only clearings and repairs that ended in the period count.",
+        "alarm; it clears when it resolves. The time between failures leaves unknown time out. A "
+        "repair runs from a real drain to the end of its hold. Only clearings and repairs that "
+        "ended in the period count.",
         "figure value",
         {
-            "failures": count,
-            "hours_between_failures": _ratio(_hours(period), count),
-            "gpu_hours_between_failures": _ratio(gpu_hours, count) or None,
+            "failures": None if blind else count,
+            "hours_between_failures": ratio(time.watched_ms / HOUR_MS, count) or None,
+            "gpu_hours_between_failures": ratio(time.known_h, count) if time.watched_ms else None,
             "mean_hours_to_clear": mean(cleared_h) if cleared_h else None,
             "repairs": len(repaired_h),
             "mean_hours_to_repair": mean(repaired_h) if repaired_h else None,
             "median_hours_to_repair": median(repaired_h) if repaired_h else None,
         }.items(),
+        blind,
     )
 
 
-def _jobs(period: Period) -> Json:
+def _jobs(period: Period, blind: str | None) -> Json:
     met: dict[str, list[Incident]] = defaultdict(list)
     for incident in _faults(period):
         for job in incident.jobs if incident.opened_ms >= period.start_ms else ():
@@ -142,52 +110,58 @@ def _jobs(period: Period) -> Json:
         kinds = " ".join(sorted({each.kind for each in own}))
         return [name, jobs, len(own), sum(each.severity == "critical" for each in own), kinds]
 
+    rows = [row("(all)", len(met), [*everything.values()]), *(row(j, 1, met[j]) for j in worst)]
+    note = blind if met or period.knows_jobs else "Not measured: no source has named a job."
     return section(
         "jobs",
         "Jobs affected",
         "Jobs that were running on the hardware of a warning or critical incident that opened in "
         f"the period, false alarms apart: all together, and then the {_WORST} worst hit.",
         "job jobs incidents critical kinds",
-        [row("(all)", len(met), [*everything.values()]), *(row(job, 1, met[job]) for job in worst)],
+        [["(all)", None, None, None, ""]] if note else rows,
+        note,
     )
 
 
 def _open_holds(period: Period) -> Json:
+    def row(hold: Hold) -> list[Cell]:
+        account, hours = accounts.of_hold(hold), (period.now_ms - hold.opened_ms) / HOUR_MS
+        facts: list[Cell] = [
+            hold.target,
+            hold.state,
+            outages.cause_of(hold),
+            len(hold.nodes),
+            hours,
+        ]
+        return [*facts, accounts.sentences(account.headline, account.detail), account.waits_for]
+
     return section(
         "holds",
         "Open holds",
-        "As they stand now, oldest first. Only held and releasing nodes are out of service: "
-        "draining is not yet confirmed, waiting is blocked, and planned is observe mode.",
-        "target state cause nodes hours_open detail",
-        (
-            [
-                hold.target,
-                hold.state,
-                outages.cause_of(hold),
-                len(hold.nodes),
-                (period.end_ms - hold.opened_ms) / HOUR_MS,
-                hold.detail,
-            ]
-            for hold, _ in period.holds
-            if hold.state != "ended"
-        ),
+        "Holds that opened before the period ended and are still open, oldest first. Each is "
+        "given as it stands now, whatever the period.",
+        "target state cause nodes hours_open detail waits_for",
+        (row(hold) for hold, _ in period.holds if hold.state != "ended"),
     )
 
 
-def _planned(period: Period) -> Json:
+def _planned(period: Period, fleet: Fleet) -> Json:
     planned = list(outages.drains(period, planned=True))
-    counts = Counter(each.cause for each in planned)
+    counts, hours = Counter(each.cause for each in planned), fleet.share_out(planned).lost_h
     return section(
         "planned",
         "Only planned, in observe mode",
         "Drains that auto mode would have made, and the GPU-hours until they would have been "
         "healthy again. None of this happened, and it is in no other figure.",
         "cause drains gpu_hours",
-        ([cause, counts[cause], h] for cause, h in outages.gpu_hours(planned, period).items()),
+        (
+            [each, counts[each], hours[each]]
+            for each in sorted(counts, key=lambda c: (-hours[c], c))
+        ),
     )
 
 
-def _rules(period: Period) -> Json:
+def _rules(period: Period, blind: str | None) -> Json:
     verdicts: dict[str, Counter[bool | None]] = defaultdict(Counter)
     for incident in period.incidents:
         if incident.opened_ms >= period.start_ms:
@@ -207,8 +181,9 @@ def _rules(period: Period) -> Json:
                 n[False],
                 n[True],
                 n[None],
-                _ratio(100 * n[False], n[False] + n[True]),
+                ratio(100 * n[False], n[False] + n[True]),
             ]
             for rule, n in noisiest[:_WORST]
         ),
+        blind,
     )

@@ -1,14 +1,15 @@
-"""When GPUs were out of service, or would have been, and the GPU-hours that this comes to."""
+"""When GPUs were out of service, or would have been."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 
+from rackwatch.control.incidents.summary import MAX_EVIDENCE
 from rackwatch.core.devices import owner_of
 from rackwatch.core.holds import Hold
-from rackwatch.pipeline.store.database import HOUR_MS
+from rackwatch.core.incidents import Incident
 from rackwatch.pipeline.store.reliability import Period
-from rackwatch.traces.backtest import covered_ms
+
+LOST, SILENT = "gpu.lost", "node.silent"
 
 
 @dataclass(frozen=True)
@@ -19,7 +20,8 @@ class Outage:
     start_ms: int
     end_ms: int | None  # None while it lasts.
     nodes: tuple[str, ...]
-    gpus: int | None = None  # How many of each node's; None is all.
+    gpu: str = ""  # The one that it takes, if not all.
+    while_unheard: bool = False  # It takes only those that are not heard.
 
 
 def cause_of(hold: Hold) -> str:
@@ -52,40 +54,29 @@ def drains(period: Period, planned: bool) -> Iterator[Outage]:
 
 def breakdowns(period: Period) -> Iterator[Outage]:
     """Lost GPUs and silent nodes do no work, whether or not anything drains them."""
-    for incident in period.incidents:
-        if incident.shadow or period.verdicts.get(incident.id) is False:
+    for incident in (*period.incidents, *period.merged):
+        verdict = period.verdicts.get(incident.id, period.verdicts.get(incident.merged_into or ""))
+        if incident.shadow or verdict is False:
             continue
-        span = (incident.kind, incident.opened_ms, incident.resolved_ms)
-        devices = {incident.target, *incident.members}
-        if incident.kind == "gpu.lost":
-            # One GPU's Xid and its missing samples may name it in two ways.
-            names = {each.target for each in incident.evidence if each.kind == "gpu.lost"}
-            lost = max(1, sum("/gpu" in name for name in names))
-            yield Outage(*span, (owner_of(incident.target),), lost)
-        elif incident.kind == "node.silent":
-            yield Outage(*span, tuple(period.gpus_of_node.keys() & map(owner_of, devices)))
+        if incident.kind == SILENT:
+            span = incident.opened_ms, incident.resolved_ms
+            yield Outage(SILENT, *span, owners(incident), while_unheard=True)
+        for gpu, lost_ms in _lost_gpus(incident).items():
+            yield Outage(LOST, lost_ms, incident.resolved_ms, (owner_of(gpu),), gpu)
 
 
-def fleet(period: Period) -> Counter[str]:
-    """GPUs by node. A node that was out, and sent nothing, is taken to be like most others."""
-    [(usual, _)] = Counter(period.gpus_of_node.values()).most_common(1) or [(0, 0)]
-    out = (*drains(period, planned=False), *drains(period, planned=True), *breakdowns(period))
-    unheard = {node: usual for outage in out for node in outage.nodes}
-    return Counter(unheard | period.gpus_of_node)
+def owners(incident: Incident) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(map(owner_of, (incident.target, *incident.members))))
 
 
-def gpu_hours(outages: Iterable[Outage], period: Period) -> dict[str, float]:
-    """By cause, largest first. Where outages overlap, the GPU-hour goes to the first to begin."""
-    gpus_of_node = fleet(period)
-    spans: dict[tuple[str, int], list[tuple[int, int]]] = defaultdict(list)
-    hours: dict[str, float] = defaultdict(float)
-    for outage in sorted(outages, key=lambda outage: outage.start_ms):
-        end_ms = min(outage.end_ms or period.end_ms, period.end_ms)
-        span = (max(outage.start_ms, period.start_ms), end_ms)
-        for node in outage.nodes:
-            for gpu in range(gpus_of_node[node])[: outage.gpus]:
-                own = spans[node, gpu]
-                before_ms = covered_ms(own)
-                own.append(span)
-                hours[outage.cause] += (covered_ms(own) - before_ms) / HOUR_MS
-    return dict(sorted(hours.items(), key=lambda item: (-item[1], item[0])))
+def _lost_gpus(incident: Incident) -> dict[str, int]:
+    """Since when. A GPU may be lost long after the incident opened for a lesser fault."""
+    since_ms: dict[str, int] = {}
+    for finding in (each for each in incident.evidence if each.kind == LOST):
+        at_ms = max(incident.opened_ms, finding.dating.true_ms if finding.dating else finding.at_ms)
+        since_ms[finding.target] = min(at_ms, since_ms.get(finding.target, at_ms))
+    if incident.kind == LOST and not 0 < len(incident.evidence) < MAX_EVIDENCE:
+        explained = {each.target for each in incident.evidence}  # It had no room for the rest.
+        rest = (each for each in (incident.target, *incident.members) if each not in explained)
+        since_ms |= {gpu: incident.opened_ms for gpu in rest if "/" in gpu}
+    return since_ms
