@@ -10,9 +10,13 @@ const USUAL_RANGE = "7d";
 const EVERY_MS = 300e3; // It reads every minute of every GPU.
 const SHOWN_ROWS = 12; // The rest of a table is folded away.
 const WIDE = ["holds", "incidents"];
+const STACKED = [...WIDE, "jobs", "rules"]; // On a phone.
 const LEFT_OUT = { holds: ["state"], incidents: ["incident"] }; // The detail words the one, and the kind links to the other.
 
-const label = (name) => capitalised(name.replace("gpu_hours", "GPU-hours").replace("gpus", "GPUs").replace("_pct", " %").replaceAll("_", " "));
+// Hours that are a length of time, which reads better as "68 s" than as 0.019.
+const isSpan = (name) => name.includes("hours") && !name.includes("gpu_hours");
+
+const label = (name) => capitalised((isSpan(name) ? name.replace("hours", "time") : name).replace("gpu_hours", "GPU-hours").replace("gpus", "GPUs").replace("_pct", " %").replaceAll("_", " "));
 
 const figure = (value) => (value === null ? "n/a" : value.toLocaleString("en", { maximumFractionDigits: 3 }));
 
@@ -55,6 +59,7 @@ function headline({ start, end, sections }, wantedStart) {
 /** What a cell shows. `row` has its row's cells by their columns. */
 function cell(column, row, { start, end, places }) {
   const value = row[column];
+  if (value !== null && isSpan(column === "value" ? row.figure : column)) return duration(value * 3600e3);
   if (typeof value !== "string") return column === "waits_for" ? "–" : figure(value);
   if (value.startsWith("(")) return capitalised(value.replace(/^\((.*)\)$/, "$1"));
   switch (column) {
@@ -79,7 +84,7 @@ function table(section, rows, report) {
   const named = rows.map((cells) => Object.fromEntries(section.columns.map((column, index) => [column, cells[index]])));
   const classOf = (column) => (column === "waits_for" || named.some((row) => typeof row[column] === "string") ? "text" : null);
   return h("div.scrolls", { tabindex: columns.length > 3 ? 0 : null, role: "group", "aria-label": section.title, "data-key": `${section.name} ${rows[0][0]}` },
-    h("table",
+    h(STACKED.includes(section.name) ? "table.stacked" : "table",
       columns[0] !== "figure" && h("thead", h("tr", columns.map((column) => h("th", { scope: "col", class: classOf(column) }, label(column))))),
       h("tbody", named.map((row) => h("tr", columns.map((column) =>
         h("td", { class: classOf(column), "data-column": column, "data-label": label(column) }, cell(column, row, report)))))),
