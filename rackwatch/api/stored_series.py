@@ -20,13 +20,18 @@ from rackwatch.core.errors import InputError, LimitError
 from rackwatch.core.topology import Topology
 from rackwatch.pipeline.store import Store, nodes
 from rackwatch.pipeline.store.database import MINUTE_MS
-from rackwatch.pipeline.store.samples.points import EVERY_SAMPLE, MAX_POINTS, Buckets, Wanted
+from rackwatch.pipeline.store.samples.points import (
+    EVERY_SAMPLE,
+    MAX_POINTS,
+    UNROLLED_MS,
+    Buckets,
+    Wanted,
+)
 from rackwatch.pipeline.store.samples.read import Selection
 
 MAX_METRICS = 256
 MAX_SERIES = 50_000
 
-_UNROLLED_MS = 3 * MINUTE_MS  # The newest minutes may have no rollups yet.
 _OWNERS_BYTES = 96 * 1024  # A server takes 128 KiB in one parameter.
 
 
@@ -61,7 +66,7 @@ class SeriesReader:
         buckets = _buckets(query)
         now_ms = service_ms()
         raw_from_ms = self._topology.site.store.earliest_ms(now_ms) + MINUTE_MS
-        raw_from_ms = now_ms - _UNROLLED_MS if buckets.of_minutes else raw_from_ms
+        raw_from_ms = now_ms - UNROLLED_MS if buckets.of_minutes else raw_from_ms
         raw_from_ms -= raw_from_ms % MINUTE_MS
         of_devices = [each for each in query.matchers if each.label in DEVICE_LABELS]
         for (kind, metric), shared in self._metrics(query.matchers).items():

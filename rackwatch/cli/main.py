@@ -24,6 +24,8 @@ COMMANDS = [
     "export",
     "status",
     "report",
+    "node",
+    "job",
     "incidents",
     "drains",
     "silence",

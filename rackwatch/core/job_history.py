@@ -22,6 +22,19 @@ class Stay:
 
 
 @dataclass(frozen=True, slots=True)
+class Stint:
+    """A stretch of time for which a job was seen on any part of one node."""
+
+    job: str
+    start_ms: int
+    end_ms: int | None = None
+    state: JobState = "running"
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"id": self.job, "state": self.state, **_times(self.start_ms, self.end_ms)}
+
+
+@dataclass(frozen=True, slots=True)
 class Job:
     """Where a job was seen, and each of its runs on each node as the scheduler listed it."""
 
@@ -42,16 +55,30 @@ class Job:
         )
         return min(last, key=get_args(JobState).index, default="ended")
 
-    def to_dict(self) -> dict[str, Any]:
-        runs = [run for _, run in self.runs]
-        timed = runs or self.stays  # The scheduler's times are exact.
+    @property
+    def nodes(self) -> list[str]:
+        return sorted({*(stay.node for stay in self.stays), *(node for node, _ in self.runs)})
+
+    @property
+    def span_ms(self) -> tuple[int, int | None]:
+        """Its start, and its end unless it runs."""
+        timed = [run for _, run in self.runs] or self.stays  # The scheduler's times are exact.
         end_ms = None if self.state == "running" else max(each.end_ms or 0 for each in timed)
-        return {
+        return min(each.start_ms for each in timed), end_ms
+
+    def to_dict(self, brief: bool = False) -> dict[str, Any]:
+        """`brief` leaves out the lists that grow with the number of GPUs."""
+        whole = {
             "id": self.id,
-            "nodes": sorted({*(stay.node for stay in self.stays), *(n for n, _ in self.runs)}),
-            "user": runs[-1].user or None if runs else None,
+            "nodes": self.nodes,
+            "user": self.runs[-1][1].user or None if self.runs else None,
             "state": self.state,
-            **_times(min(each.start_ms for each in timed), end_ms),
+            **_times(*self.span_ms),
+        }
+        return whole if brief else whole | self._parts()
+
+    def _parts(self) -> dict[str, Any]:
+        return {
             "gpus": [
                 {
                     "node": stay.node,
@@ -96,3 +123,24 @@ def job_in(job: str, reports: Iterable[Inventory]) -> Job | None:
     listed = [(node, run) for node, own in runs.items() for run in own.values()]
     listed.sort(key=lambda each: (each[1].start_ms, each[0]))
     return Job(job, stays, listed) if stays or listed else None
+
+
+def stints_in(reports: Iterable[Inventory]) -> list[Stint]:
+    """From one node's reports, in order of time."""
+    source, since_ms, stints = NodeJobs(), dict[str, int](), list[Stint]()
+    ends: dict[str, list[Allocation]] = defaultdict(list)
+    for report in reports:
+        jobs = {job for each in source.update(report).values() for job in each}
+        gone = sorted(since_ms.keys() - jobs)
+        stints += [Stint(job, since_ms[job], report.time_ms, "ended") for job in gone]
+        since_ms = {job: since_ms.get(job, report.time_ms) for job in sorted(jobs)}
+        for run in report.allocations or ():
+            if run.end_ms is not None:
+                ends[run.job].append(run)
+
+    def with_its_end(stint: Stint) -> Stint:
+        """The scheduler may tell how a run ended after the node has told that it did."""
+        later = [run for run in ends[stint.job] if (run.end_ms or 0) >= stint.start_ms]
+        return replace(stint, state=later[0].state) if later else stint
+
+    return [*map(with_its_end, stints), *(Stint(*each) for each in since_ms.items())]

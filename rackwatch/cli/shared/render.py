@@ -28,7 +28,7 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def _moment(iso: str) -> str:
+def moment(iso: str) -> str:
     return f"{iso[:10]} {iso[11:19]}Z"
 
 
@@ -46,12 +46,12 @@ def print_incident(
     say(heading, fg=_COLOURS[severity], bold=True)
     say(f"  {incident['summary']}")
     resolved = incident["resolved_at"]
-    state = f"resolved {_moment(resolved)}" if resolved else "still open"
+    state = f"resolved {moment(resolved)}" if resolved else "still open"
     if account and account["cause"]:
-        state = f"merged {_moment(resolved)}"
+        state = f"merged {moment(resolved)}"
     if incident["began_at"] != incident["opened_at"]:
-        say(f"  began     {_moment(incident['began_at'])}")
-    say(f"  opened    {_moment(incident['opened_at'])}, {state} (id {incident['id']})")
+        say(f"  began     {moment(incident['began_at'])}")
+    say(f"  opened    {moment(incident['opened_at'])}, {state} (id {incident['id']})")
     if incident["members"]:
         say(f"  members   {_some(incident['members'])}")
     if incident["jobs"]:
@@ -71,8 +71,8 @@ def _print_account(account: Json) -> None:
     if cause := account["cause"]:
         say(f"  cause     {account['headline']}. {account['detail']} See incident {cause}.")
     for part in account["parts"]:
-        targets = f": {_some(part['targets'])}" if part["targets"] else ""
-        say(f"  {part['about']:<9} {part['headline']}{targets}. {part['detail']}".rstrip())
+        targets = f"{_some(part['targets'])}: {part['state']}. " if part["targets"] else ""
+        say(f"  {part['about']:<9} {targets}{part['headline']}. {part['detail']}".rstrip())
     if waits := awaited(account):
         say(f"  waits     {waits}")
 
@@ -91,7 +91,7 @@ def print_report(report: Json) -> None:
         for incident in report["shadow_incidents"]:
             print_incident(incident)
     events = sum(event["count"] for event in report["events"])
-    span = f", {_moment(report['start'])} to {_moment(report['end'])}" if report["start"] else ""
+    span = f", {moment(report['start'])} to {moment(report['end'])}" if report["start"] else ""
     say(
         f"Read {counted(report['samples'], 'sample')} from "
         f"{counted(len(report['devices']), 'device')} and {counted(events, 'event')}{span}."
@@ -133,7 +133,7 @@ def print_coverage(coverage: Json) -> None:
         say("Lines that look like faults, and that no pattern explains:", fg="yellow")
     for line in lines:
         times = f" ({line['count']:,} like it)" if line["count"] > 1 else ""
-        say(f"  {_moment(line['at'])} {line['device']}: {line['line']}{times}")
+        say(f"  {moment(line['at'])} {line['device']}: {line['line']}{times}")
 
 
 def _wrapped(text: str) -> None:

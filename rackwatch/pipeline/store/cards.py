@@ -42,7 +42,7 @@ def read(database: Database, now_ms: int, only: str | None = None) -> Register:
     """With a UUID or a serial, which is quicker, no other card's record has its flags."""
     cards, incidents = known(database, now_ms), watchlist.node_incidents(database)
     slots = [stay.device for card in cards.named(only or "") for stay in cards.stays[card]]
-    faults, false_alarms = hardware_faults(incidents, cards), _false_alarms(database)
+    faults, false_alarms = hardware_faults(incidents, cards), judged_false(database)
     readings = _newest_readings(database, now_ms, slots)
     real = (each for each in incidents if each.id not in false_alarms)
     records = card_records(
@@ -85,7 +85,7 @@ def _marks(database: Database) -> list[Receipt]:
     return [from_json(Receipt, text) for (text,) in found]
 
 
-def _false_alarms(database: Database) -> set[str]:
+def judged_false(database: Database) -> set[str]:
     found = database.rows(
         """SELECT target FROM audit WHERE verb = 'verdict' AND outcome = 'done'
         GROUP BY target HAVING NOT argMax(real, revision)"""

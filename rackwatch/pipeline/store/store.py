@@ -143,6 +143,14 @@ class Store:
         """One metric of many devices: `device`, `time_ms` and `value`, in no order."""
         return points.read(self._tables, wanted, max_points, timeout_s)
 
+    def spreads(self, wanted: Wanted, timeout_s: float) -> pa.Table:
+        """As `points`, with `min`, `max`, `mean` and `last` in place of `value`."""
+        return points.read_spreads(self._tables, wanted, timeout_s)
+
+    def minutes(self, wanted: Wanted, timeout_s: float) -> pa.Table:
+        """Each `device`, and the `minutes` in which it has a reading."""
+        return points.read_minutes(self._tables, wanted, timeout_s)
+
     def history(self, start_ms: int, end_ms: int, owners: Sequence[str] = ()) -> Iterator[Item]:
         """The inventory that stood at start, then all up to just before end, in slices of time."""
         selection = Selection.of_owners(

@@ -1,5 +1,7 @@
 """One metric of many devices, from raw rows and rollups, thinned to a point for each bucket."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Literal, NamedTuple
 
 import pyarrow as pa
@@ -12,16 +14,17 @@ from rackwatch.pipeline.store.samples.read import Selection
 
 MAX_POINTS = 2_000_000
 MAX_ROWS_READ = 200_000_000
+UNROLLED_MS = 3 * MINUTE_MS  # The newest minutes may have no rollups yet.
 
 Statistic = Literal["last", "min", "max", "mean"]
 
 # Only the last is at a bucket's edge, where PromQL would count it in two windows.
 _MIDDLE = "intDiv(min(at_ms) + max(at_ms), 2)"
 _TIME_AND_VALUE: dict[Statistic, tuple[str, str]] = {
-    "last": ("max(at_ms)", "argMax(part, at_ms)"),
-    "min": (_MIDDLE, "min(part)"),
-    "max": (_MIDDLE, "max(part)"),
-    "mean": (_MIDDLE, "sum(part) / sum(samples)"),
+    "last": ("max(at_ms)", "argMax(latest, at_ms)"),
+    "min": (_MIDDLE, "min(least)"),
+    "max": (_MIDDLE, "max(most)"),
+    "mean": (_MIDDLE, "sum(total) / sum(samples)"),
 }
 _TOO_MANY_ROWS, _TIMEOUT = 158, 159  # ClickHouse's codes.
 
@@ -53,15 +56,43 @@ def read(tables: Tables, wanted: Wanted, max_points: int, timeout_s: float) -> p
 
     With `EVERY_SAMPLE`, an instant has a point for each source that reported it.
     """
-    kind, metric, selection, buckets, raw_from_ms = wanted
+    return _query(tables, wanted, partial(_points, buckets=wanted.buckets), max_points, timeout_s)
+
+
+def read_spreads(tables: Tables, wanted: Wanted, timeout_s: float) -> pa.Table:
+    """Every statistic of each `device` in each bucket, which is named by its start, `time_ms`."""
+    values = ", ".join(f"{value} AS `{name}`" for name, (_, value) in _TIME_AND_VALUE.items())
+
+    def select(rows: str) -> str:
+        start = f"at_ms - at_ms % {wanted.buckets.width_ms} AS time_ms"
+        return f"SELECT device, {start}, {values} FROM {rows} GROUP BY device, time_ms"
+
+    return _query(tables, wanted, select, MAX_POINTS, timeout_s)
+
+
+def read_minutes(tables: Tables, wanted: Wanted, timeout_s: float) -> pa.Table:
+    """Each `device`, and the `minutes` since the epoch in which it has a reading."""
+
+    def select(rows: str) -> str:
+        minutes = f"groupUniqArray(toUInt32(intDiv(at_ms, {MINUTE_MS}))) AS minutes"
+        return f"SELECT device, {minutes} FROM {rows} GROUP BY device"
+
+    return _query(tables, wanted, select, MAX_POINTS, timeout_s)
+
+
+def _query(
+    tables: Tables, wanted: Wanted, select: Callable[[str], str], max_points: int, timeout_s: float
+) -> pa.Table:
+    """`select` makes the SQL, from that for the rows."""
+    kind, metric, selection, _, raw_from_ms = wanted
     parts = _raw(tables, kind, metric, selection) if raw_from_ms < selection.end_ms else []
     if selection.start_ms < raw_from_ms:
-        parts.append(_rollups(selection, buckets.statistic))
+        parts.append(_rollups(selection))
     if not parts:
         return pa.table({"device": pa.array([], pa.string()), "time_ms": [], "value": []})
     rows = f"({' UNION ALL '.join(parts)}) WHERE at_ms < {{end_ms:Int64}}"
     # The limit on groups is for each thread, and starts again whenever they spill to disk.
-    sql = f"""{_points(rows, buckets)} LIMIT {max_points + 1}
+    sql = f"""{select(rows)} LIMIT {max_points + 1}
         SETTINGS max_rows_to_group_by = {max_points + 1}, max_rows_to_read = {MAX_ROWS_READ},
             max_execution_time = {max(timeout_s, 0.001):.3f}, max_block_size = 65536,
             max_threads = 1, max_bytes_before_external_group_by = 0"""
@@ -86,7 +117,7 @@ def read(tables: Tables, wanted: Wanted, max_points: int, timeout_s: float) -> p
 def _points(rows: str, buckets: Buckets) -> str:
     width_ms = buckets.width_ms
     if buckets == EVERY_SAMPLE:
-        return f"SELECT device, at_ms AS time_ms, part AS value FROM {rows}"
+        return f"SELECT device, at_ms AS time_ms, latest AS value FROM {rows}"
     keys = (f"intDiv(at_ms + {(-1 - end_ms) % width_ms}, {width_ms})" for end_ms in buckets.ends_ms)
     time, value = _TIME_AND_VALUE[buckets.statistic]
     return f"""SELECT device, {time} AS time_ms, {value} AS value FROM {rows}
@@ -106,17 +137,17 @@ def _raw(tables: Tables, kind: DeviceKind, metric: str, selection: Selection) ->
         for at in homes.positions
     )
     return [
-        f"""SELECT device, toUnixTimestamp64Milli(time) AS at_ms, assumeNotNull({column}) AS part,
-            toUInt32(1) AS samples
+        f"""SELECT device, toUnixTimestamp64Milli(time) AS at_ms, assumeNotNull({column}) AS least,
+            least AS most, least AS total, least AS latest, toUInt32(1) AS samples
         FROM {table} FINAL WHERE {selection.sql} AND time >= {instant("raw_from_ms")}
             AND {holds_it} AND NOT isNaN({column})"""
         for table, column, holds_it in places
     ]
 
 
-def _rollups(selection: Selection, statistic: Statistic) -> str:
+def _rollups(selection: Selection) -> str:
     return f"""SELECT device::String AS device, toInt64(time) * 1000 + {MINUTE_MS - 1} AS at_ms,
-            {"sum" if statistic == "mean" else statistic} AS part, count AS samples
+            min AS least, max AS most, sum AS total, last AS latest, count AS samples
         FROM (SELECT * FROM rollups FINAL
             WHERE kind = {{kind:String}} AND metric = {{metric:String}} AND {selection.condition}
                 AND time >= {instant("first_minute_ms")} AND time < {instant("end_ms")}
