@@ -1,5 +1,6 @@
 """What Rackwatch has done and what it waits for, in the words that every reader is given."""
 
+import re
 from dataclasses import asdict, dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal, assert_never
 
@@ -61,7 +62,12 @@ def sentences(*clauses: str) -> str:
     for clause in dict.fromkeys(filter(None, (each.rstrip(". ") for each in clauses))):
         is_word = clause.split()[0].rstrip(":,").isalpha()
         told.append(f"{clause[0].upper() if is_word else clause[0]}{clause[1:]}.")
-    return " ".join(told)
+    return plain_times(" ".join(told))
+
+
+def plain_times(text: str) -> str:
+    """The controller gives times in full, which is more than a reader can take in."""
+    return re.sub(r"(\d{4}-\d\d-\d\d)T([\d:]{8})\.\d{3}\+00:00", r"\1 \2 UTC", text)
 
 
 def of_hold(hold: "Hold") -> Account:
@@ -113,7 +119,7 @@ def _of_waiting(hold: "Hold") -> Account:
         "refused": "The scheduler refused the drain",
         "pause": "Approved, but drains are paused"
         if hold.approved_by
-        else "Paused before its drain",
+        else "Not drained in a pause",
         "silence": "Not drained while silenced",
         "ownership": "Out of service, but not by Rackwatch",
     }.get(hold.guard, "Not drained yet")

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from rackwatch.core import accounts
-from rackwatch.core.accounts import PERSON, Account, Level, sentences
+from rackwatch.core.accounts import PERSON, Account, Level, plain_times, sentences
 from rackwatch.core.commands import Receipt
 from rackwatch.core.devices import owner_of
 from rackwatch.core.holds import Hold, Silence
@@ -15,7 +15,7 @@ from rackwatch.core.kinds import LEAK
 from rackwatch.core.silences import covers
 from rackwatch.core.times import LATEST_MS, in_utc, to_iso
 
-_Part = tuple[str, list[str], Account]  # What it is about, and the places that it holds for.
+_Part = tuple[str, list[Hold], Account]  # What it is about, and the holds that it tells of.
 _Entry = tuple[int, Level | None, str, str]  # When, and its level, headline and detail.
 
 _PAGING = ("page", "update", "resolve")
@@ -108,8 +108,13 @@ class IncidentAccount:
             **self._standing([account for _, _, account in parts]).to_dict(),
             "cause": self._cause and self._cause.id,
             "parts": [
-                {"about": about, "targets": targets, **account.to_dict()}
-                for about, targets, account in parts
+                {
+                    "about": about,
+                    "targets": [each.target for each in holds],
+                    "state": holds[0].state if holds else None,
+                    **account.to_dict(),
+                }
+                for about, holds, account in parts
             ],
             "history": [
                 {"at": to_iso(at_ms), "level": level, "headline": headline, "detail": detail}
@@ -170,9 +175,9 @@ class IncidentAccount:
         yield "page", [], account
 
     def _drains(self) -> Iterator[_Part]:
-        alike: dict[Account, list[str]] = defaultdict(list)
+        alike: dict[Account, list[Hold]] = defaultdict(list)
         for hold in self.holds:
-            alike[accounts.of_hold(hold)].append(hold.target)
+            alike[accounts.of_hold(hold)].append(hold)
         for account in sorted(alike, key=lambda each: not each.todo):
             yield "drain", alike[account], account
         if not alike and not self._cause:
@@ -207,7 +212,8 @@ class IncidentAccount:
         for receipt in receipts:
             command = receipt.command
             refused = "" if receipt.outcome == "done" else f"{command.verb} was refused: "
-            yield receipt.at_ms, None, f"{command.who}: {refused}{receipt.detail}", command.why
+            headline = f"{command.who}: {refused}{plain_times(receipt.detail)}"
+            yield receipt.at_ms, None, headline, sentences(command.why)
         cut_short = {each.command.target for each in receipts if each.command.verb == "unsilence"}
         for silence in self._silences:
             is_over = silence.end_ms <= min(self._records.now_ms, self._end_ms)

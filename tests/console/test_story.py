@@ -51,7 +51,9 @@ def test_the_page_the_cli_and_the_queue_tell_of_a_silence_and_a_rejection_alike(
     expect(page.locator(".facts")).to_contain_text("silenced")
     for verdict in ("Real fault", "False alarm"):
         expect(button(page, verdict)).to_be_visible()
-    assert f"Drain rejected: n1. {rejected}" in cli(service, incidents, incident["id"]).output
+    assert (
+        f"n1: ended. Drain rejected. {rejected}" in cli(service, incidents, incident["id"]).output
+    )
     [listed] = json.loads(cli(service, incidents, "--json").output)["incidents"]
     assert listed["account"]["parts"][1]["detail"].startswith(rejected)
 

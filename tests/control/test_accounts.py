@@ -1,14 +1,15 @@
 """What Rackwatch says that it has done and waits for, against a controller that has done it."""
 
-from dataclasses import replace
 
+import numpy as np
 import pytest
 
 from rackwatch.api.accounts import tasks_of
 from rackwatch.control.adapters.protocols import NodeState, Result
-from rackwatch.core.findings import Dating, Renewal
+from rackwatch.core.findings import Renewal
 from rackwatch.core.incident_accounts import IncidentAccount, Records
 from tests.control.rig import START_MS, Rig, finding, spread
+from tests.models.test_live import Live
 
 CHECK = {"check": ["true"]}
 COMMANDS = dict.fromkeys(("reset", "reboot", "power_cycle"), ("true",))
@@ -138,6 +139,7 @@ def test_silences_and_a_pause_are_on_the_card_while_they_last_and_in_the_history
         ("Not drained while silenced", "n1"),
         ("Silenced until 2025-06-15 15:07:40 UTC",),
     ]
+    assert ".000+00:00" not in str([each["detail"] for each in rig.account("n1/gpu0")["parts"]])
     second = rig.wait(15).command("silence", "r1", for_s=600).command.id
     rig.wait(60).command("unsilence", second)
     rig.wait(15).command("pause")
@@ -225,13 +227,22 @@ def test_a_leak_that_has_only_dried_keeps_its_warning():
     assert "nothing has shown that it is mended" in rig.hold("r1").to_dict()["release_warning"]
 
 
-@pytest.mark.parametrize("slow_ms", [0, 3_600_000])
-def test_a_fault_in_a_backlog_is_dated_when_it_happened_and_a_slow_clock_is_no_backlog(slow_ms):
-    rig, at_ms = Told(), START_MS - 3_600_000
-    found = finding(rig.topology, at_ms, "n1/gpu0", "gpu.straggler", "warning")
-    rig.give(replace(found, dating=Dating(START_MS, skew_ms=-slow_ms)))
-    incident = rig.wait(60).incident("n1/gpu0")
-    assert (incident.seen_ms, incident.began_ms) == (
-        at_ms,
-        incident.opened_ms if slow_ms else at_ms,
-    )
+@pytest.mark.parametrize("until_s", [-3000, 0])
+def test_a_straggler_in_a_backlog_is_dated_when_it_happened(until_s):
+    live, times_s = Live(), np.arange(-5400, 1, 10)
+    for gpu in range(4):
+        is_slow = (gpu == 1) & (times_s >= -4200) & (times_s <= until_s)
+        clocks = np.where(is_slow, 1500, 1900)
+        live.send(f"n1/gpu{gpu}", times_s, sm_clock_mhz=clocks, power_w=600, utilization_pct=99)
+    [incident] = live.run(36).incidents.values()
+    assert (incident.kind, incident.resolved_ms is None) == ("gpu.straggler", until_s == 0)
+    assert incident.seen_ms == incident.began_ms
+    assert -4200 < (incident.began_ms - START_MS) / 1000 < -4000
+
+
+def test_a_slow_clock_moves_the_plots_and_not_the_date():
+    live = Live()
+    live.run(30, lambda now_s: live.send("r1", now_s - 3600, leak=1))
+    [leak] = (each for each in live.incidents.values() if each.kind == "coolant.leak")
+    assert leak.began_ms == leak.opened_ms
+    assert 3600_000 <= leak.opened_ms - leak.seen_ms < 3630_000

@@ -22,7 +22,7 @@ export default function incidentPage(main, id) {
     if (!story) return;
     const { incident, account } = story;
     document.title = `${titleOf(incident.kind)} on ${incident.target} · Rackwatch`;
-    show(top, story, () => [banner(story), answers(incident, account, linksOf(story))]);
+    show(top, story, () => [banner(story), answers(incident, account, linksOf(story)), verdict(story)]);
     show(plotted, evidence ?? null, () => (evidence ? plots(evidence) : h("p.quiet", "Reading the evidence…")));
     show(bottom, [story, evidence?.events], () => [
       timeline(incident, account, evidence?.events),
@@ -53,7 +53,7 @@ function linksOf({ incident, scope, plant, drains }) {
 }
 
 function banner(story) {
-  const { incident, account, real } = story;
+  const { incident, account } = story;
   const isLate = incident.began_at !== incident.opened_at;
   return h("header.banner",
     h("div",
@@ -61,7 +61,6 @@ function banner(story) {
         isLate && h("span", "Began ", ago(incident.began_at)),
         h("span", isLate ? "Reported " : "Opened ", ago(incident.opened_at)),
         incident.resolved_at && h("span", account.cause ? "Merged " : "Resolved ", ago(incident.resolved_at)),
-        real !== null && h("span", real ? "Judged a real fault" : "Judged a false alarm"),
       ),
       account.cause && h("p", account.detail),
     ),
@@ -69,7 +68,7 @@ function banner(story) {
   );
 }
 
-function buttons({ incident, drains, silences, real }) {
+function buttons({ incident, drains, silences }) {
   const { id, resolved_at: resolved } = incident;
   // Another fault's drain is decided on its own page, where that fault can be seen.
   const own = drains.filter((drain) => drain.incidents.includes(id));
@@ -81,10 +80,15 @@ function buttons({ incident, drains, silences, real }) {
     own.length > MOST_DRAINS && h("a", { href: urlOf(""), "data-key": "drains" }, `All ${own.length} drains`),
     !resolved && !silences.length && silenceButton(incident),
     endable.slice(0, 1).map(endButton),
-    real !== true && atOnce("Real fault", { verb: "verdict", target: id, real: true }),
-    real !== false && atOnce("False alarm", { verb: "verdict", target: id, real: false }),
   ];
 }
+
+/** Below the answers, which must fit on a phone's first screen. A merged incident is judged with its cause. */
+const verdict = ({ incident: { id }, account, real }) => !account.cause && h("p.buttons",
+  h("span.quiet", real === null ? "Your verdict:" : `Judged a ${real ? "real fault" : "false alarm"}. Change that to:`),
+  real !== true && atOnce("Real fault", { verb: "verdict", target: id, real: true }),
+  real !== false && atOnce("False alarm", { verb: "verdict", target: id, real: false }),
+);
 
 const endButton = ({ id, targets, kind }) => confirmed("End silence", { verb: "unsilence", target: id }, {
   title: `End the silence of ${kind || "all but leaks"} on ${targets.join(", ") || "the whole site"}?`,
