@@ -71,8 +71,8 @@ def tasks_of(holds: Sequence[Hold], incidents: Sequence[Incident]) -> Iterator[_
     for hold in holds:
         account = accounts.of_hold(hold)
         if account.todo:
-            steps = filter(None, (hold.mending.repair, hold.check))
-            since_ms = max([hold.since_ms, *(each.since_ms for each in steps)])
+            steps = (hold.mending.repair, hold.check)
+            since_ms = max([hold.since_ms, *(each.since_ms for each in steps if each)])
             why = accounts.sentences(account.headline, account.detail)
             yield _task(hold, hold.scope, since_ms, account.todo, why)
     for incident in incidents:

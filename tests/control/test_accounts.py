@@ -1,6 +1,5 @@
 """What Rackwatch says that it has done and waits for, against a controller that has done it."""
 
-
 import numpy as np
 import pytest
 
@@ -233,7 +232,7 @@ def test_a_straggler_in_a_backlog_is_dated_when_it_happened(until_s):
     for gpu in range(4):
         is_slow = (gpu == 1) & (times_s >= -4200) & (times_s <= until_s)
         clocks = np.where(is_slow, 1500, 1900)
-        live.send(f"n1/gpu{gpu}", times_s, sm_clock_mhz=clocks, power_w=600, utilization_pct=99)
+        live.send(f"n1/gpu{gpu}", times_s, sm_clock_mhz=clocks, power_w=600, clock_event_reasons=0)
     [incident] = live.run(36).incidents.values()
     assert (incident.kind, incident.resolved_ms is None) == ("gpu.straggler", until_s == 0)
     assert incident.seen_ms == incident.began_ms
