@@ -2,7 +2,7 @@
 
 from importlib.metadata import version
 
-from fastapi import FastAPI
+from fastapi import Depends, FastAPI
 from starlette.types import ASGIApp
 
 from rackwatch.api import (
@@ -13,9 +13,11 @@ from rackwatch.api import (
     incidents,
     jobs,
     loads,
+    nodes,
     openapi,
     operations,
     pagerduty,
+    racks,
     remote_read,
     remote_write,
     report,
@@ -29,6 +31,7 @@ from rackwatch.api.console import routes as console
 from rackwatch.api.credentials import Credentials
 from rackwatch.api.errors import REFUSALS, handle_refusal
 from rackwatch.api.ingest import IngestRoute
+from rackwatch.api.parameters import refuse_unknown
 from rackwatch.api.sent_bodies import Bodies
 from rackwatch.pipeline.service import Service
 
@@ -38,6 +41,8 @@ _API_ROUTES = (
     alerts.routes,
     pagerduty.routes,
     incidents.routes,
+    nodes.routes,
+    racks.routes,
     jobs.routes,
     cards.routes,
     loads.routes,
@@ -59,6 +64,7 @@ def create_app(service: Service, credentials: Credentials) -> ASGIApp:
         docs_url=None,  # These pages load scripts from the internet.
         redoc_url=None,
         generate_unique_id_function=lambda route: route.name,
+        dependencies=[Depends(refuse_unknown)],
         exception_handlers=dict.fromkeys(REFUSALS, handle_refusal),
     )
     app.include_router(health.routes(service))

@@ -4,6 +4,7 @@ import re
 from datetime import UTC, datetime
 from typing import Annotated
 
+from fastapi import Request
 from pydantic import BeforeValidator
 
 from rackwatch.core.errors import InputError
@@ -30,3 +31,13 @@ TimeMs = Annotated[
 def check_range(start_ms: int | None, end_ms: int | None) -> None:
     if start_ms is not None and end_ms is not None and start_ms >= end_ms:
         raise InputError("`start` must be before `end`")
+
+
+async def refuse_unknown(request: Request) -> None:
+    """A filter that is misspelt and ignored would pass everything off as what was asked for."""
+    if not request.scope["path"].startswith("/api/"):  # A page's address is its own affair.
+        return
+    known = [each.alias for each in request.scope["route"].dependant.query_params]
+    if unknown := [name for name in request.query_params if name not in known]:
+        takes = ", ".join(known) or "none"
+        raise InputError(f"there is no parameter {unknown[0][:64]!r}; this route takes {takes}")
