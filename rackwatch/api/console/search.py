@@ -121,7 +121,7 @@ def _cards(database: Database, at_ms: int) -> Iterator[tuple[str, Found]]:
 
 def routes(service: Service) -> APIRouter:
     router = APIRouter()
-    index = Cache(30, lambda _: Index(service.store.database, service.topology, now_ms()))
+    index = Cache(5, lambda _: Index(service.store.database, service.topology, now_ms()))
 
     @router.get("/search")
     def find(text: Annotated[str, Query(alias="q", max_length=MAX_TEXT)]) -> dict[str, Any]:

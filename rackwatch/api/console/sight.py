@@ -30,9 +30,8 @@ def describe(status: dict[str, Any], has_readings: bool) -> dict[str, Any]:
     workers, troubles = status["workers"], status["troubles"]
     blind = [why for part, why in troubles.items() if part in _BLINDING_PARTS]
     if not has_readings:
-        is_behind = workers.get("writer", {}).get("lag")
-        doubt = " that the store has caught up with" if is_behind else ""
-        blind.append(f"no GPU has sent a reading in the last {FRESH_MS // 1000} s{doubt}")
+        doubt = ", and is catching up" if workers.get("writer", {}).get("lag") else ""
+        blind.append(f"the store has no GPU's reading from the last {FRESH_MS // 1000} s{doubt}")
     stalled = [
         f"the {name} is waiting: {worker['trouble']}"
         for name, worker in workers.items()

@@ -5,7 +5,7 @@ import { choice, field, openForm, toast } from "./dialogs.js";
 import { h } from "./dom.js";
 import { KIND_TITLES } from "./kinds.js";
 import { askForToken } from "./token.js";
-import { counted, parseTime, titleOf, typed } from "./words.js";
+import { counted, parseTime, titleOf, typed, withTimes } from "./words.js";
 
 const LENGTHS_S = [[3600, "1 hour"], [14400, "4 hours"], [43200, "12 hours"], [86400, "1 day"], [604800, "1 week"]];
 const STEPS = [["reset", "Reset its GPUs"], ["reboot", "Reboot"], ["power_cycle", "Power cycle"]];
@@ -57,7 +57,7 @@ export function confirmed(label, order, { title, effect, warning, optional, prim
   function open() {
     const give = giver();
     const why = h("input", { name: "why", required: !optional, maxlength: 500, autocomplete: "off", autofocus: true });
-    const fields = [h("p", effect), warning && h("p.caution", warning), more?.(), h("label", optional ? "Reason (optional)" : "Reason", why)];
+    const fields = [h("p", effect), warning && h("p.caution", withTimes(warning)), more?.(), h("label", optional ? "Reason (optional)" : "Reason", why)];
     return openForm(title, label, fields, (given) => give({ ...order, ...read(given) }));
   }
   return button(label, order, open, primary);

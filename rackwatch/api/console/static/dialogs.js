@@ -1,13 +1,14 @@
 // Dialogs, forms and passing notices.
 
 import { h } from "./dom.js";
+import { withTimes } from "./words.js";
 
 let toastTimer;
 
 /** A `lasting` one stays until the next. */
 export function toast(text, lasting) {
   const element = document.getElementById("toast");
-  element.textContent = text;
+  element.replaceChildren(...withTimes(text));
   clearTimeout(toastTimer);
   if (!lasting) toastTimer = setTimeout(() => element.replaceChildren(), 8000);
 }

@@ -29,15 +29,13 @@ let [mode, silences] = [null, 0];
 
 // A pause, and forgetting a token, work while the store is down and nothing else will load.
 function drawMode() {
-  show(document.getElementById("mode"), [mode, silences, Boolean(token())], () => [
+  show(document.getElementById("mode"), [mode, silences], () => [
     mode && h("span.quiet", MODES[mode.mode], Object.keys(mode.modes).length > 0 && ", with exceptions"),
     mode?.pause && badge("warning", `Paused by ${mode.pause.who}: ${mode.pause.why}`),
     silences > 0 && h("a.badge.info", { href: `${ROOT.pathname}#silences`, "data-key": "silences" }, `${counted(silences, "silence")} in force`),
-    h("span.buttons",
-      mode?.pause ? resumeButton : pauseButton,
-      token() && h("button", { onclick: forgetToken, "data-key": "forget" }, "Forget token"),
-    ),
+    mode?.pause ? resumeButton : pauseButton,
   ]);
+  show(document.querySelector("footer"), Boolean(token()), (isKept) => isKept && h("button", { onclick: forgetToken }, "Forget token"));
 }
 
 async function refreshMode() {

@@ -12,9 +12,9 @@ const MOST_NOTES = 100;
 
 /** Lays the page out, and returns what refreshes each of its parts. */
 export default function overviewPage(main) {
-  const [verdict, figures, lists, unseen, past] = [h("div"), h("dl.figures"), h("div.stack"), h("div"), h("div.stack")];
+  const [verdict, figures, lists, unseen, past] = [h("div"), h("dl.figures"), h("div.stack"), h("div"), h("div.lately")];
   const map = fleetMap();
-  main.replaceChildren(h("header.banner", verdict, figures), h("div.overview", h("div.stack", lists, unseen, past), map.element));
+  main.replaceChildren(h("header.banner", verdict, figures), h("div.overview", lists, h("div.stack", map.element, unseen, past)));
   let now, sight, fleet;
 
   function draw() {
@@ -38,15 +38,17 @@ export default function overviewPage(main) {
       withSilences(ask("incidents?open=1&limit=1000")), ask("drains?open=1&limit=1000"), ask("silences?open=1"),
     ]);
     open.items.sort(worstFirst);
+    const isFirst = !now;
     now = { open, drains, silences };
     draw();
+    if (isFirst && location.hash === "#silences") document.getElementById("silences")?.scrollIntoView();
     map.setTrouble(open.items, drains.items);
   }
 
   async function refreshPast() {
-    const [resolved, audit] = await Promise.all([ask("incidents?resolved=1&limit=5"), ask("audit?limit=3")]);
+    const [resolved, audit] = await Promise.all([ask("incidents?resolved=1&limit=3"), ask("audit?limit=3")]);
     show(past, [resolved.items, audit.items], () => [
-      resolved.items.length > 0 && listCard("Lately resolved", resolved.items.map(incidentRow), { most: 3, link: pageLink("All resolved", "incidents", { state: "resolved" }) }),
+      resolved.items.length > 0 && listCard("Lately resolved", resolved.items.map(incidentRow), { link: pageLink("All resolved", "incidents", { state: "resolved" }) }),
       audit.items.length > 0 && listCard("Latest commands", audit.items.map(receiptRow), { link: pageLink("Audit trail", "audit") }),
     ]);
   }
@@ -95,7 +97,7 @@ function totals({ groups, metrics }) {
 /** The nodes whose readings are missing or late, in groups that have one reason. */
 function unheardNodes({ groups, notes }) {
   const nodes = groups.flatMap((group) => group.nodes).filter(([node, gpus]) => Object.hasOwn(notes, node) || !Object.keys(gpus).length);
-  const whyOf = (node) => (Object.hasOwn(notes, node) ? notes[node] : "In the site file, but no GPU of theirs has reported lately.");
+  const whyOf = (node) => (Object.hasOwn(notes, node) ? notes[node] : "In the site file, but with no recent reading from a GPU.");
   return [...groupBy(nodes.map(([node]) => node), whyOf)].slice(0, MOST_NOTES);
 }
 

@@ -5,7 +5,7 @@ import { atOnce, confirmed, placeButtons } from "./commands.js";
 import { h, show } from "./dom.js";
 import { incidentUrl, nodeLink, placeLink, targetLink } from "./links.js";
 import { dotted, listCard } from "./rows.js";
-import { ago, capitalised, counted, mark, number, SEVERITIES, titleOf } from "./words.js";
+import { ago, capitalised, counted, mark, number, SEVERITIES, titleOf, withTimes } from "./words.js";
 
 const UNFOLDED = 20;
 
@@ -54,7 +54,7 @@ function taskRow(task) {
   const [id, kind] = incident ? [incident.id, incident.kind] : [hold.incidents.at(-1), hold.kind];
   return h("li", mark(levelOf(task)), h("div",
     h("p", h("b", what), " · ", hold ? placeLink(scope, target) : targetLink(incident) || target),
-    h("p.detail", why),
+    h("p.detail", withTimes(why)),
     h("p.quiet", dotted(
       id && h("a", { href: incidentUrl(id), "data-key": `${hold?.id} ${id}` }, kind ? titleOf(kind) : "Its incident"),
       ago(since),
@@ -63,8 +63,8 @@ function taskRow(task) {
   ));
 }
 
-function cardRow({ card, serial, model, device, reason, returned, turned_up: isBack, faults }) {
-  const name = serial ?? card;
+function cardRow({ card, uuid, serial, model, device, reason, returned, turned_up: isBack, faults }) {
+  const [name, isNamed] = [serial ?? card, Boolean(serial ?? uuid)];
   const returnButton = confirmed("Mark returned", { verb: "return_card", target: card }, {
     title: `Has ${name} gone back to its vendor?`,
     effect: "Rackwatch will tell you if it turns up in a slot again. Give the vendor's case number as the reason.",
@@ -75,10 +75,10 @@ function cardRow({ card, serial, model, device, reason, returned, turned_up: isB
     optional: true,
   });
   return h("li", mark(isBack ? "critical" : "warning"), h("div",
-    h("p", h("b", name), device ? [" in ", nodeLink(device)] : " is in no slot"),
+    h("p", h("b", isNamed ? name : "The card"), device ? [" in ", nodeLink(device)] : " is in no slot"),
     h("p.detail", isBack && `It is in a slot again, although it was ${returned ? "sent back" : "known to be bad"}. `, `${capitalised(reason)}.`),
     h("p.quiet", dotted(model, counted(faults.length, "fault"))),
-    h("p.buttons", returnButton, isBack && keepButton),
+    isNamed ? h("p.buttons", returnButton, isBack && keepButton) : h("p.quiet", "No source has given its serial or UUID, so it cannot be marked as returned."),
   ));
 }
 

@@ -4,7 +4,7 @@ import { ask, nowMs } from "./api.js";
 import { confirmed, drainButtons } from "./commands.js";
 import { folded, h } from "./dom.js";
 import { incidentUrl, placeLink, targetLink, urlOf } from "./links.js";
-import { ago, badge, capitalised, dated, duration, mark, number, titleOf, typed } from "./words.js";
+import { ago, badge, capitalised, dated, duration, mark, number, titleOf, typed, withTimes } from "./words.js";
 
 export const VERBS = {
   acknowledge: "Acknowledge", unacknowledge: "Unacknowledge", verdict: "Verdict", approve: "Approve", reject: "Reject",
@@ -55,7 +55,7 @@ export function holdRow(hold, { buttons = true } = {}) {
   const { account, incidents } = hold;
   return h("li", mark(account.level), h("div",
     h("p", placeLink(hold.scope, hold.target), " · ", h("b", account.headline)),
-    h("p.detail", account.detail),
+    h("p.detail", withTimes(account.detail)),
     h("p.quiet", dotted(
       incidents.length ? h("a", { href: incidentUrl(incidents.at(-1)), "data-key": hold.id }, hold.kind ? titleOf(hold.kind) : "Its incident") : null,
       ago(hold.since),
@@ -81,7 +81,7 @@ export function silenceRow({ id, targets, kind, start, end, who, why }) {
 export function receiptRow({ id, at, who, verb, target, why, outcome, detail }) {
   return h("li", mark(outcome === "done" ? "ok" : "warning"), h("div",
     h("p", h("b", VERBS[verb] ?? verb), " ", commandTarget(verb, target, id), outcome !== "done" && [" ", badge("warning", "Not done")]),
-    h("p.detail", /^[a-z]+[ ,:]/.test(detail) ? capitalised(detail) : detail), // A name keeps its case.
+    h("p.detail", withTimes(/^[a-z]+[ ,:]/.test(detail) ? capitalised(detail) : detail)), // A name keeps its case.
     h("p.quiet", dotted(h("time", { datetime: at }, dated(at)), why ? `${who}: ${why}` : who)),
   ));
 }

@@ -64,6 +64,10 @@ export function parseTime(text) {
   return moment.replace(".000", "");
 }
 
+/** The text, with each time that is written in it for machines put as people read it. */
+export const withTimes = (text) =>
+  text.split(/(\d{4}-\d\d-\d\dT[\d:.]+(?:Z|\+00:00))/).map((part, index) => (index % 2 && Date.parse(part) ? h("time", dated(part)) : part));
+
 export function duration(ms) {
   const units = [[86400, "d"], [3600, "h"], [60, "min"], [1, "s"]];
   const seconds = Math.max(0, ms / 1000);
