@@ -43,7 +43,7 @@ const read = [
 ];
 const plotted = report.incidents.filter((incident) => incident.id in report.evidence);
 document.querySelector("main").append(
-  h("header",
+  h("header.stack.preface",
     h("h1.headline", `${counted(report.incidents.length, "incident")} in ${someOf(report.files)}${caveat}`),
     h("p.quiet",
       read.filter(Boolean).join(" and ") || "Nothing was read",

@@ -51,7 +51,7 @@ function affected({ target, rack, members, jobs }, { place, job }) {
   return [
     h("p.lead", where, members.length > 0 && [`, with ${counted(members.length, noun)}`, spread]),
     h("p", jobs.length ? [h("b", counted(jobs.length, "job")), ": ", someLinks(jobs, job, 6)] : "Telemetry names no jobs there."),
-    members.length > 0 && folded("List them", "members", h("p.names", someLinks(members, place, 1000))),
+    members.length > 0 && folded(`List the ${noun}s`, "members", h("p.names", someLinks(members, place, 1000))),
   ];
 }
 
@@ -95,9 +95,9 @@ export function timeline(incident, { history }, events = []) {
   );
 }
 
-/** Runbooks keep to one list, with bold labels and code. */
+/** Runbooks keep to one list, with bold labels and code. Their links are to docs that are not served. */
 export function runbook(markdown, link) {
-  const styled = (text) => text.split("`").map((part, i) => (i % 2 ? h("code", part) : part));
+  const styled = (text) => text.replace(/\[(.+?)\]\(\S+?\)/g, "$1").split("`").map((part, i) => (i % 2 ? h("code", part) : part));
   const steps = markdown.split(/^- /m).filter((step) => step.trim()).map((step) => {
     const [, label, text] = step.match(/^(?:\*\*(.+?):?\*\*)?(.*)$/s);
     return [h("dt", label), h("dd", styled(capitalised(text.trim())))];
