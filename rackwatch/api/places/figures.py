@@ -1,6 +1,7 @@
 """Grids in the form in which the console draws them, and numbers as the answers give them."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,12 +13,18 @@ from rackwatch.core.devices import DeviceKind
 
 Plot = dict[str, Any]
 
-STATISTIC_WORDS = {"min": "lowest", "max": "highest", "mean": "mean", "increase": "increase"}
+_WORDS = {"min": "lowest", "max": "highest", "mean": "mean", "increase": "increase"}
+_OVERALL: dict[str, Callable[[Floats], Any]] = {
+    "min": np.min,
+    "max": np.max,
+    "mean": np.mean,
+    "increase": np.sum,
+}
 
 
 def short(value: float) -> float | None:
     """Four digits, but a large count keeps its units."""
-    if not np.isfinite(value):
+    if not math.isfinite(value):
         return None
     return round(value) if abs(value) >= 1000 else float(f"{value:.4g}")
 
@@ -25,8 +32,7 @@ def short(value: float) -> float | None:
 def overall(values: Floats, statistic: str) -> float | None:
     """One figure for all the readings that there are."""
     known = values[~np.isnan(values)]
-    how = {"min": np.min, "max": np.max, "mean": np.mean, "increase": np.sum}
-    return short(how[statistic](known)) if len(known) else None  # type: ignore[operator]
+    return short(float(_OVERALL[statistic](known))) if len(known) else None
 
 
 def values_of(grid: Grid, statistic: str) -> Floats:
@@ -73,7 +79,7 @@ def plot(
         "title": known.meaning,
         "unit": known.unit,
         "counts": known.behaviour != "gauge",
-        "note": f"{STATISTIC_WORDS[statistic]} in each {step}",
+        "note": f"{_WORDS[statistic]} in each {step}",
         "times_ms": span.times_ms.tolist(),
         "gap_ms": max(step_ms, FRESH_MS),  # No line joins readings that are further apart.
         "lines": [

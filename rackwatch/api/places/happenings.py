@@ -14,6 +14,7 @@ from rackwatch.core.incidents import Incident
 from rackwatch.core.kinds import kind_of
 from rackwatch.core.names import Listing
 from rackwatch.core.records import from_json
+from rackwatch.core.repairs import Check, Repair
 from rackwatch.core.times import to_iso, to_ms
 from rackwatch.pipeline.service import Service
 from rackwatch.pipeline.store import MAX_PAGE, incidents, operations, place_history
@@ -40,9 +41,9 @@ def mark(
 
 def incident_mark(incident: Incident) -> Mark:
     label = f"{kind_of(incident.kind).title} on {incident.target}"
-    times_ms = incident.began_ms, incident.resolved_ms
+    start_ms, end_ms = incident.began_ms, incident.resolved_ms
     more = {"detail": incident.summary, "incident": incident.id}
-    return mark("incidents", *times_ms, incident.severity, label, **more)
+    return mark("incidents", start_ms, end_ms, incident.severity, label, **more)
 
 
 def without_evidence(incident: Incident) -> dict[str, Any]:
@@ -95,7 +96,7 @@ class Happenings:
         )
         holds = place_history.holds(database, [*spelt, *plant], start_ms, end_ms, MOST + 1).items
         silences = _silences(directory, {*spelt, *plant}, start_ms, end_ms)
-        is_cut = max(map(len, (listed, holds, silences))) > MOST
+        is_cut = max(len(listed), len(holds), len(silences)) > MOST
         return cls(listed[:MOST], holds[:MOST], silences[:MOST], is_cut)
 
     def to_dict(self) -> dict[str, Any]:
@@ -130,8 +131,8 @@ def _hold_marks(hold: Hold) -> Iterator[Mark]:
     label = f"Hold of {hold.target}: {account.headline}"
     detail = accounts.sentences("" if hold.cause in account.detail else hold.cause, account.detail)
     yield mark("holds", hold.opened_ms, end_ms, "warning", label, detail=detail)
-    steps = [each for each in hold.mending.repairs if each.was_taken]
-    for step in (*steps, *filter(None, [hold.check])):
+    steps: list[Repair | Check] = [each for each in hold.mending.repairs if each.was_taken]
+    for step in [*steps, hold.check] if hold.check else steps:
         level = {"failed": "critical", "mended": "ok", "passed": "ok"}.get(step.state, "info")
         said, _, detail = step.summary.partition(": ")
         until_ms = end_ms if step.state in ("running", "judging") else step.since_ms

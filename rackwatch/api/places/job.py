@@ -55,7 +55,7 @@ class JobStory:
     """A job, with the incidents that touched it while it ran there."""
 
     def __init__(self, directory: Directory, job: Job) -> None:
-        self._directory, self._job = directory, job
+        self._directory, self._job, self._state = directory, job, job.state
         self._ranks = Ranks(directory, job, service_ms())
         self._is_cut = False
         touching = filter(self._is_not_inherited, self._touching())
@@ -131,14 +131,14 @@ class JobStory:
     @property
     def _fatal(self) -> Incident | None:
         """The first failure of a part or a node that came shortly before the job's end."""
-        if self._job.state not in (*_DEATHS, "ended"):
+        if self._state not in (*_DEATHS, "ended"):
             return None
         hung_ms = [each.start_ms for each in self._delays if each.is_hang]
         earliest_ms = min([self._ranks.end_ms, *hung_ms[-1:]]) - _FATAL_WITHIN_MS
         for incident in (each for each in self._real if _onset_ms(each) >= earliest_ms):
             # An agent that stops is no reason for a job to end, unless it is still stopped then.
             is_down = (incident.resolved_ms or self._ranks.end_ms) >= self._ranks.end_ms
-            is_dead = incident.kind == "node.silent" and is_down and self._job.state != "ended"
+            is_dead = incident.kind == "node.silent" and is_down and self._state != "ended"
             is_broken = _is_of_hardware(incident) and any(map(stops_jobs, incident.evidence))
             if is_dead or is_broken:
                 return incident
@@ -178,7 +178,7 @@ class JobStory:
     def _hardware(self, is_seen: bool) -> str:
         if any(each.severity == "critical" for each in self._faults):
             return "faulty"
-        if self._faults or self._fatal or self._job.state in ("node_failed", "peer_failed"):
+        if self._faults or self._fatal or self._state in ("node_failed", "peer_failed"):
             return "suspect"
         return "fine" if is_seen else "unknown"
 
@@ -188,7 +188,7 @@ class JobStory:
             yield "The work since its last checkpoint is not counted: checkpoints are not seen."
 
     def _answer(self, hardware: str) -> Account:
-        state, worst, fatal = self._job.state, self._worst, self._fatal
+        state, worst, fatal = self._state, self._worst, self._fatal
         own = [
             f"{_seen(e)}, which points to its own code" for e in self._real if e.kind == _OWN_ERROR
         ]

@@ -2,7 +2,6 @@
 
 import difflib
 from collections.abc import Iterable
-from dataclasses import dataclass
 from functools import cached_property
 
 from fastapi import HTTPException
@@ -17,14 +16,13 @@ from rackwatch.pipeline.service import Service
 from rackwatch.pipeline.store import nodes, place_history, spellings
 
 
-@dataclass
 class Directory:
     """The site file's places, and those that only telemetry names. It serves one request."""
 
-    service: Service
-
-    def __post_init__(self) -> None:
-        self.topology, self.database = self.service.topology, self.service.store.database
+    def __init__(self, service: Service) -> None:
+        self.service, self.topology = service, service.topology
+        self.database = service.store.database
+        self._spellings: dict[str, list[str]] = {}  # By name, for those that were asked about.
 
     @cached_property
     def _said_racks(self) -> dict[str, str]:
@@ -61,9 +59,12 @@ class Directory:
     def spellings_of(self, names: Iterable[str]) -> dict[str, str]:
         """Each spelling under which their history may be stored, with its name."""
         wanted = set(names)
-        settled = spellings.known(self.database, self.topology.listing, wanted).settled
-        others = {spelling: name for spelling, name in settled.items() if name in wanted}
-        return others | {name: name for name in wanted}
+        if new := {name: [name] for name in wanted - self._spellings.keys()}:
+            settled = spellings.known(self.database, self.topology.listing, new).settled
+            for spelling, name in settled.items():
+                new.get(name, []).append(spelling)
+            self._spellings |= new
+        return {spelling: name for name in wanted for spelling in self._spellings[name]}
 
     def reader(self, names: Iterable[str]) -> Reader:
         return Reader(self.service, self.spellings_of(names))

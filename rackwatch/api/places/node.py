@@ -1,5 +1,6 @@
 """One node: how it stands now, and what it has been through."""
 
+import statistics
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from itertools import pairwise
@@ -19,7 +20,7 @@ from rackwatch.api.places.happenings import (
     why_unfit,
 )
 from rackwatch.api.places.lookup import Directory
-from rackwatch.api.places.readings import FRESH_MS, Grid, Span, is_heard, median, together
+from rackwatch.api.places.readings import FRESH_MS, Grid, Span, around, is_heard, together
 from rackwatch.core.accounts import Account, sentences
 from rackwatch.core.clock import service_ms
 from rackwatch.core.devices import owner_of
@@ -39,7 +40,6 @@ _GAUGES = {
     "temperature_c": "max",
     "power_w": "max",
     "sm_clock_mhz": "min",
-    "utilization_pct": "mean",
 }
 _ERRORS = {
     "ecc_uncorrected_total": "Uncorrected ECC errors",
@@ -47,7 +47,8 @@ _ERRORS = {
     "nvlink_errors_total": "NVLink errors",
     "pcie_replays_total": "PCIe replays",
 }
-_TITLES = _ERRORS | {"utilization_pct": "Utilisation"}
+_MOST_NODE_MINUTES = 200_000  # So a month is compared with fewer peers than a week.
+_LEAST_NODES = 3
 _MOST_JOB_CHANGES = 4 * MOST
 _BAD_ENDS = ("failed", "node_failed", "peer_failed", "out_of_memory")
 
@@ -123,7 +124,10 @@ class Node:
 
     def _grids(self, span: Span) -> dict[str, Grid]:
         rack = self._directory.nodes_of(self.place.rack) if self.place.rack else []
-        reader = self._directory.reader([self.name, *rack])
+        count = _MOST_NODE_MINUTES * MINUTE_MS // (span.end_ms - span.start_ms)
+        reader = self._directory.reader(
+            [self.name, *around(rack, self.name, max(count, _LEAST_NODES))]
+        )
         # Errors are rare, so whole minutes will do for them, and those cost far less to read.
         spans = dict.fromkeys(_GAUGES, span)
         spans |= dict.fromkeys(_ERRORS, replace(span, least_step_ms=MINUTE_MS))
@@ -139,7 +143,7 @@ class Node:
             lines = dict(zip(parts, values, strict=True))
             label = f"{len(theirs):,} other GPU{'s' * (len(theirs) != 1)} in {self.place.rack}"
             band = figures.band(theirs, theirs, theirs, label)
-            title = {"title": _TITLES[metric]} if metric in _TITLES else {}
+            title = {"title": _ERRORS[metric]} if metric in _ERRORS else {}
             yield figures.plot("gpu", metric, grid.span, statistic, lines, band, **title)
 
 
@@ -225,7 +229,8 @@ def _peers(peers: Mapping[str, Grid]) -> dict[str, Any] | None:
 
     def middle(grid: Grid, statistic: str) -> float | None:
         each = [overall(row, statistic) for row in values_of(grid, statistic)]
-        return figures.short(median(np.array(each, float).reshape(-1, 1))[0])
+        known = [value for value in each if value is not None]
+        return figures.short(statistics.median(known)) if known else None
 
     levels = {m: {name: middle(peers[m], name) for name in ("min", "mean", "max")} for m in _GAUGES}
     errors = {metric: middle(peers[metric], "increase") for metric in _ERRORS}

@@ -8,9 +8,9 @@ import numpy as np
 
 from rackwatch.api.places.figures import duration
 from rackwatch.api.places.lookup import Directory
-from rackwatch.api.places.readings import Grid, together
+from rackwatch.api.places.readings import Grid, around, together
 from rackwatch.core import hostlist
-from rackwatch.core.arrays import Floats, Ints
+from rackwatch.core.arrays import Bools, Floats, Ints
 from rackwatch.core.devices import gpu_name, owner_of
 from rackwatch.core.job_history import Job
 from rackwatch.core.jobs import SOME_GPUS
@@ -107,11 +107,9 @@ class Ranks:
         return kept
 
     def near(self, odd: str | None, count: int) -> list[str]:
-        """Nodes with about so many ranks, around one. The store keeps like names together."""
-        at = self.nodes.index(owner_of(odd)) if odd and owner_of(odd) in self.nodes else 0
+        """Nodes that have about so many ranks between them, and that of the odd rank."""
         nodes = max(2, count * len(self.nodes) // max(len(self.spells), 1))
-        first = max(0, min(at - nodes // 2, len(self.nodes) - nodes))
-        return self.nodes[first : first + nodes]
+        return around(self.nodes, odd and owner_of(odd), nodes)
 
     def unseen(self) -> tuple[list[str], list[str]]:
         """What keeps us from saying that its hardware was fine, and what only qualifies that."""
@@ -140,17 +138,23 @@ class Ranks:
             gaps[f"{count}, on {nodes}, gave no {{}} for up to {longest}."].append(noun)
         return (words.replace("{}", " or ".join(nouns)) for words, nouns in gaps.items())
 
-    def _lacking_minutes(self, heard: dict[str, Ints]) -> dict[str, int]:
-        """By GPU, how many whole minutes of the job's have no reading."""
-        if not self.spells:
-            return {}
+    @cached_property
+    def _due(self) -> tuple[int, Bools]:
+        """The first minute that is checked, and from it those in which the job had each GPU."""
         first, beyond = -(-self._checked[0] // MINUTE_MS), self._checked[1] // MINUTE_MS
-        gpus, nothing = list(self.spells), np.zeros(0, int)
-        due = np.zeros((len(gpus), beyond - first), bool)
+        due = np.zeros((len(self.spells), beyond - first), bool)
         for row, spells in enumerate(self.spells.values()):
             for start_ms, end_ms in spells:
                 start, end = -(-start_ms // MINUTE_MS) - first, end_ms // MINUTE_MS - first
                 due[row, max(0, start) : max(0, end)] = True
+        return first, due
+
+    def _lacking_minutes(self, heard: dict[str, Ints]) -> dict[str, int]:
+        """By GPU, how many of the minutes that are due have no reading."""
+        if not self.spells:
+            return {}
+        first, due = self._due[0], self._due[1].copy()
+        gpus, nothing = list(self.spells), np.zeros(0, int)
         wanted = due.sum(axis=1)
         own = [heard.get(gpu, nothing) for gpu in gpus]
         rows, minutes = (

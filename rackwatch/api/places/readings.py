@@ -28,7 +28,8 @@ _TIMEOUT_S = 15
 _STATISTICS = ("min", "max", "mean", "last")
 _OWNERS_BYTES = 96 * 1024  # A server takes 128 KiB in one parameter.
 
-K, V = TypeVar("K"), TypeVar("V")
+K = TypeVar("K")
+V = TypeVar("V")
 
 
 @dataclass(frozen=True, slots=True)
@@ -112,6 +113,13 @@ def median(values: Floats) -> Floats:
     if heard.any():
         middle[heard] = np.nanmedian(values[:, heard], axis=0)
     return middle
+
+
+def around(names: Sequence[str], name: str | None, count: int) -> list[str]:
+    """So many of them, with one in their middle. The store keeps like names together."""
+    at = names.index(name) if name in names else 0
+    first = max(0, min(at - count // 2, len(names) - count))
+    return list(names[first : first + count])
 
 
 def together(work: Callable[[K], V], keys: Iterable[K]) -> dict[K, V]:

@@ -56,18 +56,26 @@ def read(tables: Tables, wanted: Wanted, max_points: int, timeout_s: float) -> p
 
     With `EVERY_SAMPLE`, an instant has a point for each source that reported it.
     """
-    return _query(tables, wanted, partial(_points, buckets=wanted.buckets), max_points, timeout_s)
+    select = partial(_points, buckets=wanted.buckets)
+    return _query(tables, wanted, select, timeout_s, max_points, "FINAL")
 
 
 def read_spreads(tables: Tables, wanted: Wanted, timeout_s: float) -> pa.Table:
-    """Every statistic of each `device` in each bucket, which is named by its start, `time_ms`."""
-    values = ", ".join(f"{value} AS `{name}`" for name, (_, value) in _TIME_AND_VALUE.items())
+    """Every statistic of each `device` in each bucket, which is named by its start, `time_ms`.
+
+    It reads without `FINAL`, in half the time. Until a repeated row is merged away it counts twice
+    in a mean, and changes nothing else.
+    """
+    # Of two rollups of one minute, the newer has more samples.
+    last = "argMax(latest, bitShiftLeft(at_ms, 16) + bitAnd(samples, 65535))"
+    statistics = {name: value for name, (_, value) in _TIME_AND_VALUE.items()} | {"last": last}
+    values = ", ".join(f"{value} AS `{name}`" for name, value in statistics.items())
 
     def select(rows: str) -> str:
         start = f"at_ms - at_ms % {wanted.buckets.width_ms} AS time_ms"
         return f"SELECT device, {start}, {values} FROM {rows} GROUP BY device, time_ms"
 
-    return _query(tables, wanted, select, MAX_POINTS, timeout_s)
+    return _query(tables, wanted, select, timeout_s)
 
 
 def read_minutes(tables: Tables, wanted: Wanted, timeout_s: float) -> pa.Table:
@@ -77,17 +85,22 @@ def read_minutes(tables: Tables, wanted: Wanted, timeout_s: float) -> pa.Table:
         minutes = f"groupUniqArray(toUInt32(intDiv(at_ms, {MINUTE_MS}))) AS minutes"
         return f"SELECT device, {minutes} FROM {rows} GROUP BY device"
 
-    return _query(tables, wanted, select, MAX_POINTS, timeout_s)
+    return _query(tables, wanted, select, timeout_s)
 
 
 def _query(
-    tables: Tables, wanted: Wanted, select: Callable[[str], str], max_points: int, timeout_s: float
+    tables: Tables,
+    wanted: Wanted,
+    select: Callable[[str], str],
+    timeout_s: float,
+    max_points: int = MAX_POINTS,
+    final: str = "",
 ) -> pa.Table:
     """`select` makes the SQL, from that for the rows."""
     kind, metric, selection, _, raw_from_ms = wanted
-    parts = _raw(tables, kind, metric, selection) if raw_from_ms < selection.end_ms else []
+    parts = _raw(tables, kind, metric, selection, final) if raw_from_ms < selection.end_ms else []
     if selection.start_ms < raw_from_ms:
-        parts.append(_rollups(selection))
+        parts.append(_rollups(selection, final))
     if not parts:
         return pa.table({"device": pa.array([], pa.string()), "time_ms": [], "value": []})
     rows = f"({' UNION ALL '.join(parts)}) WHERE at_ms < {{end_ms:Int64}}"
@@ -124,7 +137,9 @@ def _points(rows: str, buckets: Buckets) -> str:
         GROUP BY device, {", ".join(keys)}"""
 
 
-def _raw(tables: Tables, kind: DeviceKind, metric: str, selection: Selection) -> list[str]:
+def _raw(
+    tables: Tables, kind: DeviceKind, metric: str, selection: Selection, final: str
+) -> list[str]:
     homes = tables.homes(metric)
     places = [(table, f"`{metric}`", "1") for table in homes.tables if table == wide_table(kind)]
     places += (
@@ -139,16 +154,16 @@ def _raw(tables: Tables, kind: DeviceKind, metric: str, selection: Selection) ->
     return [
         f"""SELECT device, toUnixTimestamp64Milli(time) AS at_ms, assumeNotNull({column}) AS least,
             least AS most, least AS total, least AS latest, toUInt32(1) AS samples
-        FROM {table} FINAL WHERE {selection.sql} AND time >= {instant("raw_from_ms")}
+        FROM {table} {final} WHERE {selection.sql} AND time >= {instant("raw_from_ms")}
             AND {holds_it} AND NOT isNaN({column})"""
         for table, column, holds_it in places
     ]
 
 
-def _rollups(selection: Selection) -> str:
+def _rollups(selection: Selection, final: str) -> str:
     return f"""SELECT device::String AS device, toInt64(time) * 1000 + {MINUTE_MS - 1} AS at_ms,
             min AS least, max AS most, sum AS total, last AS latest, count AS samples
-        FROM (SELECT * FROM rollups FINAL
+        FROM (SELECT * FROM rollups {final}
             WHERE kind = {{kind:String}} AND metric = {{metric:String}} AND {selection.condition}
                 AND time >= {instant("first_minute_ms")} AND time < {instant("end_ms")}
                 AND time < {instant("raw_from_ms")})"""
