@@ -99,7 +99,8 @@ def hours(minutes):
     return approx(minutes / 60, abs=0.001)  # Figures have three decimals.
 
 
-# From the first missed reading: two more until the node is overdue, and then the rule's minute.
+# A node is overdue one step after it misses a reading. Then the rule waits a minute, and its
+# finding comes with the next step.
 SILENT_AFTER = 1 + 2 * STEP_S / 60
 # From the Xid: three minutes to the boot, and two readings for the proof and the check.
 MENDED_AFTER = 3 + 2 * STEP_S / 60

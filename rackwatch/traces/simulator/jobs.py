@@ -86,7 +86,7 @@ class Jobs:
         """When each job was launched, and its GPUs."""
         groups = zip(self._number, self._launch_s, self._first_gpu, self._gpu_count, strict=True)
         return {
-            job_name(number): (float(launch_s), slice(int(first), int(first + count)))
+            job_name(int(number)): (float(launch_s), slice(int(first), int(first + count)))
             for number, launch_s, first, count in groups
             if launch_s <= time_s
         }
