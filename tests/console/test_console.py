@@ -148,11 +148,13 @@ def test_a_retry_is_one_command_and_a_queued_one_is_not_called_done(service, vis
             route.fulfill(status=202, json={"id": ids[0], "outcome": "queued"})
 
     page.route("**/commands", lose_the_answer)
+    page.route("**/audit/*", lambda route: route.fulfill(status=404))
     button(task, "Approve").click()
     page.keyboard.press("Enter")
     expect(page.locator(".problem")).to_contain_text("It may or may not have been done")
     page.keyboard.press("Enter")
     expect(page.locator("#toast")).to_contain_text("Queued, and not done yet")
+    page.unroute("**/audit/*")
     expect(page.locator("#toast")).to_contain_text("approved the drain of n10")
     assert [entry["id"] for entry in service.get("audit", target="n10")["items"]] * 2 == ids
     page.unroute("**/commands")
