@@ -7,10 +7,10 @@ from rackwatch.control.adapters.protocols import TaskName
 from rackwatch.control.scheduler_view import SchedulerView
 from rackwatch.core.coverage import Coverage, combined
 from rackwatch.core.decisions import Pulse
-from rackwatch.core.holds import DEFAULT_SCHEDULER, Hold, Silence
+from rackwatch.core.holds import DEFAULT_SCHEDULER, Hold
 from rackwatch.core.settings.actions import Mode, by_kind
 from rackwatch.core.settings.site import Site
-from rackwatch.core.times import to_ms
+from rackwatch.core.silences import maintenance_of
 from rackwatch.core.topology import Topology
 
 BLIND_MS = 90_000  # A partition whose detector is further behind than this is not being watched.
@@ -59,10 +59,7 @@ class ClusterView:
             each.period_ms = int(site.actions.read_scheduler_s * 1000)
         self.pagers = wiring.pagers if wiring and site.actions.paging.enabled else ()
         self._listed = sum(map(self.topology.is_active, self.topology.rack_of_node))
-        self.maintenance = [
-            Silence("", w.targets, w.kind, to_ms(w.start), to_ms(w.end), "the site file", w.why)
-            for w in site.actions.maintenance
-        ]
+        self.maintenance = maintenance_of(site.actions)
 
     def mode(self, kind: str) -> Mode:
         return by_kind(self.settings.modes, kind, self.settings.mode) if self.live else "observe"

@@ -217,7 +217,7 @@ def _latest_check(hold: "Hold") -> Check | None:
 
 def release_warning(hold: "Hold") -> str | None:
     """What a person should know before putting it back in service."""
-    mending, repair, check = hold.mending, hold.mending.repair, _latest_check(hold)
+    check = _latest_check(hold)
     if hold.state not in ("draining", "held"):
         return None
     if check and check.state == "failed":
@@ -226,8 +226,6 @@ def release_warning(hold: "Hold") -> str | None:
         return "Its fault has not cleared."
     if hold.gate == "healthy" or hold.cleared_by or not hold.incidents:
         return None
-    # A fault that needs a repair does not end by itself, so somebody has worked on the node.
-    worked_on = repair.by_hand if repair and repair.was_taken else bool(mending.rungs)
-    if worked_on and all("/" in each for each in (repair.devices if repair else mending.rungs)):
+    if all(device in hold.swapped for device, gate in hold.gates.items() if gate != "healthy"):
         return None
     return "Its fault has cleared, but nothing has shown that it is mended."

@@ -69,6 +69,7 @@ class Hold:
     cleared_by: str = ""  # Who has said that it is mended, and why. Only its check is left.
     mending: Mending = field(default_factory=Mending)
     check: Check | None = None
+    swapped: tuple[str, ...] = ()  # The failed GPUs that have had a new card since.
     scheduler: str = DEFAULT_SCHEDULER  # The one that has its drain, or last had it.
     revision: int = 0  # The highest is current.
 

@@ -7,6 +7,7 @@ from rackwatch.api.accounts import tasks_of
 from rackwatch.control.adapters.protocols import NodeState, Result
 from rackwatch.core.findings import Renewal
 from rackwatch.core.incident_accounts import IncidentAccount, Records
+from rackwatch.core.records import Inventory
 from tests.control.rig import START_MS, Rig, finding, spread
 from tests.models.test_live import Live
 
@@ -221,14 +222,22 @@ def test_a_release_after_a_new_card_has_no_warning(rung):
     assert rig.wait(15).hold("n1").to_dict()["release_warning"] is None
 
 
+def test_a_reboot_alone_keeps_the_warning():
+    rig = Told().xid("n1").wait(15).boot("n1").wait(15)
+    assert "nothing has shown that it is mended" in rig.hold("n1").to_dict()["release_warning"]
+
+
 def test_a_leak_that_has_only_dried_keeps_its_warning():
     rig = Told().begin("coolant.leak", "r1").end("coolant.leak", "r1").wait(900)
     assert "nothing has shown that it is mended" in rig.hold("r1").to_dict()["release_warning"]
 
 
 @pytest.mark.parametrize("until_s", [-3000, 0])
-def test_a_straggler_in_a_backlog_is_dated_when_it_happened(until_s):
+@pytest.mark.parametrize("job", [(), ("slurm:7",)])
+def test_a_straggler_in_a_backlog_is_dated_when_it_happened(until_s, job):
     live, times_s = Live(), np.arange(-5400, 1, 10)
+    jobs = dict.fromkeys(range(4), job)
+    live.give(*live.runtime.add_record(Inventory(START_MS - 5400_000, "n1", jobs=jobs)))
     for gpu in range(4):
         is_slow = (gpu == 1) & (times_s >= -4200) & (times_s <= until_s)
         clocks = np.where(is_slow, 1500, 1900)

@@ -2,20 +2,17 @@
 
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
-from functools import lru_cache
 from itertools import chain
 from typing import NamedTuple
 
 from rackwatch.control.cluster_view import BLIND_MS, ClusterView
 from rackwatch.control.state import State
-from rackwatch.core import hostlist
 from rackwatch.core.decisions import Tracked
-from rackwatch.core.holds import Hold, Silence
+from rackwatch.core.holds import Hold
 from rackwatch.core.incidents import Incident
-from rackwatch.core.kinds import LEAK, kind_of
-from rackwatch.core.names import Listing, host_of
+from rackwatch.core.kinds import kind_of
 from rackwatch.core.settings.actions import Mode
+from rackwatch.core.silences import covers
 from rackwatch.core.times import to_iso
 
 CATCH_UP_MS = 60_000  # For agents to notice that the service is back, and send their spools.
@@ -50,22 +47,6 @@ class Case:
 Excuse = Callable[[Case, Claim], Refusal | None]
 
 
-@lru_cache(maxsize=1024)
-def _hosts(host_lists: tuple[str, ...]) -> Listing:
-    return Listing(host for each in host_lists for host in hostlist.expand(each))
-
-
-def _names_any(silence: Silence, names: Iterable[str], has_namesake: bool) -> bool:
-    """A person may have spelt a node otherwise than its telemetry does."""
-    hosts = _hosts(silence.targets)
-    for name in names:
-        owner, slash, part = name.partition("/")
-        spellings = (owner,) if has_namesake else (owner, host_of(owner), hosts.name_of(owner))
-        if any(each + slash + part in hosts.names for each in spellings):
-            return True
-    return False
-
-
 def silenced(case: Case, claim: Claim) -> Refusal | None:
     finding, place = claim.tracked.finding, claim.tracked.finding.place
     names = {finding.target, place.node, place.rack, place.cdu, place.switch}
@@ -77,12 +58,8 @@ def silence_over(
     case: Case, names: Collection[str], kinds: Collection[str], has_namesake: bool = False
 ) -> Refusal | None:
     for silence in chain(case.state.silences.values(), case.view.maintenance):
-        if LEAK in kinds:
-            fits = silence.kind == LEAK
-        else:
-            fits = any(fnmatchcase(kind, silence.kind or "*") for kind in kinds)
-        here = not silence.targets or _names_any(silence, names, has_namesake)
-        if fits and here and silence.start_ms <= case.state.now_ms < silence.end_ms:
+        in_force = silence.start_ms <= case.state.now_ms < silence.end_ms
+        if in_force and covers(silence, names, kinds, has_namesake):
             reason = f"silenced by {silence.who} until {to_iso(silence.end_ms)}: {silence.why}"
             return Refusal("silence", reason, silence.end_ms)
     return None

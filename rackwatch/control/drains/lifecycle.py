@@ -78,6 +78,9 @@ class HoldLifecycle:
             mends = any(f.target in failed and f.severity == "critical" for f in ended)
             mends &= renewal.change in ("restarted", "reset")
             claims = self.claims(hold.target)
+            is_swap = renewal.change == "restarted" and not renewal.is_boot
+            if is_swap and renewal.target in hold.gates.keys() - hold.swapped:
+                hold = transitions.note_swap(hold, renewal.target)
             self.recorder.put(self._repairs.take_renewal(hold, renewal, mends, claims))
 
     def take(self, outcome: Outcome) -> None:

@@ -61,7 +61,12 @@ def add_faults(hold: Hold, kind: str, incidents: Iterable[str]) -> Hold:
 def require(hold: Hold, device: str, gate: Gate) -> Hold:
     """A device keeps the strictest gate that it has earned."""
     strictest = max(gate, hold.gates.get(device, gate), key=GATES.index)
-    return replace(hold, gates=hold.gates | {device: strictest})
+    swapped = tuple(each for each in hold.swapped if each != device)
+    return replace(hold, gates=hold.gates | {device: strictest}, swapped=swapped)
+
+
+def note_swap(hold: Hold, device: str) -> Hold:
+    return replace(hold, swapped=(*hold.swapped, device))
 
 
 def excuse(hold: Hold, devices: Iterable[str]) -> Hold:

@@ -93,5 +93,6 @@ def _summary(cause: Cause, lead: Finding, others: int) -> str:
         return f"{others + 1} devices under {cause.target} share one trouble: {lead.summary}"
     seen, advice = split_advice(lead.summary)
     if others and advice:
-        return with_advice(f"{seen}, which explains symptoms on {others} more", advice)
+        devices = f"{others} other device{'s' * (others > 1)}"
+        return with_advice(f"{seen}, which explains symptoms on {devices}", advice)
     return lead.summary

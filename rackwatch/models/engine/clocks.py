@@ -68,6 +68,12 @@ def align(tables: dict[str, Table], arrived: list[Rows], now_ms: int) -> list[Ro
     return aligned
 
 
+def is_past(owners: Table, owner: int, at_s: int, now_s: int) -> bool:
+    """Whether a sample came in a backlog, and is not just from a slow clock."""
+    skew_ms = np.fmin(owners.column(SKEW_MS)[owner], 0)
+    return bool((now_s - at_s) * 1000 + skew_ms > 2 * CURRENT_MS)
+
+
 def _follow(
     tables: dict[str, Table], table: Table, source: str, group: list[Rows], now_ms: int
 ) -> Ints:

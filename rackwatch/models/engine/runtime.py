@@ -22,7 +22,7 @@ from rackwatch.core.records import CLEARED, Event, Inventory
 from rackwatch.core.settings.site import Site
 from rackwatch.core.settings.site_rules import SiteRule
 from rackwatch.core.times import LATEST_MS
-from rackwatch.models.engine import events, retirement, sight
+from rackwatch.models.engine import clocks, events, retirement, sight
 from rackwatch.models.engine.census import Census, note_parts
 from rackwatch.models.engine.hysteresis import follow
 from rackwatch.models.engine.intake import Narrower, Rows, joined, split, timely, windows
@@ -258,6 +258,9 @@ class Runtime:
             return cast(HoldSettings, self._scopes.settings[table.scope[slot]][rule.name])
 
         def is_in_job(slot: int, at_s: int) -> bool:
+            owners, now_s = self.state.table(OWNERS), self.state.tick_s
+            if self._live and clocks.is_past(owners, table.owner[slot], at_s, now_s):
+                return False  # The job's judge sees only the present.
             at_ms = LATEST_MS if self._live else at_s * 1000  # Its clock may not be its job's.
             return has_partners(self.state.identities, table.names[slot], at_ms)
 

@@ -62,7 +62,7 @@ def _judge(window: Window) -> Iterator[Condition]:
                 behind[np.isnan(chosen) & ~(alone & ~(own[1] > LESS_POWER * peers[1]))] = 0
             for row, column in np.argwhere(beat[rows] & (behind > limit / 2)).tolist():
                 if window.has_partners(window.slots[column], window.steps_s[rows[row]]):
-                    behind[row, column] = 0
+                    behind[row, column] = np.nan  # Not a recovery, if a backlog has shown it slow.
         value = np.where(beat, window.spread(rows, behind), np.nan)
         return Condition(
             signal=signal,
