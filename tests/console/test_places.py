@@ -8,11 +8,14 @@ import pytest
 from playwright.sync_api import expect
 from typer.testing import CliRunner
 
+from rackwatch.api.places.happenings import Happenings
 from rackwatch.api.places.readings import Grid, Span
 from rackwatch.cli.main import build_app
 from rackwatch.core.errors import InputError
+from rackwatch.core.holds import Hold
 from rackwatch.core.job_history import stints_in
 from rackwatch.core.records import Allocation, Event, Gpu, Inventory
+from rackwatch.core.repairs import Mending, Repair
 from rackwatch.core.times import now_ms, to_iso
 from rackwatch.pipeline.service import store_directory
 from rackwatch.traces.replay import replay_items
@@ -151,6 +154,23 @@ def test_a_sum_is_left_out_where_a_part_of_it_is_unknown():
 @pytest.mark.parametrize("length_ms", [1, HOUR, 30 * DAY, 400 * DAY, 20_000 * DAY])
 def test_any_range_has_few_steps(length_ms):
     assert 1 <= len(Span(12_345, 12_345 + length_ms).times_ms) <= 301
+
+
+def test_a_hold_and_its_repairs_are_on_the_time_axis():
+    steps = (
+        Repair("reset", "failed", 3000, started_ms=2000),
+        Repair("reboot", "running", 4000, started_ms=4000),
+        Repair("power_cycle", "waiting", 5000),
+    )
+    hold = Hold(
+        "h", "n1", "node", ("n1",), 1000, "a fault", state="held", mending=Mending(repairs=steps)
+    )
+    marks = [(m["lane"], m["start"], m["end"]) for m in Happenings([], [hold], [], False).marks()]
+    assert marks == [
+        ("holds", to_iso(1000), None),
+        ("repairs", to_iso(2000), to_iso(3000)),
+        ("repairs", to_iso(4000), None),
+    ]
 
 
 def test_a_nodes_jobs_end_as_the_scheduler_later_says():

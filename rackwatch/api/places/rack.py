@@ -138,8 +138,8 @@ class Rack:
             for metric, grid in grids.items()
             if _METRICS[metric] == "loop"
         }
-        lines = self._lines(loops[_RETURN], "max", "return")
-        lines |= self._lines(loops[_SUPPLY], "max", "supply")
+        lines = self._lines(loops[_SUPPLY], "max", "supply")
+        lines |= self._lines(loops[_RETURN], "max", "return")
         yield figures.plot("loop", _RETURN, span, "max", lines, title="Coolant temperature")
         yield figures.plot("loop", _FLOW, span, "min", self._lines(loops[_FLOW], "min", "flow"))
         lines = self._lines(loops["pressure_drop_kpa"], "mean", "drop")

@@ -115,7 +115,7 @@ class Ranks:
         """What keeps us from saying that its hardware was fine, and what only qualifies that."""
         start_ms, end_ms = self._checked
         if end_ms // MINUTE_MS <= -(-self.start_ms // MINUTE_MS):
-            return ["It has not run for long enough for its readings to be judged."], []
+            return ["Its run is too short for its readings to be judged."], []
         grave = list(dict.fromkeys(self._gaps(_NEEDED)))
         if self._unheard:
             grave.insert(0, f"No GPU of {_some(self._unheard)} gave a reading while it ran.")

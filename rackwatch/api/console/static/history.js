@@ -77,13 +77,13 @@ function openCard({ incidents, holds, silences }, name) {
 }
 
 /** Asks for `path` over the address's range, and drops an answer that another range has overtaken. */
-export function reader(path, query, draw) {
+export function reader(path, query, draw, latestMs = LATEST_MS) {
   async function refresh() {
     const asked = JSON.stringify(rangeQuery());
     const answer = await ask(`${path}?${new URLSearchParams(Object.entries(query()).filter(([, value]) => value))}`);
     if (asked !== JSON.stringify(rangeQuery())) return refresh();
     const stepMs = (Date.parse(answer.end) - Date.parse(answer.start)) / 300; // No plot changes sooner.
-    refresh.everyMs = Math.min(Math.max(stepMs, SOONEST_MS), LATEST_MS);
+    refresh.everyMs = Math.min(Math.max(stepMs, SOONEST_MS), latestMs);
     draw(answer);
   }
   return refresh;

@@ -8,6 +8,7 @@ import { range, rangePicker } from "./range.js";
 import { incidentRow } from "./rows.js";
 import { badge, counted, dated, duration, number } from "./words.js";
 
+const REFRESH_MS = 30e3; // At the slowest. Its answer comes with its plots.
 const LISTED_NODES = 48; // The rest are folded away.
 
 export default function jobPage(main, id) {
@@ -25,7 +26,7 @@ export default function jobPage(main, id) {
     show(standing, { ...job, plots: null }, () => answer(job, during));
     show(aside, [job.incidents, job.nodes, during], () => [incidentsCard(job), nodesCard(job, during)]);
     show(plotted, [job.start, job.end, job.timeline, job.plots], () => charts(job));
-  })];
+  }, REFRESH_MS)];
 }
 
 const heading = ({ id, state, user, started_at: start, ended_at: end }) => h("div",
