@@ -11,19 +11,19 @@ from typing import Any, get_args
 
 from prometheus_client.core import GaugeMetricFamily, Metric
 
-from rackwatch.control.scheduler_view import SchedulerReading
 from rackwatch.control.drains.capacity import unfit_nodes
+from rackwatch.control.scheduler_view import SchedulerReading
 from rackwatch.core.clock import service_ms
 from rackwatch.core.errors import InputError, UnavailableError
 from rackwatch.core.findings import SEVERITIES
 from rackwatch.core.holds import Hold, HoldState
+from rackwatch.core.incidents import Incident
 from rackwatch.core.kinds import KINDS
-from rackwatch.core.records import from_json
 from rackwatch.core.repairs import STEPS, RepairState
+from rackwatch.core.topology import Topology
 from rackwatch.pipeline.service import Service
 from rackwatch.pipeline.store import operations
 from rackwatch.pipeline.store.database import DAY_MS
-from rackwatch.pipeline.workers.controller.worker import SAVED_READING
 
 logger = logging.getLogger(__name__)
 
@@ -86,8 +86,8 @@ def _stored(service: Service) -> Iterator[Metric]:
     about = "Open incidents, without those in shadow mode"
     yield _gauge("incidents_open", about, ["kind", "severity"], incidents)
 
-    holds = operations.open_holds(database)
-    yield from _nodes(service, holds)
+    holds, unfitting, reading = service.standing()
+    yield from _nodes(service.topology, holds, unfitting, reading)
     states = Counter({(state,): 0 for state in get_args(HoldState) if state != "ended"})
     states.update((hold.state,) for hold in holds)
     yield _gauge("holds_open", "Holds of nodes and racks", ["state"], states)
@@ -103,10 +103,12 @@ def _stored(service: Service) -> Iterator[Metric]:
     yield _gauge("repairs", about, ["step", "state"], repairs)
 
 
-def _nodes(service: Service, holds: Iterable[Hold]) -> Iterator[Metric]:
-    topology, saved = service.topology, service.log.load(SAVED_READING)
-    reading = from_json(SchedulerReading, saved) if saved else None
-    incidents = operations.unfitting_incidents(service.store.database)
+def _nodes(
+    topology: Topology,
+    holds: Iterable[Hold],
+    incidents: Sequence[Incident],
+    reading: SchedulerReading | None,
+) -> Iterator[Metric]:
     unfit = unfit_nodes(topology, holds, incidents, reading)
     # A shared cause's target is no node, and the scheduler's nodes without GPUs are not ours.
     others = {*topology.racks, *topology.racks_of_cdu}

@@ -32,8 +32,6 @@ from rackwatch.pipeline.store.samples.read import Selection
 MAX_METRICS = 256
 MAX_SERIES = 50_000
 
-_OWNERS_BYTES = 96 * 1024  # A server takes 128 KiB in one parameter.
-
 
 class Query(NamedTuple):
     """A selector, and the time that it is wanted for. Both ends are included."""
@@ -116,9 +114,7 @@ class SeriesReader:
             owners = [spelling for spelling, name in self._names.items() if name in wanted]
             if not owners:
                 return None
-        if len(repr(owners).encode()) > _OWNERS_BYTES:
-            owners = []
-        selection = Selection.of_owners(query.start_ms, query.end_ms + 1, owners)
+        selection = Selection.around(query.start_ms, query.end_ms + 1, owners)
         part = f"gpu{exact['gpu']}" if "gpu" in exact else exact.get("device", "").partition("/")[2]
         return selection.narrowed("endsWith(device, {part:String})", part=part)
 

@@ -15,7 +15,8 @@ from rackwatch.control.scheduler_view import SchedulerReading
 from rackwatch.core.clock import service_ms
 from rackwatch.core.errors import InputError, UnavailableError
 from rackwatch.core.frames import decompress, is_telemetry
-from rackwatch.core.holds import Capacity
+from rackwatch.core.holds import Capacity, Hold
+from rackwatch.core.incidents import Incident
 from rackwatch.core.records import from_json
 from rackwatch.core.settings.base import unknown
 from rackwatch.core.settings.site import Site
@@ -208,11 +209,13 @@ class Service:
 
     def capacity(self, by: Literal["rack", "domain"] = "rack") -> list[Capacity]:
         """For the racks of the site file, in its order."""
-        saved = self.log.load(SAVED_READING)
+        return capacity(self.topology, *self.standing(), by)
+
+    def standing(self) -> tuple[list[Hold], list[Incident], SchedulerReading | None]:
+        """All that can make a node unfit: holds, incidents, and what the schedulers last said."""
+        saved, database = self.log.load(SAVED_READING), self.store.database
         reading = from_json(SchedulerReading, saved) if saved else None
-        database = self.store.database
-        holds, incidents = operations.open_holds(database), operations.unfitting_incidents(database)
-        return capacity(self.topology, holds, incidents, reading, by)
+        return operations.open_holds(database), operations.unfitting_incidents(database), reading
 
     def _telemetry_lag(self) -> int:
         if self.site.kafka.brokers:  # Agents write there directly, past any backpressure of ours.

@@ -6,19 +6,17 @@ from typing import Any
 
 from rackwatch.api.places.lookup import Directory
 from rackwatch.control.drains.capacity import unfit_nodes
-from rackwatch.control.scheduler_view import SchedulerReading
 from rackwatch.core import accounts, hostlist
 from rackwatch.core.devices import owner_of
 from rackwatch.core.holds import Hold, Silence
 from rackwatch.core.incidents import Incident
 from rackwatch.core.kinds import kind_of
 from rackwatch.core.names import Listing
-from rackwatch.core.records import from_json
 from rackwatch.core.repairs import Check, Repair
-from rackwatch.core.times import to_iso, to_ms
+from rackwatch.core.silences import maintenance_of
+from rackwatch.core.times import to_iso
 from rackwatch.pipeline.service import Service
 from rackwatch.pipeline.store import MAX_PAGE, incidents, operations, place_history
-from rackwatch.pipeline.workers.controller.worker import SAVED_READING
 
 MOST = 200  # Of each sort of thing, in one answer. The newest are given.
 
@@ -52,10 +50,7 @@ def without_evidence(incident: Incident) -> dict[str, Any]:
 
 def why_unfit(service: Service) -> dict[str, str]:
     """By node, as `capacity` and `/metrics` have it."""
-    saved, database = service.log.load(SAVED_READING), service.store.database
-    reading = from_json(SchedulerReading, saved) if saved else None
-    holds, unfitting = operations.open_holds(database), operations.unfitting_incidents(database)
-    return unfit_nodes(service.topology, holds, unfitting, reading)
+    return unfit_nodes(service.topology, *service.standing())
 
 
 def blindness(service: Service) -> list[str]:
@@ -142,10 +137,7 @@ def _hold_marks(hold: Hold) -> Iterator[Mark]:
 
 def _silences(directory: Directory, names: set[str], start_ms: int, end_ms: int) -> list[Silence]:
     """Those that cover any part of these places. The site file's windows have no id."""
-    windows = [
-        Silence("", w.targets, w.kind, to_ms(w.start), to_ms(w.end), "the site file", w.why)
-        for w in directory.topology.site.actions.maintenance
-    ]
+    windows = maintenance_of(directory.topology.site.actions)
     stored = operations.list_silences(directory.database, MAX_PAGE, None, start_ms).items
     listing = Listing(names)
 

@@ -26,7 +26,6 @@ _MOST_STEPS = 300
 _STEPS_S = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 1800, 3600, 10_800, 21_600, 43_200)
 _TIMEOUT_S = 15
 _STATISTICS = ("min", "max", "mean", "last")
-_OWNERS_BYTES = 96 * 1024  # A server takes 128 KiB in one parameter.
 
 K = TypeVar("K")
 V = TypeVar("V")
@@ -185,9 +184,7 @@ class Reader:
         if span.step_ms >= MINUTE_MS:
             end_ms, raw_from_ms = end_ms + -end_ms % MINUTE_MS, self.rolled_to_ms
         owners = list(self._names)
-        if len(repr(owners).encode()) > _OWNERS_BYTES:
-            owners = []
-        selection = Selection.of_owners(start_ms, end_ms, owners)
+        selection = Selection.around(start_ms, end_ms, owners)
         if not self._names:  # No owners would mean all.
             selection = selection.narrowed("0")
         try:

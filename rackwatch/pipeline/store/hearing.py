@@ -19,11 +19,11 @@ _EDGES_AT_ONCE = 300  # A server takes 128 KiB in one parameter.
 
 # Readings by GPU and minute. A minute may be there more than once.
 _MINUTES = f"""(
-    SELECT toString(device) AS gpu, intDiv(toUInt32(time), 60) AS minute,
+    SELECT device AS gpu, intDiv(toUInt32(time), 60) AS minute,
         toUInt64(count) AS readings, metric = '{_FLAGS}' AS has_flags
     FROM rollups WHERE {IN_RANGE} AND {_IS_SIGN}
     UNION ALL
-    SELECT toString(device) AS gpu, intDiv(toUInt32(time), 60) AS minute,
+    SELECT device AS gpu, intDiv(toUInt32(time), 60) AS minute,
         greatest({", ".join(f"count({sign})" for sign in _SIGNS)}) AS readings,
         count({_FLAGS}) > 0 AS has_flags
     FROM gpu_samples WHERE {IN_RANGE} AND time >= {instant("unrolled_ms")}
@@ -120,14 +120,19 @@ class _Run:
 def _runs(
     database: Database, unrolled_ms: int, start_ms: int, end_ms: int
 ) -> Sequence[Sequence[Any]]:
-    """A source that is read once a minute or less may miss a minute more by jitter alone."""
+    """Within one day. A source that is read once a minute or less may miss one more by jitter."""
     return database.rows(
         f"""SELECT gpu, has_flags, step, is_slow,
             arrayMap(run -> (run[1], run[-1]),
                 arraySplit((minute, gap) -> gap > step + is_slow, minutes, gaps))
         FROM (
             SELECT gpu, max(has_flags) AS has_flags, avg(readings) < 1.5 AS is_slow,
-                arraySort(bitmapToArray(groupBitmapState(toUInt32(minute)))) AS minutes,
+                groupBitOrResample(0, 24, 1)(
+                    bitShiftLeft(toUInt64(1), minute % 60), intDiv(minute, 60) % 24) AS hours,
+                arrayFlatten(arrayMap(
+                    (bits, hour) -> arrayMap(
+                        bit -> {{midnight:UInt32}} + 60 * hour + bit, bitPositionsToArray(bits)),
+                    hours, range(24))) AS minutes,
                 arrayDifference(minutes) AS gaps,
                 arraySort(arrayPopFront(gaps))[intDiv(length(gaps), 2)] AS usual_gap,
                 if(is_slow AND usual_gap BETWEEN 1 AND {_SLOWEST_MINUTES}, usual_gap, 1) AS step
@@ -135,6 +140,7 @@ def _runs(
         start_ms=start_ms,
         end_ms=end_ms,
         unrolled_ms=unrolled_ms,
+        midnight=start_ms // DAY_MS * DAY_MS // MINUTE_MS,
     )
 
 

@@ -30,7 +30,7 @@ export const nowMs = () => Date.now() + clockOffsetMs;
 export const withQuery = (path, query) => `${path}?${new URLSearchParams(Object.entries(query).filter(([, value]) => value))}`;
 
 /** With a `body`, it posts. */
-export async function ask(path, body, bearer = token()) {
+export async function ask(path, body, { bearer = token(), patienceMs = PATIENCE_MS } = {}) {
   const response = await fetch(new URL(`api/v1/${path}`, ROOT), {
     method: body ? "POST" : "GET",
     headers: {
@@ -39,7 +39,7 @@ export async function ask(path, body, bearer = token()) {
     },
     body: body && JSON.stringify(body),
     cache: "no-store",
-    signal: AbortSignal.timeout(PATIENCE_MS),
+    signal: AbortSignal.timeout(patienceMs),
   }).catch(() => {
     throw new Error("the service does not answer");
   });

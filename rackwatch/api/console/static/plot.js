@@ -101,7 +101,7 @@ function drawChart(plot, lines, openedMs, axis, width) {
     levels.map((level) => [across(level, "grid"), svgText(left - 7, y(level) + 4, "end", label(level))]),
     timeLabels(start, end, x, width, height),
     peers && [svg("path", { class: "band", d: runs(peers.median).map(band).join("") }), line(peers.median, lines.length ? "median" : "subject")],
-    opened && [svg("path", { class: "opened", d: `M${opened},${top - 4}V${bottom}` }), svgText(Math.min(opened, width - 24), top - 8, "middle", "opened", "strong")],
+    opened && [svg("path", { class: "opened", d: `M${opened},${top - 4}V${bottom}` }), svgText(Math.min(opened, width - 24), top - 8, "middle", "began", "strong")],
     limits.map(([, value]) => across(value, "limit")),
     lines.map(({ values }, n) => line(values, `subject hue${n % HUES}${lines.length > 1 ? " among" : ""}`)),
     limits.map(([name, value], i) => svgText(left + 4 + 100 * i, y(value) - 5, "start", `${name} ${number(value)}`, "named")),

@@ -15,7 +15,7 @@ export function askForToken(refusal) {
     h("label.check", h("input", { name: "lasting", type: "checkbox" }), "Remember it on this device"),
   ];
   async function submit({ token, lasting }) {
-    await ask("mode", null, token.trim()).catch((error) => {
+    await ask("mode", null, { bearer: token.trim() }).catch((error) => {
       // A 503 is from beyond the check of tokens, and a pause must work while the store is down.
       if (error.status !== 503) throw error.status === 401 ? new Error("That token was not accepted.") : error;
     });

@@ -8,7 +8,7 @@ import { badge, capitalised, dated, duration, number, ownerOf, titleOf } from ".
 
 const USUAL_RANGE = "7d";
 const EVERY_MS = 300e3; // It reads every minute of every GPU.
-const SLOW_MS = 15e3;
+const PATIENCE_MS = 600e3; // The service goes on with a report that we have given up on.
 const SHOWN_ROWS = 12; // The rest of a table is folded away.
 const WIDE = ["holds", "incidents"];
 const STACKED = [...WIDE, "jobs", "rules"]; // On a phone.
@@ -110,26 +110,12 @@ export default function reportPage(main) {
   document.title = "Report · Rackwatch";
   const body = h("div.stack.week", h("p.empty", "Working out the report…"));
   main.replaceChildren(h("header.banner", h("h1.headline", "Report"), rangePicker(USUAL_RANGE, ["24h", "7d", "14d", "30d", "90d"])), body);
-  let [drawn, tooSlow] = [];
-
-  // The service goes on with a report that we have given up on, so asking again at once would pile them up.
-  async function read(asked, wanted) {
-    const askedMs = Date.now();
-    if (tooSlow?.asked === asked && askedMs < tooSlow.untilMs) throw tooSlow.error;
-    try {
-      return await ask(withQuery("report", wanted));
-    } catch (error) {
-      if (error.status || Date.now() - askedMs < SLOW_MS) throw error;
-      const why = "the report takes too long for this page. Choose a shorter range, or use rackwatch report";
-      tooSlow = { asked, untilMs: Date.now() + EVERY_MS, error: Object.assign(new Error(why), { status: 408 }) };
-      throw tooSlow.error;
-    }
-  }
+  let drawn;
 
   async function refresh() {
     const [asked, wanted] = [JSON.stringify(rangeQuery()), range(USUAL_RANGE)];
     body.ariaBusy = asked !== drawn || null; // Another range's figures must not pass for these.
-    const report = await read(asked, wanted);
+    const report = await ask(withQuery("report", wanted), null, { patienceMs: PATIENCE_MS });
     if (asked !== JSON.stringify(rangeQuery())) return;
     const cards = (isWide) => report.sections.filter(({ name }) => WIDE.includes(name) === isWide).map((each) => tableCard(each, report));
     show(body, report, () => [headline(report, wanted.start), cards(true), h("div.week-tables", cards(false))]);

@@ -40,6 +40,12 @@ class Selection:
         parameters = {"first": min(owners), "beyond": beyond, "owners": list(owners)}
         return cls(start_ms, end_ms, condition, parameters)
 
+    @classmethod
+    def around(cls, start_ms: int, end_ms: int, owners: Sequence[str]) -> "Selection":
+        """As `of_owners`, or of all if they are many: a server takes 128 KiB in a parameter."""
+        fits = len(repr(list(owners)).encode()) <= 96 * 1024
+        return cls.of_owners(start_ms, end_ms, owners if fits else ())
+
     def narrowed(self, condition: str, **parameters: object) -> "Selection":
         return replace(
             self,
