@@ -6,17 +6,19 @@ from typing import Any
 
 from fastapi import APIRouter, HTTPException, Request
 from fastapi.concurrency import run_in_threadpool
-from pydantic import BaseModel
+from pydantic import AwareDatetime, BaseModel
 
 from rackwatch.api.access import PAGERDUTY_PATH
 from rackwatch.api.bodies import parse_body, read_body
 from rackwatch.control.adapters.http import read_secret
 from rackwatch.control.adapters.pagers.pagerduty import page_key
+from rackwatch.core.clock import service_ms
 from rackwatch.core.commands import Command, Verb, as_typed
 from rackwatch.core.errors import UnavailableError
 from rackwatch.core.findings import stable_id
 from rackwatch.core.settings.pagers import PagerDutySettings
 from rackwatch.core.settings.site import Site
+from rackwatch.core.times import LATEST_MS, to_ms
 from rackwatch.pipeline.service import Service
 
 logger = logging.getLogger(__name__)
@@ -38,6 +40,7 @@ class _Agent(BaseModel):
 class _Event(BaseModel):
     id: str
     event_type: str
+    occurred_at: AwareDatetime | None = None
     agent: _Agent | None = None
     data: dict[str, Any] | None = None
 
@@ -90,7 +93,7 @@ def _check_signature(body: bytes, signatures: str, site: Site) -> None:
 
 
 def _command(event: _Event) -> Command | None:
-    """No time is signed, so it is the event's id that makes a repeat harmless."""
+    """The event's id makes a repeat harmless, and its time one that comes out of order."""
     incident, agent = event.data or {}, event.agent or _Agent()
     key = page_key(str(incident.get("incident_key")), str(incident.get("title")))
     if not key or event.event_type not in _VERBS:
@@ -102,4 +105,5 @@ def _command(event: _Event) -> Command | None:
         key,
         as_typed(str(incident.get("html_url") or "")),
         id=stable_id("pagerduty", event.id),
+        at_ms=min(service_ms(), to_ms(event.occurred_at) if event.occurred_at else LATEST_MS),
     )

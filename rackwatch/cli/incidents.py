@@ -29,6 +29,9 @@ def list_(
     ] = None,
     url: options.Url = options.DEFAULT_URL,
     open_only: Annotated[bool, Option("--open", help="Leave resolved incidents out.")] = False,
+    shadow: Annotated[
+        bool, Option("--shadow", help="List those of rules in shadow mode instead.")
+    ] = False,
     json: options.Json = False,
 ) -> None:
     """List incidents, what was done, and what waits. This is the default: [ID] [--open]."""
@@ -38,7 +41,7 @@ def list_(
         if incident_id:
             incidents = [client.get(incident_path(incident_id))]
         else:
-            incidents = list(client.items("incidents", open=open_only))
+            incidents = list(client.items("incidents", open=open_only, shadow=shadow))
         ids = [each["id"] for each in incidents]
         for start in range(0, len(ids), _ACCOUNTS_AT_ONCE):
             accounts = client.get("accounts", incident=ids[start : start + _ACCOUNTS_AT_ONCE])

@@ -41,6 +41,11 @@ class Slots:
     def gpus(self) -> tuple[Gpu, ...]:
         return tuple(gpu for _, gpu in sorted(self._slots.items()))
 
+    @property
+    def follows_its_source(self) -> bool:
+        """Whether the source has been heard, and numbers every GPU as we do."""
+        return bool(self._called) and all(slot == own for slot, own in self._called.items())
+
     def find(self, name: str) -> int | None:
         """The number of the GPU with this PCI address or UUID."""
         return self._named.get(_bare(name))

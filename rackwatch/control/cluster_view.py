@@ -81,7 +81,7 @@ class ClusterView:
     @property
     def reporting(self) -> int:
         """The number of nodes that should be sending telemetry."""
-        return self._listed or self.nodes_seen
+        return max(self._listed, self.nodes_seen)
 
     def nodes_out(self) -> set[str]:
         """The nodes of the fleet that their schedulers give no jobs."""

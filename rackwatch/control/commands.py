@@ -62,22 +62,25 @@ class CommandHandler:
         self._state.answer(receipt)
 
     def _acknowledge(self, command: Command) -> str:
-        return f"acknowledged {self._sign(command.target, command.who)}"
+        return f"acknowledged {self._sign(command, command.who)}"
 
     def _unacknowledge(self, command: Command) -> str:
-        return f"nobody is now dealing with {self._sign(command.target, '')}"
+        return f"nobody is now dealing with {self._sign(command, '')}"
 
-    def _sign(self, key: str, who: str) -> str:
+    def _sign(self, command: Command, who: str) -> str:
         """Puts a name on an incident, or on those behind a page, and says what they are."""
-        state = self._state
+        state, key = self._state, command.target
         behind = {name: a.page for name, a in state.alerts.items() if key in (a.page.key, a.storm)}
         incidents = [
             state.open[each] for each in dict.fromkeys((key, *behind)) if each in state.open
         ]
         if not incidents and not behind:
             raise _NotFound(f"there is no open incident {key!r}")
+        if not who and any(command.at_ms < each.acknowledged_ms for each in incidents):
+            raise _Refusal("it has been acknowledged again since")
         for incident in incidents:
-            state.put(replace(incident, acknowledged_by=who, revision=incident.revision + 1))
+            signed = replace(incident, acknowledged_by=who, acknowledged_ms=command.at_ms)
+            state.put(replace(signed, revision=incident.revision + 1))
         named = incidents or behind.values()
         return some_of([f"{each.kind} on {each.target}" for each in named])
 

@@ -37,6 +37,7 @@ class Incident:
     acknowledged_by: str = ""
     holds: tuple[str, ...] = ()  # The nodes and racks whose drain it has called for.
     revision: int = 1  # The highest is current.
+    acknowledged_ms: int = 0
 
     @property
     def opened_at(self) -> datetime:

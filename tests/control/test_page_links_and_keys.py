@@ -72,3 +72,11 @@ def test_a_page_of_rackwatch_s_own_is_acknowledged_in_the_audit_trail_alone():
     assert rig.command("acknowledge", page.key).detail == "acknowledged rackwatch.budget on budget"
     assert acknowledged(rig) == []
     assert rig.command("acknowledge", "0" * 16).outcome == "not_found"
+
+
+def test_an_older_unacknowledgement_does_not_undo_a_newer_acknowledgement():
+    rig = Rig(racks=1).xid("n1").wait(60)
+    [key] = rig.state.open
+    rig.command("acknowledge", key)
+    assert rig.command("unacknowledge", key, at_ms=rig.now_ms - 20_000).outcome == "refused"
+    assert rig.state.open[key].acknowledged_by == "ada"

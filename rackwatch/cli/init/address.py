@@ -57,7 +57,7 @@ def choose(listen: str | None, url: str | None, own_host: str, warn: Warn) -> Ad
         who = "an agent on another node" + (", or a Prometheus in a container" if own_host else "")
         warn(
             f"Only this machine can reach {address.url}. For {who}, run init with"
-            " --url http://THIS-HOST:8460, which also makes tokens"
+            f" --url http://THIS-HOST:{host_and_port(listen)[1]}, which also makes tokens"
         )
     elif urlsplit(url).scheme == "https":
         warn(f"For {address.url}, set server.tls or put a proxy before {listen}; see docs/api.md")

@@ -94,11 +94,14 @@ def command(
 def _survey(url: str, config: Path | None, warn: Warn) -> Survey:
     from rackwatch.cli.init.prometheus import Surveyor
     from rackwatch.collectors.sources.endpoints import endpoints
-    from rackwatch.core.settings.base import parse
     from rackwatch.core.settings.sources import FederateSettings
+    from rackwatch.core.settings.urls import check_url
     from rackwatch.models.registry import load_site
 
-    parse(FederateSettings, {"url": url}, ["--prometheus"])
+    try:
+        check_url(url)
+    except ValueError as error:
+        raise InputError(f"--prometheus: {error}") from None
     [settings] = endpoints(FederateSettings, load_site(config).agent.federate, [url])
     with closing(Surveyor(settings, warn)) as surveyor:
         return surveyor.look()

@@ -52,6 +52,8 @@ def print_incident(
     if incident["began_at"] != incident["opened_at"]:
         say(f"  began     {moment(incident['began_at'])}")
     say(f"  opened    {moment(incident['opened_at'])}, {state} (id {incident['id']})")
+    if who := incident["acknowledged_by"]:
+        say(f"  taken by  {who}")
     if incident["members"]:
         say(f"  members   {_some(incident['members'])}")
     if incident["jobs"]:

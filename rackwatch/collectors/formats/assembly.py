@@ -19,6 +19,7 @@ from rackwatch.collectors.formats.counts import Count, Counts
 from rackwatch.collectors.formats.host_figures import BOOT_METRICS, HostFigures
 from rackwatch.collectors.formats.host_names import HostNames
 from rackwatch.collectors.formats.job_changes import JobChanges
+from rackwatch.collectors.formats.numbering import Numbering
 from rackwatch.collectors.formats.placement import Naming, Place, place
 from rackwatch.collectors.formats.roster import INDEX_SERIES, Roster
 from rackwatch.collectors.formats.series import Samples, Series
@@ -106,10 +107,17 @@ class Assembler:
     changed.
     """
 
-    def __init__(self, source: str, naming: Naming, *, is_history: bool = False) -> None:
+    def __init__(
+        self,
+        source: str,
+        naming: Naming,
+        *,
+        is_history: bool = False,
+        numbering: Numbering | None = None,
+    ) -> None:
         self._source, self._naming = source, naming
         self._hosts = HostNames(naming.node, naming.overrides_node)
-        self._roster, self._figures = Roster(), HostFigures()
+        self._roster, self._figures = Roster(numbering), HostFigures()
         self._xids = XidSeries(is_history)
         self._reason_counts, self._reasons = Counts(), CountedReasons()
         self._shows_free_gpus = naming.may_be_filtered is False

@@ -1,7 +1,7 @@
 """Gives each GPU in a stream of readings the number under which it was first seen."""
 
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
@@ -17,8 +17,16 @@ _SWEEP_MS = 5000  # The longest that a tool takes to read all of a node's GPUs.
 class Numbering:
     """The slots of every node in one stream of readings."""
 
-    def __init__(self) -> None:
-        self._nodes: dict[str, Slots] = defaultdict(Slots)
+    def __init__(self, known: Mapping[str, Sequence[Gpu]] | None = None) -> None:
+        """`known` is an earlier one's `unusual`."""
+        slots = {node: Slots(gpus) for node, gpus in (known or {}).items()}
+        self._nodes: dict[str, Slots] = defaultdict(Slots, slots)
+
+    @property
+    def unusual(self) -> dict[str, tuple[Gpu, ...]]:
+        """The GPUs of the nodes whose next readings would not give the same numbers again."""
+        nodes = self._nodes.items()
+        return {node: own.gpus for node, own in nodes if not own.follows_its_source and own.gpus}
 
     def find(self, node: str, name: str) -> int | None:
         """The number of the node's GPU with this PCI address or UUID."""

@@ -40,9 +40,9 @@ def _merged(old: Gpu | None, new: Gpu | None) -> Gpu | None:
 class Roster:
     """The devices of one stream of series. A series gets its own at its first sample."""
 
-    def __init__(self) -> None:
+    def __init__(self, numbering: Numbering | None = None) -> None:
         self.first_ms: dict[str, int] = {}  # When each GPU was first heard.
-        self._numbering = Numbering()
+        self._numbering = numbering or Numbering()
         self._told: dict[str, _Facts] = {}  # By device, what inventory has said.
         self.forget_series()
 

@@ -6,6 +6,7 @@ from itertools import repeat
 import numpy as np
 
 from rackwatch.collectors.formats.assembly import Assembler, is_needed
+from rackwatch.collectors.formats.numbering import Numbering
 from rackwatch.collectors.formats.placement import Naming
 from rackwatch.collectors.formats.remote_write import Request
 from rackwatch.collectors.formats.scrapes import Scrapes
@@ -24,7 +25,7 @@ _NOT_MACHINES = (
     *("scrape_", "prometheus_", "alertmanager_", "ALERTS", "vm_", "vmagent_", "rackwatch_"),
     *("kube", "container_", "apiserver_", "etcd_", "coredns_"),
 )
-_SCRAPE_LABELS = ("instance", "job", "prometheus_replica", "replica")
+_SCRAPE_LABELS = ("instance", "job", "prometheus_replica", "replica", "__replica__")
 _NEW, _IGNORED = -2, -1
 _MOST_IGNORED = 500_000
 _SPARE_SERIES = 100_000  # Beyond twice those that are alive, before all are learned again.
@@ -48,8 +49,9 @@ def is_wanted(series: Series, table: Aliases) -> bool:
 class WrittenSeries:
     """The reader of all that Prometheus servers write, in the order in which it came."""
 
-    def __init__(self, table: Aliases) -> None:
-        self._table, self._assembler = table, Assembler(SOURCE, naming(table), is_history=True)
+    def __init__(self, table: Aliases, numbering: Numbering) -> None:
+        self._table = table
+        self._assembler = Assembler(SOURCE, naming(table), is_history=True, numbering=numbering)
         self.ignored = 0
         self._ignored: set[int] = set()
         self._streams: dict[Hashable, int] = {}

@@ -13,7 +13,7 @@ labels:
   cdu: [cdu]
 part_labels: [nvlink, link, link_id, lane, port]
 ignored_labels: [
-  job, endpoint, service, cluster, prometheus, prometheus_replica, app,
+  job, endpoint, service, cluster, prometheus, prometheus_replica, replica, __replica__, app,
   pod, pod_name, pod_uid, namespace, pod_namespace, container, container_name, hpc_job,
   GPU_I_ID, GPU_I_PROFILE, GPU_CI_ID, vgpu, err_code, err_msg,
 ]

@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from rackwatch.core.devices import DeviceKind
+from rackwatch.core.devices import DEVICE_KINDS, DeviceKind
 from rackwatch.core.findings import Severity
 from rackwatch.core.kinds import SITE_KIND
 from rackwatch.core.settings.base import Section
@@ -14,6 +14,10 @@ from rackwatch.core.settings.base import Section
 TESTS = ("above", "below", "rising", "apart")
 
 _METRIC = re.compile(r"([^{}\x00-\x1f]+?)\s*(?:{(.*)})?")
+_QUERY = re.compile(r"\s*(?:i?rate|increase|i?delta|sum|avg|max|min|\w+_over_time)(?: by )?\(")
+_READ_NAME = re.compile(rf"rackwatch_(?:{'|'.join(DEVICE_KINDS)})_(.+)")
+# A number under `node` is a NUMA node's.
+_PLACE_LABEL = re.compile(r"(hostname|instance|gpu|rack|cdu|node(?!=\d+$))=.*", re.IGNORECASE)
 _LABEL = re.compile(r"""\s*([\w.-]+)\s*=(?!~)\s*(["']?)(.*)\2""")
 # A value may hold a comma, so only one that is followed by another label parts two.
 _BETWEEN_LABELS = re.compile(r",(?=\s*[\w.-]+\s*!?[=~])")
@@ -33,7 +37,13 @@ def _split(metric: str) -> tuple[str, list[str]]:
 
 
 def _check_metric(metric: str) -> str:
-    _split(metric)
+    if _QUERY.match(metric):
+        raise ValueError(f"{metric!r} is PromQL; name a metric, and use `rising` for a rate")
+    name, labels = _split(metric)
+    if ours := _READ_NAME.fullmatch(name):
+        raise ValueError(f"{name!r} is its name in Prometheus; here it is {ours[1]!r}")
+    for place in filter(None, map(_PLACE_LABEL.fullmatch, labels)):
+        raise ValueError(f"`{place[1]}` picks nothing; give a place its own limits under `rules`")
     return metric
 
 

@@ -2,14 +2,15 @@
 
 import logging
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
+from rackwatch.collectors.formats.numbering import Numbering
 from rackwatch.collectors.formats.written_series import WrittenSeries
 from rackwatch.core.aliases import aliases
 from rackwatch.core.clock import service_ms
 from rackwatch.core.errors import InputError
-from rackwatch.core.records import Item, from_json, to_json
+from rackwatch.core.records import Gpu, Item, from_json, to_json
 from rackwatch.core.settings.site import Site
 from rackwatch.pipeline.ingest import Ingest
 from rackwatch.pipeline.log.protocol import Log, Record
@@ -21,7 +22,7 @@ RELEASE_EVERY_MS = 1000
 COMMIT_EVERY_MS = 10_000
 RELEARN_MS = 150_000  # Two scrapes, at the slowest interval that anyone uses for GPUs.
 
-_PROGRESS = "assembler"
+_PROGRESS, _SLOTS = "assembler", "assembler-slots"
 _LONGEST_STEP_MS = 2000
 _BATCH_SAMPLES, _MOST_HELD = 500_000, 5_000_000
 _REMEMBERED_BODIES = 20_000
@@ -36,10 +37,18 @@ class _Progress:
     version: int = 1
 
 
+@dataclass(frozen=True, slots=True)
+class _Slots:
+    """By node, the GPUs that its exporter now numbers otherwise, as after it has lost one."""
+
+    gpus: dict[str, tuple[Gpu, ...]]
+    version: int = 1
+
+
 class AssemblerWorker:
     """The worker that joins the series of remote write. Of several, one is active.
 
-    It saves no state. The log keeps the last few scrapes, and after a restart it reads those
+    It saves little. The log keeps the last few scrapes, and after a restart it reads those
     again in silence, so that it knows an Xid that is new from one that was always there.
     """
 
@@ -55,16 +64,21 @@ class AssemblerWorker:
         self._start()
 
     def _start(self) -> None:
-        self._series = WrittenSeries(self._aliases)
+        self._renumber({})
         self._polled.clear()
         self._partition: int | None = None
         self._done = self._read = _Progress()
+        self._slots = _Slots({})
         self._is_relearning = False
         self._arrivals: deque[tuple[int, int]] = deque()  # Some requests' offsets and times.
         self._bodies: dict[int, None] = {}
         # Time as the waiting samples feel it. An outage or a jump of the clock hardly moves it.
         self._now_ms = self._released_ms = self._committed_ms = self._seen_ms = 0
         self._unreleased = 0
+
+    def _renumber(self, known: Mapping[str, Sequence[Gpu]]) -> None:
+        self._numbering = Numbering(known)
+        self._series = WrittenSeries(self._aliases, self._numbering)
 
     @property
     def ignored_series(self) -> int:
@@ -114,6 +128,9 @@ class AssemblerWorker:
         if not self._read.offset:
             saved = self._log.load(_PROGRESS)
             self._done = from_json(_Progress, saved) if saved else _Progress()
+            saved = self._log.load(_SLOTS)
+            self._slots = from_json(_Slots, saved) if saved else _Slots({})
+            self._renumber(self._slots.gpus)
         try:
             self._read_request(record, Written.unpack(record.value))
         except InputError as error:
@@ -160,7 +177,7 @@ class AssemblerWorker:
     def _recover(self, record: bytes, error: Exception) -> None:
         """A bug costs the scrapes that wait. To stop would be to meet it again at every start."""
         logger.error("the assembler starts afresh", exc_info=error)
-        self._series = WrittenSeries(self._aliases)
+        self._renumber(self._numbering.unusual)
         self._log.set_aside(record, f"remote write lost the scrapes that waited: {error!r}")
 
     def _pass_on(self) -> None:
@@ -174,6 +191,9 @@ class AssemblerWorker:
         oldest = self._series.scrapes.oldest_request
         offset = self._read.offset if oldest is None else oldest
         if self._partition is not None and not self._is_relearning and offset != self._done.offset:
+            if (slots := _Slots(self._numbering.unusual)) != self._slots:
+                self._log.save(_SLOTS, to_json(slots))
+                self._slots = slots
             self._log.save(_PROGRESS, to_json(done := _Progress(offset, self._read.arrived_ms)))
             self._done, arrivals = done, self._arrivals
             until_ms = next((ms for at, ms in reversed(arrivals) if at <= offset), 0) - RELEARN_MS

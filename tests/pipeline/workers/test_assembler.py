@@ -321,3 +321,24 @@ def test_a_node_that_no_frame_can_hold_costs_the_others_nothing(path):
     path.ingest.relay([Block.at(T0, *readings, np.ones((3, 1)))])
     [letter] = path.wait(1).log.dead_letters(5)
     assert (path.samples, letter.reason[:3]) == (2, "n2:")
+
+
+def test_gpus_keep_their_names_through_restarts_after_their_exporter_has_renumbered_them(path):
+    def without_the_second(scrapes):
+        for _ in range(scrapes):
+            own = [each for each in scrape(path.now_ms) if each[0]["gpu"] != "1"]
+            shifted = {"0": "0", "2": "1", "3": "2"}
+            path.send([(of | {"gpu": shifted[of["gpu"]]}, *rest) for of, *rest in own]).wait(15)
+
+    path.run(4)
+    for _ in range(3):
+        without_the_second(16)
+        path.restart()
+    assert path.blocks[-1].devices == ("n1/gpu0", "n1/gpu2", "n1/gpu3")
+    assert {(each.target, each.firing) for each in path.findings} == {("n1/gpu1", True)}
+
+
+def test_two_replicas_give_one_series_of_a_sites_own_metric(path):
+    for replica in "ab":
+        path.send([(dcgm("VRM", replica=replica), path.now_ms, 70)]).wait(15)
+    assert {block.schema.metrics for block in path.blocks} == {("DCGM_FI_DEV_VRM",)}

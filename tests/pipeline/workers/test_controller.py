@@ -290,11 +290,17 @@ def test_a_node_is_drained_by_the_scheduler_s_spelling_across_a_restart(log, our
     scheduler, seen = FakeScheduler([theirs, *NODES[1:]]), Observer(log)
     with worker_on(log, scheduler) as controller:
         tell(log, Pulse(now_ms(), 0, 4))
-        until(controller, lambda: controller.leading and controller._controller.view.scheduler_at("").sees_nodes)
+        until(
+            controller,
+            lambda: controller.leading and controller._controller.view.scheduler_at("").sees_nodes,
+        )
         lose(log, ours)
         until(controller, lambda: seen.drains() == [(ours, "done")])
     with worker_on(log, scheduler) as controller:
-        until(controller, lambda: controller.leading and controller._controller.view.scheduler_at("").sees_nodes)
+        until(
+            controller,
+            lambda: controller.leading and controller._controller.view.scheduler_at("").sees_nodes,
+        )
         assert list(controller._state.holds) == [ours]
         tell(log, Command("release", "ada", ours, "mended"))
         until(controller, lambda: scheduler.changes == [("drain", theirs), ("release", theirs)])
@@ -305,7 +311,10 @@ def test_a_namesake_in_another_domain_never_drains_ours(log):
     far = finding(Topology(SITE), now_ms(), "x9.far.org/gpu0", "gpu.lost", has_namesake=True)
     with worker_on(log, scheduler) as controller:
         tell(log, Pulse(now_ms(), 0, 4))
-        until(controller, lambda: controller.leading and controller._controller.view.scheduler_at("").sees_nodes)
+        until(
+            controller,
+            lambda: controller.leading and controller._controller.view.scheduler_at("").sees_nodes,
+        )
         tell(log, far)
         until(controller, lambda: seen.drains() == [("x9.far.org", "blocked")])
     assert scheduler.changes == []

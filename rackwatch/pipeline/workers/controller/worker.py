@@ -220,7 +220,8 @@ class ControllerWorker:
         """For the processes that have no leading controller of their own."""
         saved = self._saved_health
         if saved and saved.troubles != health.troubles:
-            logger.warning("watchdog: %s", "; ".join(health.troubles.values()) or "all is well")
+            log = logger.warning if health.troubles else logger.info
+            log("watchdog: %s", "; ".join(health.troubles.values()) or "all is well")
         fresh = saved and abs(health.at_ms - saved.at_ms) < SAVE_EVERY_MS
         if not (saved and fresh and saved.troubles == health.troubles):
             appender.save(SAVED_HEALTH, to_json(health))
