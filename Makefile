@@ -19,9 +19,10 @@ services:
 	.ci/install-services
 
 # The tests start hundreds of processes, and each would compile the package where Python may not cache.
+# They also wait for those about half of the time, so two cores keep four workers going.
 test: install
 	$(BIN)/python -m compileall -q rackwatch
-	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
+	$(BIN)/pytest -n 4 --dist loadfile --no-loadscope-reorder
 
 docs: install
 	$(BIN)/python docs/generate.py

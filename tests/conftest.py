@@ -44,5 +44,6 @@ def gpus(nvml_library, tmp_path, monkeypatch):
 
 
 def pytest_collection_modifyitems(items):
-    """The longest file goes first, so that the other worker has work for as long as it runs."""
-    items.sort(key=lambda item: item.path.name != "test_kafka_failures.py")
+    """The longest files go first, so that the other workers have work for as long as those run."""
+    longest = ("test_kafka_failures.py", "test_store.py", "test_simulation.py")
+    items.sort(key=lambda item: item.path.name not in longest)

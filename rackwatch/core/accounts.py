@@ -226,6 +226,7 @@ def release_warning(hold: "Hold") -> str | None:
         return "Its fault has not cleared."
     if hold.gate == "healthy" or hold.cleared_by or not hold.incidents:
         return None
-    if all(device in hold.swapped for device, gate in hold.gates.items() if gate != "healthy"):
+    failed = {*hold.mending.rungs, *(d for each in hold.mending.repairs for d in each.devices)}
+    if failed and failed <= set(hold.swapped):
         return None
     return "Its fault has cleared, but nothing has shown that it is mended."

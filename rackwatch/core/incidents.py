@@ -1,6 +1,6 @@
 """What the controller decides, and its form in reports and the API."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal
 
@@ -38,6 +38,8 @@ class Incident:
     holds: tuple[str, ...] = ()  # The nodes and racks whose drain it has called for.
     revision: int = 1  # The highest is current.
     acknowledged_ms: int = 0
+    # When each failed or silent member recovered, while the others kept the incident open.
+    recovered_ms: dict[str, int] = field(default_factory=dict)
 
     @property
     def opened_at(self) -> datetime:
@@ -65,6 +67,11 @@ class Incident:
         skew_ms = dating_of(self._late).skew_ms if self._late else 0
         began_ms = self.seen_ms - skew_ms
         return began_ms if began_ms < self.opened_ms - _LATE_MS else self.opened_ms
+
+    @property
+    def failing(self) -> tuple[str, ...]:
+        """Its target, and the members that have not recovered."""
+        return self.target, *(each for each in self.members if each not in self.recovered_ms)
 
     @property
     def runbook(self) -> str:

@@ -5,6 +5,7 @@ import pytest
 
 from rackwatch.api.accounts import tasks_of
 from rackwatch.control.adapters.protocols import NodeState, Result
+from rackwatch.control.drains.capacity import unfit_nodes
 from rackwatch.core.findings import Renewal
 from rackwatch.core.incident_accounts import IncidentAccount, Records
 from rackwatch.core.records import Inventory
@@ -254,3 +255,22 @@ def test_a_slow_clock_moves_the_plots_and_not_the_date():
     [leak] = (each for each in live.incidents.values() if each.kind == "coolant.leak")
     assert leak.began_ms == leak.opened_ms
     assert 3600_000 <= leak.opened_ms - leak.seen_ms < 3630_000
+
+
+def test_a_racks_failed_parts_stay_one_open_incident_until_the_last_is_mended():
+    rig = Told(racks=20, nodes=3).xid("n1", "n2", "n3").wait(60)
+    [before] = rig.state.open.values()
+    rig.boot("n1").wait(15).command("release", "n1")
+    [after] = rig.wait(600).state.open.values()
+    assert (after.id, after.failing) == (before.id, ("r1", "n2/gpu0", "n3/gpu0"))
+    assert "n1/" not in after.summary
+    assert "resolve" not in {page.event for _, page in rig.pages if page.incident == after.id}
+    assert sorted(unfit_nodes(rig.topology, [], [after], None)) == ["n2", "n3"]
+    assert not rig.boot("n2", "n3").wait(15).state.open
+
+
+def test_a_new_card_needs_no_warning_after_a_person_has_taken_the_node_over():
+    rig = Told().xid("n1").wait(15)
+    rig.command("reject", "n1")
+    rig.boot("n1").give(Renewal(rig.now_ms, "n1/gpu0"))
+    assert rig.wait(15).hold("n1").to_dict()["release_warning"] is None

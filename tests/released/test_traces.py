@@ -12,6 +12,7 @@ from rackwatch.core.records import Event, Gpu, Inventory, Tick
 from tests.released.frozen import LATER_MS, REWRITTEN, START_MS, V1, decoded, unzipped
 
 FIGURES = ("id", "opened_at", "summary", "evidence")
+REWORDED = b"nothing for 60 s while", b"nothing since 2026-01-01 00:00:46 UTC, while"
 REPLAYS = {
     "xids": (
         "hgx-8",
@@ -64,9 +65,10 @@ def test_a_simulated_fault_gives_the_report_that_the_release_gave(name):
     report = rackwatch.replay(V1 / f"replays/{name}.rwt", config=V1 / f"replays/{profile}.yaml")
     assert [(each.kind, each.target) for each in report.incidents] == incidents
     assert report.warnings == []
-    now, then = report.to_dict(), json.loads(unzipped(f"replays/{name}.json.gz"))
+    now, then = report.to_dict(), json.loads(unzipped(f"replays/{name}.json.gz").replace(*REWORDED))
     del now["coverage"]
     for new, old in zip(now.pop("incidents"), then.pop("incidents"), strict=True):
+        assert new.pop("began_at") == new["opened_at"]
         if old["evidence"][0]["rule"] in REWRITTEN:
             assert_same_trouble(new, old)
         else:
@@ -79,8 +81,9 @@ def assert_same_trouble(new, old):
     assert without(new, *FIGURES) == without(old, *FIGURES)
     assert in_time(new["opened_at"], old["opened_at"])
     seen = {(each["rule"], each["signal"], each["device"]): each for each in new["evidence"]}
-    # The list is capped, so each new signal pushes one off its end.
-    added = sum(signal == "gpu_overheating" for _, signal, _ in seen)
+    # The list is capped, so each more that a rewritten rule finds pushes one off its end.
+    known = {(each["rule"], each["signal"], each["device"]) for each in old["evidence"]}
+    added = sum(rule in REWRITTEN for rule, _, _ in seen.keys() - known)
     assert len(new["evidence"]) == len(old["evidence"])
     for each in old["evidence"][: len(old["evidence"]) - added]:
         same = seen[each["rule"], each["signal"], each["device"]]

@@ -12,7 +12,7 @@ from rackwatch.core.holds import Hold, Silence
 from rackwatch.core.incidents import Incident
 from rackwatch.core.kinds import kind_of
 from rackwatch.core.names import Listing
-from rackwatch.core.repairs import Check, Repair
+from rackwatch.core.repairs import Check, Repair, in_words
 from rackwatch.core.silences import maintenance_of
 from rackwatch.core.times import to_iso
 from rackwatch.pipeline.service import Service
@@ -123,15 +123,15 @@ def in_order(marks: Iterable[Mark]) -> list[Mark]:
 def _hold_marks(hold: Hold) -> Iterator[Mark]:
     account = accounts.of_hold(hold)
     end_ms = hold.since_ms if hold.state == "ended" else None
-    label = f"Hold of {hold.target}: {account.headline}"
-    detail = accounts.sentences("" if hold.cause in account.detail else hold.cause, account.detail)
-    yield mark("holds", hold.opened_ms, end_ms, "warning", label, detail=detail)
+    detail = accounts.sentences(account.headline, account.detail)
+    yield mark("holds", hold.opened_ms, end_ms, "warning", f"Hold of {hold.target}", detail=detail)
     steps: list[Repair | Check] = [each for each in hold.mending.repairs if each.was_taken]
     for step in [*steps, hold.check] if hold.check else steps:
         level = {"failed": "critical", "mended": "ok", "passed": "ok"}.get(step.state, "info")
-        said, _, detail = step.summary.partition(": ")
+        name = in_words(step.step) if isinstance(step, Repair) else "check"
+        detail = accounts.sentences(step.summary)
         until_ms = end_ms if step.state in ("running", "judging") else step.since_ms
-        start_ms, label = step.started_ms or step.since_ms, f"On {hold.target}, {said}"
+        start_ms, label = step.started_ms or step.since_ms, f"{name.capitalize()} of {hold.target}"
         yield mark("repairs", start_ms, until_ms, level, label, detail=detail)
 
 

@@ -155,7 +155,7 @@ class JobStory:
     def to_dict(self) -> dict[str, Any]:
         ranks = self._ranks
         grave, slight = ranks.unseen()
-        grave += (each.summary for each in self._real[:MOST] if kind_of(each.kind).blinds)
+        grave += (_as_a_gap(each) for each in self._real[:MOST] if kind_of(each.kind).blinds)
         grave += blindness(self._directory.service)
         if self._is_cut:
             grave.append(f"Only the newest {MAX_PAGE:,} incidents of its time were looked at.")
@@ -269,6 +269,14 @@ class JobStory:
             lines = dict(zip(rank.devices, own, strict=True))
             band = figures.band(values, values, values, label)
             yield figures.plot("gpu", metric, whole.span, statistic, lines, band)
+
+
+def _as_a_gap(incident: Incident) -> str:
+    """A summary is in the present tense, and tells what to do."""
+    if incident.resolved_ms is None:
+        return incident.summary
+    span = f"from {figures.moment(incident.began_ms)} to {figures.moment(incident.resolved_ms)}"
+    return f"{kind_of(incident.kind).title} on {incident.target}, {span}."
 
 
 def _is_of_hardware(incident: Incident) -> bool:

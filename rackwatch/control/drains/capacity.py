@@ -20,12 +20,12 @@ def unfit_nodes(
     """Why, by node: it is out of service, should be, or is silent, whatever the mode."""
     unfit: dict[str, str] = {}
     for incident in incidents:
+        failing = list(map(owner_of, incident.failing))
         if incident.kind == "node.silent":
-            silent = map(owner_of, (incident.target, *incident.members))
-            unfit |= dict.fromkeys(silent, "it sends no telemetry")
-        for (
-            target
-        ) in incident.holds:  # A person may have accepted the fault, but it is still there.
+            unfit |= dict.fromkeys(failing, "it sends no telemetry")
+        mended = set(map(owner_of, incident.recovered_ms)).difference(failing)
+        # A person may have accepted the fault, but it is still there.
+        for target in (each for each in incident.holds if each not in mended):
             nodes = topology.racks[target].nodes if target in topology.racks else (target,)
             unfit |= dict.fromkeys(nodes, f"critical {incident.kind} on {incident.target}")
     for name, node in reading.out.items() if reading else ():

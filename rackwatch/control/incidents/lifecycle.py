@@ -49,7 +49,7 @@ class IncidentLifecycle:
         findings = [state.tracked[key].finding for key in keys]
         for shadow in {finding.shadow for finding in findings}:
             by_cause = {each.cause: each for each in near if each.shadow == shadow}
-            groups = self._explain(f for f in findings if f.shadow == shadow)
+            groups = self._in_their_crowds(self._explain(f for f in findings if f.shadow == shadow))
             for cause in sorted(groups, reverse=True):
                 self._file(cause, groups[cause], by_cause.get(cause.key), absorbed)
         needed = {state.tracked[key].incident for key in keys}
@@ -61,6 +61,17 @@ class IncidentLifecycle:
 
     def _explain(self, findings: Iterable[Finding]) -> Groups:
         return explain(findings, self._topology, self._view.reporting)
+
+    def _in_their_crowds(self, groups: Groups) -> Groups:
+        """Mending some of a rack's failed parts makes no new faults of the rest."""
+        state, kept = self._state, defaultdict[Cause, list[Finding]](list)
+        for cause, findings in groups.items():
+            filed = (state.tracked[each.key].incident for each in findings)
+            causes = (Cause.parse(state.open[each].cause) for each in filed if each)
+            crowds = (c for c in causes if (c.scope, c.family) == (Scope.RACK_CROWD, "hardware"))
+            is_part = cause.family == "hardware" and cause.scope < Scope.RACK_CROWD
+            kept[next(crowds, cause) if is_part else cause] += findings
+        return kept
 
     def _set_aside(self, tracked: Tracked) -> bool:
         """Whether it is the silence of a node that somebody means to be off, which is no incident.

@@ -28,8 +28,9 @@ def describe(
     for finding in findings:
         if finding.key not in known or precedence(finding) > precedence(known[finding.key]):
             known[finding.key] = finding
+    recovered_ms = _recovered_ms(before, cause, findings, now_ms)
     ranked = sorted(known.values(), key=lambda f: _standing(f, cause), reverse=True)
-    lead = ranked[0]
+    lead = next(each for each in ranked if each.target not in recovered_ms)
     members = {finding.target for finding in findings if kind_of(finding.kind).reach != "job"}
     members.update(before.members if before else ())
     members.discard(cause.target)
@@ -48,11 +49,25 @@ def describe(
         incident,
         kind="telemetry.fault" if cause.scope == Scope.SITE else lead.kind,
         severity=max(incident.severity, _severity(cause, findings), key=severity_rank),
-        summary=_summary(cause, lead, len(members - {lead.target})),
+        summary=_summary(cause, lead, len(members - {lead.target, *recovered_ms})),
         members=tuple(sorted(members, key=natural_order)),
         jobs=tuple(sorted({*incident.jobs, *(job for each in findings for job in each.jobs)})),
         evidence=tuple(ranked[:MAX_EVIDENCE]),
+        recovered_ms=recovered_ms,
     )
+
+
+def _recovered_ms(
+    before: Incident | None, cause: Cause, findings: Sequence[Finding], now_ms: int
+) -> dict[str, int]:
+    """Failed parts and silent nodes come back one by one. Symptoms only come and go."""
+    if not before or cause.family not in ("hardware", "node.silent"):
+        return {}
+    if cause.scope not in (Scope.NODE_CROWD, Scope.RACK_CROWD):
+        return {}
+    failing = {finding.target for finding in findings}
+    recovered = (each for each in before.members if each not in failing)
+    return {each: before.recovered_ms.get(each, now_ms) for each in recovered}
 
 
 def _standing(finding: Finding, cause: Cause) -> tuple[bool, int, tuple[float, ...]]:
@@ -89,7 +104,7 @@ def _summary(cause: Cause, lead: Finding, others: int) -> str:
             f"{others + 1} sources have fallen silent together, so Rackwatch is blind to them; "
             "check the network and the pipeline before the nodes."
         )
-    if own_cause(lead) != cause:
+    if own_cause(lead) != cause and others:
         return f"{others + 1} devices under {cause.target} share one trouble: {lead.summary}"
     seen, advice = split_advice(lead.summary)
     if others and advice:

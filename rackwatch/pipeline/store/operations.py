@@ -54,10 +54,12 @@ def list_audit(
     end_ms: int = LATEST_MS,
 ) -> ResultPage[Receipt]:
     """Newest first. Verdicts on an incident are here, with its id as their target."""
-    equal = {"target": target, "verb": verb, "outcome": outcome}
+    equal = {"verb": verb, "outcome": outcome}
     rows = f"""audit FINAL WHERE positionCaseInsensitiveUTF8(who, {{who:String}})
         AND at >= {instant("start_ms")} AND at < {instant("end_ms")}"""
-    given = {"who": who, "start_ms": start_ms, "end_ms": end_ms}
+    if target is not None:  # In any case, and with or without its domain.
+        rows += " AND lower({target:String}) IN (lower(target), splitByChar('.', lower(target))[1])"
+    given = {"who": who, "target": target or "", "start_ms": start_ms, "end_ms": end_ms}
     return read_page(database, Receipt, rows, "at", equal, limit, cursor, **given)
 
 

@@ -62,7 +62,8 @@ def breakdowns(period: Period) -> Iterator[Outage]:
             span = incident.opened_ms, incident.resolved_ms
             yield Outage(SILENT, *span, owners(incident), while_unheard=True)
         for gpu, lost_ms in _lost_gpus(incident).items():
-            yield Outage(LOST, lost_ms, incident.resolved_ms, (owner_of(gpu),), gpu)
+            end_ms = incident.recovered_ms.get(gpu, incident.resolved_ms)
+            yield Outage(LOST, lost_ms, end_ms, (owner_of(gpu),), gpu)
 
 
 def owners(incident: Incident) -> tuple[str, ...]:

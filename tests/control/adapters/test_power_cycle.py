@@ -160,4 +160,4 @@ def test_a_chassis_may_have_a_system_for_each_node_beside_an_entry_for_the_rest(
     bmcs = entries(
         ("a", "n1", "1"), ("a", "n2", "2"), ("{node}-bmc", [], None), ("n3-bmc", "n3", "1")
     )
-    assert "power_cycle" in adapters(repair={"bmcs": bmcs}).performers
+    assert "power_cycle" in adapters(repair={"bmcs": bmcs}).performers["default"]

@@ -178,7 +178,8 @@ def test_our_own_pod_is_no_job_and_is_never_evicted(kubernetes, kubelet):
     spec = {"nodeName": "n1", "containers": [{"name": "c", "image": "none", "resources": limits}]}
     about = {"name": "ours", "labels": {"rackwatch/task": "check"}}
     kubelet.say(kubernetes.ask("POST", PODS, {"metadata": about, "spec": spec}), "Running")
-    adapter = adapters(scheduler=kubernetes.settings(evict=True), run_on_node=IN_JOBS).scheduler
+    site = adapters(scheduler=kubernetes.settings(evict=True), run_on_node=IN_JOBS)
+    adapter = site.schedulers["default"]
     state = adapter.drain(order("n1", ends_jobs=True))["n1"]
     assert (state.busy, state.has_other_work, adapter.jobs()) == (False, False, {})
     assert "deletionTimestamp" not in kubernetes.ask("GET", f"{PODS}/ours")["metadata"]

@@ -243,11 +243,11 @@ def test_a_command_that_hangs_or_is_missing_means_try_later(tmp_path):
 def test_a_reboot_is_sent_once_and_keeps_the_drain(slurm, caplog):
     site, before = adapters(scheduler=slurm.settings()), slurm.reboots("n2")
     assert perform(site, "reboot", "n2").ending == "not_run"  # It is not ours yet.
-    site.scheduler.drain(order("n2"))
+    site.schedulers["default"].drain(order("n2"))
 
     results = [perform(site, "reboot", "n2") for _ in range(2)]
     eventually(lambda: slurm.reboots("n2") > before)
-    assert site.scheduler.nodes()["n2"].rebooting
+    assert site.schedulers["default"].nodes()["n2"].rebooting
     slurm.finish_reboot("n2")
 
     assert [each.ending for each in results] == ["done", "done"]
@@ -272,7 +272,7 @@ def test_a_reboot_is_sent_once_and_keeps_the_drain(slurm, caplog):
 def test_a_reboot_is_tried_again_only_if_it_cannot_have_been_taken(slurm, tmp_path, said, ending):
     refusing = f'[ "$1" = reboot ] && {{ echo "{said}" >&2; exit 1; }}; exec $REAL "$@"'
     site = adapters(scheduler=slurm.settings(bin_dir=wrapped(tmp_path, "scontrol", refusing)))
-    site.scheduler.drain(order("n1"))
+    site.schedulers["default"].drain(order("n1"))
     assert perform(site, "reboot").ending == ending
 
 
@@ -341,7 +341,7 @@ def test_srun_checks_a_drained_node_and_passes_it_none_of_our_secrets(slurm, tmp
     monkeypatch.setenv("SLURM_NTASKS", "2")
     says = 'echo "$SLURMD_NODENAME$RACKWATCH_TOKEN failed $*"; exit 1'
     site = through_srun(slurm, script(tmp_path / "rackwatch", says))
-    site.scheduler.drain(order("n2"))
+    site.schedulers["default"].drain(order("n2"))
     result = perform(site, "check", "n2")
     assert (result.ending, result.detail) == ("failed", "n2 failed check --node n2")
     assert perform(site, "check", "n2", as_json=True).output == "n2 failed check --node n2 --json\n"

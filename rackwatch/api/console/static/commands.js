@@ -120,7 +120,7 @@ export function drainButtons(hold, incident) {
     state === "held" && stepButtons(hold, seen, suffix),
     ["draining", "held"].includes(state) && !isMidStep(hold) && confirmed(`Release${suffix}`, { verb: "release", ...seen }, {
       title: `Put ${named(hold)} back in service?`,
-      effect: "New jobs can start there at once, and the faults that it has now will not drain it again.",
+      effect: `New jobs can start there at once${hold.scope === "node" ? ", unless its rack is held" : ""}. The faults that it has now will not drain it again.`,
       warning: hold.release_warning,
     }),
   ];

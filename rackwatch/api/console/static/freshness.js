@@ -62,7 +62,7 @@ function trouble(asOf) {
   const refusal = failures.find((each) => each.needsToken);
   if (refusal) return ["critical", "A token is needed", "", h("button", { onclick: () => enterToken(refusal) }, "Enter a token")];
   const [failure] = failures;
-  const why = failure && `${capitalised(failure.message).replace(/\.$/, "")}.`;
+  const why = failure && capitalised(failure.message).replace(/[^.?]$/, "$&.");
   if (failure?.status === 404) return ["critical", "Not found", why, h("a", { href: ROOT.pathname }, "Go to the overview")];
   if (failure?.status < 500) return ["critical", "This cannot be shown", why];
   if (failure) return ["critical", "This page may be out of date", `${why} ${asOf}`];
