@@ -23,7 +23,7 @@ from rackwatch.core.topology import Topology
 from rackwatch.pipeline.backpressure import Backpressure
 from rackwatch.pipeline.ingest import Ingest
 from rackwatch.pipeline.log.sqlite import SqliteLog
-from rackwatch.pipeline.remote_write import Written
+from rackwatch.pipeline.remote_write.door import Written
 from rackwatch.pipeline.workers.assembler import AssemblerWorker
 from tests.support.remote_write import dcgm, message, varint
 

@@ -29,7 +29,7 @@ from rackwatch.pipeline.frame_cache import FrameCache
 from rackwatch.pipeline.ingest import Ingest
 from rackwatch.pipeline.log.protocol import Log
 from rackwatch.pipeline.log.sqlite import SqliteLog
-from rackwatch.pipeline.remote_write import RemoteWrite
+from rackwatch.pipeline.remote_write.door import RemoteWrite
 from rackwatch.pipeline.store import Store, open_store, operations
 from rackwatch.pipeline.watchdog import Health, Watchdog
 from rackwatch.pipeline.workers.assembler import AssemblerWorker

@@ -22,13 +22,13 @@ from rackwatch.collectors.formats.host_names import HostNames
 from rackwatch.collectors.formats.placement import Place, place
 from rackwatch.collectors.formats.roster import INDEX_SERIES, Roster
 from rackwatch.collectors.formats.series import Samples, Series
-from rackwatch.collectors.formats.written_series import is_wanted, naming
 from rackwatch.core.aliases import normalised
 from rackwatch.core.errors import InputError, UnavailableError
 from rackwatch.core.names import Listing, Names
 from rackwatch.core.settings.sources import FederateSettings
 from rackwatch.core.settings.urls import check_url
 from rackwatch.core.times import now_ms
+from rackwatch.pipeline.remote_write.written_series import is_wanted, naming
 from rackwatch.traces.prometheus_server import PrometheusServer, narrowed
 from rackwatch.traces.readers.base import Hints
 from rackwatch.traces.readers.prometheus_json import QueryReply

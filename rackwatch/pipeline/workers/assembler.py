@@ -6,7 +6,6 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from rackwatch.collectors.formats.numbering import Numbering
-from rackwatch.collectors.formats.written_series import WrittenSeries
 from rackwatch.core.aliases import aliases
 from rackwatch.core.clock import service_ms
 from rackwatch.core.errors import InputError
@@ -14,7 +13,8 @@ from rackwatch.core.records import Gpu, Item, from_json, to_json
 from rackwatch.core.settings.site import Site
 from rackwatch.pipeline.ingest import Ingest
 from rackwatch.pipeline.log.protocol import Log, Record
-from rackwatch.pipeline.remote_write import Written
+from rackwatch.pipeline.remote_write.door import Written
+from rackwatch.pipeline.remote_write.written_series import WrittenSeries
 
 logger = logging.getLogger(__name__)
 

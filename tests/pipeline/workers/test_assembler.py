@@ -6,7 +6,6 @@ from contextlib import closing
 import numpy as np
 import pytest
 
-from rackwatch.collectors.formats import written_series
 from rackwatch.core import frames
 from rackwatch.core.blocks import Block, Schema
 from rackwatch.core.errors import UnavailableError
@@ -16,10 +15,10 @@ from rackwatch.core.settings.site import Site
 from rackwatch.core.times import now_ms
 from rackwatch.core.topology import Topology
 from rackwatch.models.engine.live import LiveRuntime
-from rackwatch.pipeline import remote_write
 from rackwatch.pipeline.backpressure import Backpressure
 from rackwatch.pipeline.ingest import Ingest
 from rackwatch.pipeline.log.sqlite import SqliteLog
+from rackwatch.pipeline.remote_write import door, written_series
 from rackwatch.pipeline.workers.assembler import AssemblerWorker
 from tests.support.remote_write import STALE, body, dcgm, scrape
 
@@ -31,7 +30,7 @@ class Path:
 
     def __init__(self, log):
         self.log, self.now_ms, topology = log, T0, Topology(Site())
-        self.door = remote_write.RemoteWrite(log, lambda: topology)
+        self.door = door.RemoteWrite(log, lambda: topology)
         self.ingest = Ingest(log, lambda: topology, Backpressure(lambda: 0))
         self._out, self._runtime = log.reader("telemetry", "detector"), LiveRuntime(Site())
         self.blocks, self.records, self.findings = [], [], []
@@ -85,7 +84,7 @@ class Path:
 @pytest.fixture
 def path(tmp_path, monkeypatch):
     with closing(SqliteLog(tmp_path)) as log:
-        monkeypatch.setattr(remote_write, "service_ms", lambda: path.now_ms)
+        monkeypatch.setattr(door, "service_ms", lambda: path.now_ms)
         yield (path := Path(log))
 
 

@@ -10,10 +10,8 @@ from typing import Literal, NamedTuple, get_args
 import numpy as np
 import zstandard
 
-from rackwatch.collectors.formats import remote_write, written_series
 from rackwatch.collectors.formats.host_names import HostNames
 from rackwatch.collectors.formats.placement import place
-from rackwatch.collectors.formats.remote_write import Request, Version
 from rackwatch.core.aliases import Aliases, aliases
 from rackwatch.core.arrays import Ints
 from rackwatch.core.blocks import Schema
@@ -26,6 +24,8 @@ from rackwatch.core.records import Inventory
 from rackwatch.core.scopes import SenderScope
 from rackwatch.core.topology import Topology
 from rackwatch.pipeline.log.protocol import Log
+from rackwatch.pipeline.remote_write import requests, written_series
+from rackwatch.pipeline.remote_write.requests import Request, Version
 
 Encoding = Literal["snappy", "zstd"]
 ENCODINGS: tuple[Encoding, ...] = get_args(Encoding)
@@ -60,7 +60,7 @@ class Written(NamedTuple):
     def read(self) -> Request:
         is_snappy = self.encoding == "snappy"
         message = unsnappy(self.body, MAX_MESSAGE_BYTES) if is_snappy else _unzstd(self.body)
-        return remote_write.read(message, self.version)
+        return requests.read(message, self.version)
 
 
 def _unzstd(body: bytes) -> bytes:

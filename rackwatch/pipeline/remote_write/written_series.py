@@ -8,13 +8,13 @@ import numpy as np
 from rackwatch.collectors.formats.assembly import Assembler, is_needed
 from rackwatch.collectors.formats.numbering import Numbering
 from rackwatch.collectors.formats.placement import Naming
-from rackwatch.collectors.formats.remote_write import Request
-from rackwatch.collectors.formats.scrapes import Scrapes
 from rackwatch.collectors.formats.series import EXPORTER_VITALS, Identity, Samples, Series, identify
 from rackwatch.core.aliases import Aliases
 from rackwatch.core.arrays import Ints, extended
 from rackwatch.core.records import Item
 from rackwatch.core.times import LATEST_MS
+from rackwatch.pipeline.remote_write.requests import Request
+from rackwatch.pipeline.remote_write.scrapes import Scrapes
 
 SOURCE = "remote_write"
 

@@ -1,0 +1,1 @@
+"""Prometheus remote write, from a request's bytes to telemetry. Only the service has it."""
