@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: bench install demo services test lint docs
+.PHONY: bench install demo services test lint check-agent docs
 
 install: $(INSTALLED)
 
@@ -29,6 +29,9 @@ docs: install
 
 bench: install
 	$(BIN)/python -m benchmarks.throughput $(BENCH)
+
+check-agent: install
+	deploy/agent/check
 
 lint: install
 	$(BIN)/ruff check .
