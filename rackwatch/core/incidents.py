@@ -86,6 +86,7 @@ class Incident:
             "target": self.target,
             "rack": self.place.rack or None,
             "members": list(self.members),
+            **({"recovered": sorted(self.recovered_ms)} if self.recovered_ms else {}),
             "jobs": list(self.jobs),
             "opened_at": to_iso(self.opened_ms),
             "began_at": to_iso(self.began_ms),

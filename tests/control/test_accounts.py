@@ -263,7 +263,7 @@ def test_a_racks_failed_parts_stay_one_open_incident_until_the_last_is_mended():
     rig.boot("n1").wait(15).command("release", "n1")
     [after] = rig.wait(600).state.open.values()
     assert (after.id, after.failing) == (before.id, ("r1", "n2/gpu0", "n3/gpu0"))
-    assert "n1/" not in after.summary
+    assert "n1/" not in after.summary and after.to_dict()["recovered"] == ["n1/gpu0"]
     assert "resolve" not in {page.event for _, page in rig.pages if page.incident == after.id}
     assert sorted(unfit_nodes(rig.topology, [], [after], None)) == ["n2", "n3"]
     assert not rig.boot("n2", "n3").wait(15).state.open

@@ -157,7 +157,12 @@ export function fleetMap() {
           bySubject.set(name, [...(bySubject.get(name) ?? []), each]);
         }
       }
-      trouble = { digest, incidents, bySubject, byTarget: groupBy(incidents, (each) => each.target), out: new Set(out) };
+      const byTarget = groupBy(incidents, (each) => each.target);
+      // A rack's failed GPUs share one incident, and each is still ringed.
+      for (const each of incidents.filter(({ kind, target, rack }) => kind.startsWith("gpu.") && target === rack)) {
+        for (const member of each.members) if (!each.recovered?.includes(member) && !byTarget.has(member)) byTarget.set(member, [each]);
+      }
+      trouble = { digest, incidents, bySubject, byTarget, out: new Set(out) };
       draw();
     },
   };
