@@ -372,6 +372,8 @@ class CommandHandler:
         return "drains, repairs and automatic releases are paused"
 
     def _resume(self, command: Command) -> str:
+        if self._state.marks.recalling and not self._state.marks.paused_by:
+            raise _Refusal("the log is new, and any pause has yet to be recalled; try again")
         if not self._state.marks.paused_by:
             raise _Refusal("drains are not paused")
         self._state.marks.resume()

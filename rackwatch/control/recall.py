@@ -16,6 +16,7 @@ def recall(state: State, stored: Recollection) -> None:
     """Whatever has been decided since the new log began is newer, and stays."""
     now_ms, marks = state.now_ms, state.marks
     marks.end_recall()
+    state.outrank(stored.revision)
     if stored.pause and not marks.paused_by:
         marks.pause(f"{stored.pause.who}: {stored.pause.why}", now_ms)
     for clear in stored.clears:

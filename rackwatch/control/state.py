@@ -108,6 +108,10 @@ class State:
         self._revision += 1
         self._changes.receipts.append(replace(receipt, revision=self._revision))
 
+    def outrank(self, revision: int) -> None:
+        """A new log's revisions start from the clock, which may have been set back."""
+        self._revision = max(self._revision, revision)
+
     def expire_silences(self) -> None:
         for silence in [each for each in self.silences.values() if each.end_ms <= self.now_ms]:
             self.silence(replace(silence, ended=True, revision=silence.revision + 1))

@@ -107,6 +107,7 @@ class Recollection:
     pages: list[Action]  # The latest under each key that has not been resolved.
     clears: list[Command]  # The latest of each target.
     repaired: list[Hold] = field(default_factory=list)  # The latest that had repairs, and ended.
+    revision: int = 0  # The highest of its receipts and actions.
 
 
 ControlRecord = Finding | Renewal | Pulse | Command | Decision | Recollection

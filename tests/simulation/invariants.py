@@ -80,7 +80,11 @@ class Invariants:
         if command.verb == "approve":
             self._approved.add(command.target)
         elif command.verb == "resume":
-            self._paused = False
+            self._was_paused, self._paused = self._paused, False
+
+    def refused(self, command):
+        if command.verb == "resume":
+            self._paused = self._was_paused
 
     def took(self, command):
         run, target = self._run, command.target

@@ -277,6 +277,8 @@ class Run:
         self.say(verb, target, "->", receipt.detail)
         if receipt.outcome == "done":
             self.invariants.took(command)
+        else:
+            self.invariants.refused(command)
         return receipt.outcome == "done"
 
     def command(self):

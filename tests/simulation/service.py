@@ -101,7 +101,9 @@ class Store:
             if each.marks.get(RECALLING, {}).get(""):
                 in_force = self.pause, self.silences, self.holds, self.incidents, self.pages
                 ended = [each for each in self.tables["holds"].values() if each.state == "ended"]
-                stored = Recollection(*in_force, self.clears, ended)
+                revised = (*self.tables["receipts"].values(), *self.tables["actions"].values())
+                revision = max((each.revision for each in revised), default=0)
+                stored = Recollection(*in_force, self.clears, ended, revision)
                 log.append("control", [("", encode_control(stored))])
             self._write(each)
         if records:

@@ -132,7 +132,12 @@ def recollect(database: Database) -> Recollection:
     command = pause.command if pause else None
     holds, incidents = open_holds(database), open_incidents(database)
     pages, clears = _open_pages(database), _clears(database)
-    return Recollection(command, silences, holds, incidents, pages, clears, _repaired(database))
+    [(revision,)] = database.rows(
+        """SELECT max(revision) FROM
+            (SELECT revision FROM audit UNION ALL SELECT revision FROM actions)"""
+    )
+    repaired = _repaired(database)
+    return Recollection(command, silences, holds, incidents, pages, clears, repaired, revision)
 
 
 def _repaired(database: Database) -> list[Hold]:
