@@ -88,7 +88,8 @@ def test_after_a_full_disk_every_acknowledged_sample_is_stored_once(tmp_path):
             service.get("incidents")
             assert all(sender.send(service).is_success for _ in range(5))
             with disk.full(service.process.pid):
-                refused = sender.send(service)
+                # The log's file may still have room, and the store may free some.
+                refused = eventually(lambda: (reply := sender.send(service)).is_error and reply)
                 assert (refused.status_code, refused.headers["retry-after"]) == (503, "1")
                 eventually(lambda: service.get("status")["workers"]["writer"]["trouble"])
                 assert service.http.get("/healthz").is_success
