@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
+from rackwatch.api.places.readings import FRESH_MS
 from rackwatch.core.hostlist import natural_order
 from rackwatch.core.times import to_iso
 from rackwatch.core.topology import Topology
@@ -11,7 +12,6 @@ from rackwatch.pipeline.store import nodes
 from rackwatch.pipeline.store.database import Database
 
 METRICS = ("temperature_c", "utilization_pct", "power_w", "sm_clock_mhz")
-FRESH_MS = 90_000  # Three of the slowest usual scrapes.
 
 _UNPLACED_GROUP = 16
 _COMPARABLE_MS = 60_000  # After longer, a node may have reported and fallen silent in between.

@@ -4,7 +4,7 @@ from typing import Any
 
 from fastapi import APIRouter
 
-from rackwatch.api.console.fleet import FRESH_MS
+from rackwatch.api.places.readings import FRESH_MS
 from rackwatch.core.accounts import sentences
 from rackwatch.core.times import now_ms
 from rackwatch.pipeline.service import Service

@@ -46,10 +46,6 @@ def duration(length_ms: float) -> str:
     return f"{round(length_ms / size)} {unit}"
 
 
-def moment(time_ms: int) -> str:
-    return f"{np.datetime64(time_ms // 1000, 's')} UTC".replace("T", " ", 1)
-
-
 def band(low: Floats, middle: Floats, high: Floats, label: str) -> dict[str, Any] | None:
     """The range and the median of some devices, given each one's values."""
     if not len(middle):

@@ -25,6 +25,7 @@ from rackwatch.core.findings import Finding, split_advice
 from rackwatch.core.incidents import Incident
 from rackwatch.core.job_history import Job
 from rackwatch.core.kinds import kind_of
+from rackwatch.core.times import in_utc
 from rackwatch.models.registry import resolve
 from rackwatch.pipeline.store import MAX_PAGE, cards, incidents
 from rackwatch.pipeline.store.database import DAY_MS, MINUTE_MS
@@ -275,7 +276,7 @@ def _as_a_gap(incident: Incident) -> str:
     """A summary is in the present tense, and tells what to do."""
     if incident.resolved_ms is None:
         return incident.summary
-    span = f"from {figures.moment(incident.began_ms)} to {figures.moment(incident.resolved_ms)}"
+    span = f"from {in_utc(incident.began_ms)} to {in_utc(incident.resolved_ms)}"
     return f"{kind_of(incident.kind).title} on {incident.target}, {span}."
 
 

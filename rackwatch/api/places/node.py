@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from rackwatch.api.places import figures
-from rackwatch.api.places.figures import Plot, duration, moment, overall, values_of
+from rackwatch.api.places.figures import Plot, duration, overall, values_of
 from rackwatch.api.places.happenings import (
     MOST,
     Happenings,
@@ -28,7 +28,7 @@ from rackwatch.core.hostlist import natural_order
 from rackwatch.core.incidents import Incident
 from rackwatch.core.job_history import Stint
 from rackwatch.core.kinds import kind_of
-from rackwatch.core.times import LATEST_MS, to_iso
+from rackwatch.core.times import LATEST_MS, in_utc, to_iso
 from rackwatch.models.trends.cards import Cards
 from rackwatch.pipeline.store import place_history
 from rackwatch.pipeline.store.database import MINUTE_MS
@@ -171,14 +171,14 @@ def _unheard(heard: Mapping[str, Heard], open_now: list[Incident], now_ms: int) 
     elif not last_ms:
         yield f"No reading of its GPUs has come in the last {duration(HEARD_WITHIN_MS)}."
     elif now_ms - last_ms > FRESH_MS:
-        age = f"Its newest reading is dated {moment(last_ms)}, {duration(now_ms - last_ms)} ago"
+        age = f"Its newest reading is dated {in_utc(last_ms)}, {duration(now_ms - last_ms)} ago"
         is_silent = any(each.kind == "node.silent" for each in blinding)
         doubt = ": its readings have stopped or are late, or its clock is slow"
         yield f"{age}{'' if is_silent else doubt}."
     else:
         for gpu in sorted(heard, key=natural_order):
             if last_ms - heard[gpu].last_ms > FRESH_MS:
-                yield f"{gpu} has sent no reading since {moment(heard[gpu].last_ms)}."
+                yield f"{gpu} has sent no reading since {in_utc(heard[gpu].last_ms)}."
 
 
 def _gaps(own: Mapping[str, Grid]) -> Iterator[str]:
