@@ -91,7 +91,7 @@ def feed(system: Draining, stop: threading.Event) -> float:
 def measure(racks: int, xids: int) -> tuple[list[float], float]:
     with ExitStack() as stack:
         directory = scratch_directory(stack)
-        system = Draining(workloads.fleet(racks), directory, stack)
+        system = Draining(workloads.fleet(racks, faults=False), directory, stack)
         scheduler, pipe = system.scheduler, directory / "kmsg"
         os.mkfifo(pipe)
         log = stack.enter_context(pipe.open("r+b", buffering=0))

@@ -41,8 +41,10 @@ class Result:
 
 
 class Ledger:
+    """Each second has one block of each kind of device, and the first second has every device."""
+
     def __init__(self) -> None:
-        self.samples = self.latest_ms = 0
+        self.samples = self.seconds = self.latest_ms = 0
         self.gpu = ""  # One to ask about.
         self.hour_c = deque(maxlen=3600)  # That GPU's temperatures.
         self._recent = deque(maxlen=HOTTEST_MS // 1000 + 2)
@@ -50,6 +52,7 @@ class Ledger:
         self._first, self._changed = {}, {}
 
     def add(self, blocks: Iterable[Block]) -> None:
+        self.seconds += 1
         for block in blocks:
             counts, sums = np.full(len(block.schema.metrics), len(block)), block.values.sum(axis=0)
             if np.isnan(sums).any():
@@ -63,18 +66,19 @@ class Ledger:
                 self.gpu = block.devices[block.device_index[0]]
                 temperatures_c = block.values[:, block.schema.columns["temperature_c"]].copy()
                 self.hour_c.append(temperatures_c[0])
-                self._recent.append((block.time_ms, temperatures_c))
+                self._recent.append((block.device_index, block.time_ms, temperatures_c))
             key = block.schema, block.devices
             if key not in self._first:
                 self._first[key] = block.values.copy()
-            differs = block.values != self._first[key]
-            self._changed[key] = differs | self._changed.get(key, False)
+                self._changed[key] = np.zeros(block.values.shape, bool)
+            rows = block.device_index
+            self._changed[key][rows] |= block.values != self._first[key][rows]
 
     @property
     def hottest_c(self) -> list[float]:
-        """Each second must have been one block of the same GPUs."""
-        time_ms, temperatures_c = map(np.array, zip(*self._recent, strict=True))
-        peaks_c = np.where(time_ms > self.latest_ms - HOTTEST_MS, temperatures_c, -np.inf).max(0)
+        gpus, time_ms, temperatures_c = map(np.concatenate, zip(*self._recent, strict=True))
+        peaks_c, recent = np.full(gpus.max() + 1, -np.inf), time_ms > self.latest_ms - HOTTEST_MS
+        np.fmax.at(peaks_c, gpus[recent], temperatures_c[recent])
         return sorted(peaks_c.tolist())[-HOTTEST:]
 
     @property

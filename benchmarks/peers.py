@@ -5,7 +5,7 @@ import re
 import subprocess
 import time
 from contextlib import ExitStack, closing
-from itertools import islice
+from itertools import groupby, islice
 from pathlib import Path
 
 from benchmarks import remote_write
@@ -142,7 +142,8 @@ def backfill(shape: type[Peer], load: Workload, seconds: int) -> Result:
         stream = islice(load.seconds((now_ms() // 60_000 - seconds // 60 - 2) * 60_000), seconds)
         encoder = remote_write.Encoder()
         while readings := [second.blocks for second in islice(stream, _BACKFILL_S)]:
-            senders.send(encoder.requests(readings, _BACKFILL_REQUESTS))
+            for _, alike in groupby(readings, key=lambda blocks: list(map(len, blocks))):
+                senders.send(encoder.requests(list(alike), _BACKFILL_REQUESTS))
             for blocks in readings:
                 ledger.add(blocks)
         senders.wait()

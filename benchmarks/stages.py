@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
+from benchmarks.faults import check_found
 from benchmarks.ledger import Ledger, Moment, Result
 from benchmarks.systems import Embedded, memory_mb, scratch_directory, wait_until
 from rackwatch.core import frames
@@ -113,5 +114,6 @@ def _run(workload: Workload, seconds: int, directory: Path, ledger: Ledger) -> R
         while polled := control.poll(0):
             verdicts += (decode_control(each.value) for part in polled.values() for each in part)
     checks["No row was too late for the detectors"] = detector.late_rows == 0
-    checks["No finding on a healthy cluster"] = not any(isinstance(v, Finding) for v in verdicts)
+    found = ((each.kind, each.target) for each in verdicts if isinstance(each, Finding))
+    checks |= check_found(workload, seconds, found)
     return Result(figures, checks, timeline=timeline)

@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import ClassVar
 from urllib.parse import urlencode
 
+from benchmarks.faults import check_found, check_held
 from benchmarks.ledger import HOTTEST, HOTTEST_MS, Ledger, Result, merges_per_row, stored_bytes
 from rackwatch.core.times import to_iso
 from rackwatch.pipeline.service import store_directory
@@ -169,7 +170,10 @@ class Embedded(System):
         figures["peak_mb"] = memory_mb(self.process.pid, "VmHWM")
         checks["No row was too late for the detectors"] = not self.status()["counters"]["late_rows"]
         incidents = json.loads(self.call("/api/v1/incidents"))["items"]
-        checks["No incident on a healthy cluster"] = not incidents
+        found = ((each["kind"], each["target"]) for each in incidents)
+        held = (each["target"] for each in json.loads(self.call("/api/v1/drains"))["items"])
+        checks |= check_found(self.workload, ledger.seconds, found)
+        checks |= check_held(self.workload, ledger.seconds, held)
         self.process.terminate()  # It rolls up the last minute as it stops, and that work counts.
         os.waitid(os.P_PID, self.process.pid, os.WEXITED | os.WNOWAIT)  # Reaping loses the time.
         figures["cpu_s"] = self.cpu_s()

@@ -183,7 +183,7 @@ class Bench:
 
     def replay(self) -> None:
         size_bytes = round(1e9 * self.options.scale)
-        run = self._run("Replay", replay.measure, workloads.fleet(32), size_bytes)
+        run = self._run("Replay", replay.measure, workloads.fleet(32, faults=False), size_bytes)
         size, samples, ours_s, theirs_s, peak_mb = map(
             run.figures.get, ("bytes", "samples", "cpu_s", "pyarrow_s", "peak_mb")
         )

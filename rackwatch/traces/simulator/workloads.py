@@ -1,4 +1,4 @@
-"""The two benchmark loads, each about a million samples a second from a healthy cluster."""
+"""The two benchmark loads, each about a million samples a second."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -14,9 +14,24 @@ from rackwatch.core.catalogue import CATALOGUE
 from rackwatch.core.devices import DeviceKind
 from rackwatch.core.records import Item
 from rackwatch.core.settings.site import Site
+from rackwatch.traces.simulator.cluster import Cluster
 from rackwatch.traces.simulator.recorder import SOURCE
-from rackwatch.traces.simulator.scenario import DEFAULT_START_MS, Scenario
+from rackwatch.traces.simulator.scenario import DEFAULT_START_MS, Fault, Scenario
 from rackwatch.traces.simulator.simulation import Simulation
+
+# Each with its start, in seconds. A real fleet of this size has a fault every few hours. Those that
+# need a busy GPU come first, and so lie far from those that crash their jobs.
+_FLEET_FAULTS = {
+    "hw-slowdown": 6,
+    "power-brake": 8,
+    "nvlink-errors": 10,
+    "ecc-uncorrected": 12,
+    "gpu-lost": 14,
+}
+_FLEET_RACKS = 512
+_FLEET_JOB_ENDS_EVERY_S = 5  # 17,280 a day, where Meta has told of 7,200 on as many GPUs.
+_FIRST_JOB_END_S = 7
+_QUEUED_S = 250  # How long the next job has waited already, so that most follow at once.
 
 
 @dataclass(frozen=True)
@@ -24,7 +39,7 @@ class Second:
     """One second of a benchmark load's telemetry."""
 
     time_ms: int
-    items: list[Item]  # The first second also has each node's inventory, with its jobs.
+    items: list[Item]  # With each node's inventory at first, and whenever its jobs change.
 
     @property
     def blocks(self) -> list[Block]:
@@ -71,12 +86,13 @@ class _Extras:
 
 @dataclass(frozen=True)
 class Workload:
-    """A benchmark load: a healthy scenario, and the extra readings that bring it up to size."""
+    """A benchmark load: a scenario, and the extra readings that bring it up to size."""
 
     name: str
     scenario: Scenario
     extras_per_gpu: int = 0
     chips: tuple[tuple[DeviceKind, tuple[str, ...], int], ...] = ()  # Kind, devices and width.
+    job_ends_every_s: int | None = None  # The simulator's own jobs outlast a short run.
 
     @property
     def site(self) -> Site:
@@ -98,6 +114,8 @@ class Workload:
         wide: Schema | None = None
         for second in count():
             time_ms = start_ms + 1000 * second
+            if self.job_ends_every_s and (second - _FIRST_JOB_END_S) % self.job_ends_every_s == 0:
+                self._end_a_job(simulation, rng)
             items: list[Item] = []
             for item in simulation.advance_to(second + 1):
                 if self.extras_per_gpu and isinstance(item, Block) and item.schema.kind == "gpu":
@@ -108,10 +126,28 @@ class Workload:
             items += (Block.at(time_ms, schema, names, x.read()) for schema, names, x in chips)
             yield Second(time_ms, items)
 
+    def _end_a_job(self, simulation: Simulation, rng: np.random.Generator) -> None:
+        """Any but those on a faulty GPU, whose fault would be hidden."""
+        names, now_s = simulation.cluster.gpus, simulation.elapsed_s
+        faulty = {fault.target for fault in self.scenario.faults}
+        running = simulation.jobs.running(now_s).values()
+        if sound := [gpus for _, gpus in running if faulty.isdisjoint(names[gpus])]:
+            simulation.jobs.crash(sound[rng.integers(len(sound))], now_s - _QUEUED_S)
 
-def fleet(racks: int = 512) -> Workload:
-    """16,384 GPUs in air-cooled nodes of 8 and racks of 32, with jobs and every metric."""
-    return Workload("fleet", Scenario("hgx-8", racks, churn=0, all_metrics=True))
+
+def fleet(racks: int = _FLEET_RACKS, *, faults: bool = True) -> Workload:
+    """16,384 GPUs in air-cooled nodes of 8 and racks of 32, with every metric.
+
+    Jobs come and go, and five GPUs fail in the first 15 s. The first node stays sound.
+    """
+    nodes = Cluster("hgx-8", racks).nodes[1:]
+    struck = tuple(
+        Fault(name, f"{nodes[turn * len(nodes) // len(_FLEET_FAULTS)]}/gpu{turn}", start_s)
+        for turn, (name, start_s) in enumerate(_FLEET_FAULTS.items() if faults else ())
+    )
+    scenario = Scenario("hgx-8", racks, faults=struck, churn=0, all_metrics=True)
+    every_s = max(1, round(_FLEET_JOB_ENDS_EVERY_S * _FLEET_RACKS / racks))
+    return Workload("fleet", scenario, job_ends_every_s=every_s)
 
 
 def rack(metrics_per_gpu: int = 10_000) -> Workload:
