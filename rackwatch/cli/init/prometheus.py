@@ -19,7 +19,7 @@ from rackwatch.cli.topology.found import Node, Warn
 from rackwatch.collectors.formats.assembly import is_needed
 from rackwatch.collectors.formats.clock_reasons import REASONS, counts_reasons, flag_bit
 from rackwatch.collectors.formats.host_names import HostNames
-from rackwatch.collectors.formats.placement import Place, place
+from rackwatch.collectors.formats.placement import Place, Places, place
 from rackwatch.collectors.formats.roster import INDEX_SERIES, Roster
 from rackwatch.collectors.formats.series import Samples, Series
 from rackwatch.core.aliases import normalised
@@ -139,7 +139,7 @@ class Surveyor(PrometheusServer):
         rows = (each for selector in selectors for each in self._query(form % selector))
         return [(series, samples) for series, samples in rows if is_wanted(series, self._aliases)]
 
-    def _place(self, rows: Iterable[tuple[Series, Samples]]) -> list[Place]:
+    def _place(self, rows: Iterable[tuple[Series, Samples]]) -> Places:
         """As remote write will place them, which adds the external labels."""
         external = self._found.external_labels
         series = [Series(name, external | labels) for (name, labels), _ in rows]
@@ -150,7 +150,9 @@ class Surveyor(PrometheusServer):
         found, gpu_names = self._found, defaultdict[str, set[str]](set)
         for each in self._place(self._select(self._of_name, f"topk({_EXAMPLES}, %s)")):
             name = each.series.name
-            metrics = {alias.metric for alias in (each.alias, *each.shares) if alias}
+            metrics = {
+                alias.metric for alias in (each.meaning.alias, *each.meaning.shares) if alias
+            }
             if each.kind == "gpu":
                 gpu_names[name] |= metrics
                 if flag_bit(name) or counts_reasons(name):
@@ -199,7 +201,7 @@ class Surveyor(PrometheusServer):
 
     def _node(self, name: str, places: list[Place], gpus: int) -> Node:
         said = [each.identity for each in places]
-        self._found.has_jobs |= any(each.jobs for each in places)
+        self._found.has_jobs |= any(each.origin.jobs for each in places)
         self._found.has_versions |= any(i.driver or (i.gpu and i.gpu.firmware) for i in said)
         labels = {pair for each in places for pair in each.series.labels.items()}
         return Node(
@@ -212,7 +214,7 @@ class Surveyor(PrometheusServer):
             model=" and ".join(sorted({each.gpu.model for each in said if each.gpu} - {""})),
         )
 
-    def _check_names(self, places: list[Place]) -> None:
+    def _check_names(self, places: Places) -> None:
         said = [each.identity for each in places]
         if passing := {i.node for i in said if i.gpu and i.address_passes and i.node == i.address}:
             self._warn(

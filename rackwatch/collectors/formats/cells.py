@@ -2,12 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from itertools import pairwise
 from typing import NamedTuple, get_args
 
 import numpy as np
 
 from rackwatch.core.aliases import Combine
-from rackwatch.core.arrays import Bools, Floats, Ints
+from rackwatch.core.arrays import Bools, Floats, Ints, grouped
 from rackwatch.core.blocks import Block, Schema
 from rackwatch.core.catalogue import CATALOGUE
 from rackwatch.core.devices import DeviceKind
@@ -36,22 +38,15 @@ def joined(parts: Sequence[Cells]) -> Cells:
     return Cells._make(map(np.concatenate, zip(*parts, strict=True)))
 
 
-def _starts(*sorted_keys: Ints) -> Bools:
-    """True at each element whose keys differ from the one before."""
-    starts = np.ones(len(sorted_keys[0]), bool)
-    starts[1:] = np.logical_or.reduce([key[1:] != key[:-1] for key in sorted_keys])
-    return starts
-
-
 def combined(cells: Cells, part: Ints, how: Ints) -> Cells:
     """One reading from the parts of each cell and rank. `how` is a place in `COMBINATIONS`."""
-    order = np.lexsort((part, cells.rank, cells.column, cells.device, cells.time_ms))
-    cells, part = cells.take(order), part[order]
-    keys = cells.time_ms, cells.device, cells.column, cells.rank
+    rank = np.unique(cells.rank, return_inverse=True)[1]
+    whole = grouped(cells.time_ms, cells.device, cells.column, rank)[1]
     # Pods that share a GPU, and replicas of Prometheus, each repeat a part: one is kept.
-    parts = np.flatnonzero(_starts(*keys, part))
-    values = np.maximum.reduceat(cells.values, parts)
-    wholes = np.flatnonzero(_starts(*keys)[parts])
+    parts, which = grouped(whole, part)
+    values = cells.values[parts]
+    np.maximum.at(values, which, cells.values)
+    wholes = np.flatnonzero(np.diff(whole[parts], prepend=-1))
     results = {
         "sum": np.add.reduceat(values, wholes),
         "max": np.maximum.reduceat(values, wholes),
@@ -59,45 +54,67 @@ def combined(cells: Cells, part: Ints, how: Ints) -> Cells:
         "count": np.diff(wholes, append=len(parts)),
     }
     firsts = parts[wholes]
-    chosen = np.choose(how[order[firsts]], [results[name] for name in COMBINATIONS])
+    chosen = np.choose(how[firsts], [results[name] for name in COMBINATIONS])
     return cells.take(firsts)._replace(values=chosen)
 
 
-def outranked(cells: Cells) -> Bools:
-    """Where another reading has a better claim to the cell."""
-    device, column, time_ms, rank, _ = cells
-    order = np.lexsort((rank, column, device, time_ms))
-    starts = _starts(time_ms[order], device[order], column[order])
-    found = np.empty(len(order), bool)
-    found[order] = rank[order] > rank[order][starts][np.cumsum(starts) - 1]
-    return found
+def outranked(cells: Cells, column_count: int) -> Ints:
+    """The rows where another reading has a better claim to the cell."""
+    # Few columns have readings of two ranks, and only those need sorting.
+    some_rank, is_contested = np.empty(column_count, np.int64), np.zeros(column_count, bool)
+    some_rank[cells.column] = cells.rank
+    is_contested[cells.column[cells.rank != some_rank[cells.column]]] = True
+    if not is_contested.any():
+        return np.empty(0, np.int64)
+    rows = np.flatnonzero(is_contested[cells.column])
+    device, column, time_ms, rank, _ = cells.take(rows)
+    firsts, cell = grouped(time_ms, device, column)
+    best = rank[firsts]
+    np.minimum.at(best, cell, rank)
+    lost: Ints = rows[rank > best[cell]]
+    return lost
 
 
 def blocks(
     source: str, devices: tuple[str, ...], columns: Sequence[Column], cells: Cells
 ) -> Iterator[Block]:
+    """Each block's rows are in time order."""
     device, column, time_ms, _, values = cells
-    groups = _groups(columns, np.unique(column).tolist())
-    group_of, position = np.zeros((2, len(columns)), np.int64)
-    for number, members in enumerate(groups):
-        group_of[members], position[members] = number, np.arange(len(members))
-    order = np.lexsort((device, time_ms, group_of[column]))
-    parts = np.split(order, np.flatnonzero(_starts(group_of[column[order]]))[1:])
-    for members, part in zip(groups, parts, strict=True):
-        starts = _starts(time_ms[part], device[part])
-        matrix = np.full((np.count_nonzero(starts), len(members)), np.nan)
-        # MIG instances and pods that share a GPU each repeat its readings: one is kept.
-        np.fmax.at(matrix, (np.cumsum(starts) - 1, position[column[part]]), values[part])
-        schema = Schema(source, columns[members[0]][0], tuple(columns[at][1] for at in members))
-        rows = part[starts]
+    used = np.flatnonzero(np.bincount(column))
+    schemas, *layout = _layout(source, tuple(map(columns.__getitem__, used.tolist())))
+    schema_of, position = np.zeros((2, used[-1] + 1), np.int64)
+    schema_of[used], position[used] = layout
+    firsts, row = grouped(schema_of[column], time_ms, device)
+    # All the blocks' rows lie end to end in one array.
+    row_schema = schema_of[column[firsts]]
+    width = np.array([len(each.metrics) for each in schemas])[row_schema]
+    start = np.cumsum(width) - width
+    laid = np.full(start[-1] + width[-1], np.nan)
+    # MIG instances and pods that share a GPU each repeat its readings: one is kept.
+    np.fmax.at(laid, start[row] + position[column], values)
+    edges = np.searchsorted(row_schema, np.arange(len(schemas) + 1)).tolist()
+    for schema, (first, end) in zip(schemas, pairwise(edges), strict=True):
+        rows, size = firsts[first:end], (end - first) * len(schema.metrics)
+        matrix = laid[start[first] :][:size].reshape(len(rows), -1)
         yield Block(schema, devices, device[rows], time_ms[rows], matrix).compacted()
 
 
-def _groups(columns: Sequence[Column], used: list[int]) -> list[list[int]]:
+@lru_cache(maxsize=16)
+def _layout(source: str, columns: tuple[Column, ...]) -> tuple[list[Schema], Ints, Ints]:
+    """The blocks' schemas, and each column's schema and place in it."""
+    schemas, (schema_of, position) = [], np.zeros((2, len(columns)), np.int64)
+    for number, members in enumerate(_groups(columns)):
+        schema_of[members], position[members] = number, np.arange(len(members))
+        metrics = tuple(columns[at][1] for at in members)
+        schemas.append(Schema(source, columns[members[0]][0], metrics))
+    return schemas, schema_of, position
+
+
+def _groups(columns: Sequence[Column]) -> list[list[int]]:
     """The columns of each block: a kind's catalogued metrics together, the rest in runs."""
     known: dict[DeviceKind, list[int]] = defaultdict(list)
     extra: dict[DeviceKind, list[int]] = defaultdict(list)
-    for at in sorted(used, key=columns.__getitem__):
+    for at in sorted(range(len(columns)), key=columns.__getitem__):
         kind, name = columns[at]
         (known if name in CATALOGUE[kind] else extra)[kind].append(at)
     return list(known.values()) + [

@@ -1,14 +1,14 @@
 """Series that count by a label, such as an Xid's code, and are left out while they are zero."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from rackwatch.collectors.formats.series import Samples
-from rackwatch.core.arrays import Bools, Floats, Ints, extended
+from rackwatch.core.arrays import Bools, Floats, Ints, extended, numbered
 
 _LEFT_OUT_MS = 120_000  # Longer than a few missed scrapes.
 _DEFAULT_WINDOW_MS = 300_000
@@ -56,6 +56,14 @@ def left_out(time_ms: Ints, present: Bools, since_ms: int | None) -> tuple[Bools
     return gone, None if present[-1] else int(absent_ms[-1])
 
 
+def among(names: Container[str], devices: Sequence[str], device: Ints) -> Bools:
+    """For each of the devices, whether it is in `device` and has one of the names."""
+    found = np.zeros(len(devices), bool)
+    found[device] = True
+    found[found] = [devices[at] in names for at in np.flatnonzero(found).tolist()]
+    return found
+
+
 def rows_by_device(device: Ints, chosen: Bools) -> list[Ints]:
     rows = np.flatnonzero(chosen)
     rows = rows[np.argsort(device[rows], kind="stable")]
@@ -77,21 +85,24 @@ class Counts:
         self._count: Ints = np.empty(0, np.int64)
         self._has_code: Bools = np.empty(0, bool)
 
-    def add(self, counts: Sequence[Count | None]) -> None:
-        """Takes what each of some more series counts, if anything."""
-        known = self._counts
-        numbers = [known.setdefault(c, len(known)) if c else -1 for c in counts]
-        self._count = extended(self._count, numbers)
-        self._has_code = extended(self._has_code, [bool(c and c.code is not None) for c in counts])
+    def add(self, length: int, counts: Mapping[int, Count]) -> None:
+        """Takes some more series, and by their places among those, what any of them count."""
+        number, has_code = np.full(length, -1), np.zeros(length, bool)
+        number[list(counts)] = numbered(counts.values(), self._counts)
+        has_code[list(counts)] = [each.code is not None for each in counts.values()]
+        self._count = extended(self._count, number)
+        self._has_code = extended(self._has_code, has_code)
 
     def runs(
         self, devices: Sequence[str], device: Ints, samples: Samples, first_ms: Mapping[str, int]
     ) -> Iterator[Run]:
         """`device` is each sample's, and `first_ms` says when each device was first heard."""
+        if not (self._memory or self._counts):
+            return
         coded = self._has_code[samples.series]
         if not (self._memory or coded.any()):
             return
-        watched = np.array([name in self._memory for name in devices], bool)
+        watched = among(self._memory, devices, device)
         watched[device[coded]] = True
         counts = list(self._counts)
         for own in rows_by_device(device, watched[device]):

@@ -1,16 +1,16 @@
 """The devices that labelled series are about, and what their labels say of them."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from rackwatch.collectors.formats.numbering import Card, Numbering
-from rackwatch.collectors.formats.placement import Place
+from rackwatch.collectors.formats.placement import Place, Places
 from rackwatch.collectors.formats.series import Samples
-from rackwatch.core.arrays import Ints, extended
+from rackwatch.core.arrays import Floats, Ints, alike, extended, grouped, numbered
 from rackwatch.core.devices import PLANT_KINDS, gpu_name
 from rackwatch.core.records import Gpu, Inventory
 
@@ -21,6 +21,21 @@ class _Facts(NamedTuple):
     gpu: Gpu | None = None
     driver: str = ""
     rack: str = ""
+
+
+class _Described(NamedTuple):
+    """A device as some series' labels have it."""
+
+    node: str
+    name: str  # Empty for a GPU.
+    facts: _Facts | None  # None if inventory has no use for them.
+
+
+def _described(place: Place) -> _Described:
+    said = place.identity
+    is_listed = place.kind not in PLANT_KINDS and (said.gpu or said.rack)
+    facts = _Facts(said.gpu, said.driver, said.rack) if is_listed else None
+    return _Described(said.node, place.device, facts)
 
 
 def _merged(old: Gpu | None, new: Gpu | None) -> Gpu | None:
@@ -48,22 +63,23 @@ class Roster:
 
     def forget_series(self) -> None:
         """What is remembered about devices stays."""
-        self._waiting: dict[int, Place] = {}  # The series that have had no sample.
         self._numbers: dict[str, int] = {}
         self.devices: tuple[str, ...] = ()
-        self.device: Ints = np.empty(0, np.int64)  # Each series' place in `devices`.
+        self._descriptions: dict[_Described, int] = {}
         self._cards: dict[Card | None, int] = {}
-        self._card: Ints = np.empty(0, np.int64)
+        # For each series, its places in those. It has no device until it has had a sample.
+        self.device, self._description, self._card = np.empty((3, 0), np.int64)
+        self._is_index = np.empty(0, bool)
 
-    def add(self, places: Sequence[Place]) -> None:
-        self._waiting.update(enumerate(places, len(self.device)))
-        self.device = extended(self.device, [-1] * len(places))
-        self._card = extended(self._card, [self._card_of(p, p.identity.gpu) for p in places])
-
-    def _card_of(self, place: Place, gpu: Gpu | None) -> int:
-        # A number for a GPU that has only an address would differ from one run to the next.
-        card = (place.identity.node, gpu) if gpu and not _has_only_an_address(gpu) else None
-        return self._cards.setdefault(card, len(self._cards))
+    def add(self, places: Places) -> None:
+        examples, like = places.by_device()
+        description = numbered(map(_described, examples), self._descriptions)
+        card = numbered((_card(p.identity.node, p.identity.gpu) for p in examples), self._cards)
+        is_index = np.array([each.name == INDEX_SERIES for each in places.meanings], bool)
+        self.device = extended(self.device, np.full(len(places), -1))
+        self._description = extended(self._description, description[like])
+        self._card = extended(self._card, card[like])
+        self._is_index = extended(self._is_index, is_index[places.meaning])
 
     def admit(self, samples: Samples) -> tuple[list[Inventory], list[int]]:
         """Places the series that had no samples before. Returns the news, and the new GPUs."""
@@ -71,47 +87,57 @@ class Roster:
         rows = np.flatnonzero(self.device[series] < 0)
         if not len(rows):
             return [], []
-        rows = rows[np.lexsort((series[rows], time_ms[rows]))]
-        rows = rows[np.sort(np.unique(series[rows], return_index=True)[1])]
-        arrivals = series[rows].tolist()
-        for number, value in zip(arrivals, values[rows].tolist(), strict=True):
-            each = self._waiting[number]
-            if each.series.name == INDEX_SERIES and each.identity.gpu and 0 <= value < 10_000:
-                numbered = replace(each.identity.gpu, index=int(value))
-                self._card[number] = self._card_of(each, numbered)
-        new = set(self._card[arrivals].tolist())
-        slots = self._numbering.numbers(list(self._cards), new, self._card[series], time_ms)
+        rows = rows[grouped(time_ms[rows], series[rows])[0]]
+        rows = rows[alike(series[rows])[0]]
+        arrivals, descriptions = series[rows], list(self._descriptions)
+        self._read_indexes(arrivals, values[rows], descriptions)
+        keys = self._description[arrivals], self._card[arrivals], time_ms[rows]
+        firsts, like = alike(*keys)
+        description, card, first_ms = (each[firsts].tolist() for each in keys)
+        slots = self._numbering.numbers(list(self._cards), set(card), self._card[series], time_ms)
         news: dict[tuple[int, str], dict[str, _Facts]] = defaultdict(dict)
-        new_gpus = []
-        for number, first_ms in zip(arrivals, time_ms[rows].tolist(), strict=True):
-            each = self._waiting.pop(number)
-            name, gpu = self._named(each, slots.get(int(self._card[number])))
-            self.device[number] = self._numbers.setdefault(name, len(self._numbers))
-            if gpu and name not in self.first_ms:
-                self.first_ms[name] = first_ms
-                new_gpus.append(self._numbers[name])
-            if facts := self._news(name, each, gpu):
-                news[first_ms, each.identity.node][name] = facts
-        self.devices = tuple(self._numbers)
+        numbers, new_gpus = [], []
+        for at, own_card, own_ms in zip(description, card, first_ms, strict=True):
+            node, name, facts = self._named(descriptions[at], slots.get(own_card))
+            numbers.append(self._numbers.setdefault(name, len(self._numbers)))
+            if facts and facts.gpu and name not in self.first_ms:
+                self.first_ms[name] = own_ms
+                new_gpus.append(numbers[-1])
+            if facts and (told := self._news(name, facts)):
+                news[own_ms, node][name] = told
+        self.device[arrivals] = np.array(numbers)[like]
+        if len(self._numbers) > len(self.devices):
+            self.devices = tuple(self._numbers)
         return list(_inventories(news)), new_gpus
 
-    def _named(self, place: Place, slot: int | None) -> tuple[str, Gpu | None]:
-        node, gpu = place.identity.node, place.identity.gpu
-        if not gpu:
-            return place.device, None
+    def _read_indexes(self, series: Ints, values: Floats, descriptions: list[_Described]) -> None:
+        for at in np.flatnonzero(self._is_index[series] & (values >= 0) & (values < 10_000)):
+            node, _, facts = descriptions[self._description[series[at]]]
+            if facts and facts.gpu:
+                card = _card(node, replace(facts.gpu, index=int(values[at])))
+                self._card[series[at]] = self._cards.setdefault(card, len(self._cards))
+
+    def _named(self, described: _Described, slot: int | None) -> _Described:
+        node, _, facts = described
+        if not (facts and (gpu := facts.gpu)):
+            return described
         slot = self._numbering.find(node, gpu.pci) if slot is None else slot
         if slot is None:
-            return f"{node}/{gpu.pci}", gpu
-        return gpu_name(node, slot), gpu if gpu.index == slot else replace(gpu, index=slot)
+            return _Described(node, f"{node}/{gpu.pci}", facts)
+        if gpu.index != slot:
+            facts = facts._replace(gpu=replace(gpu, index=slot))
+        return _Described(node, gpu_name(node, slot), facts)
 
-    def _news(self, device: str, place: Place, gpu: Gpu | None) -> _Facts | None:
-        said = place.identity
-        if place.kind in PLANT_KINDS or not (gpu or said.rack):
-            return None
+    def _news(self, device: str, said: _Facts) -> _Facts | None:
         old = self._told.get(device, _Facts())
-        new = _Facts(_merged(old.gpu, gpu), said.driver or old.driver, said.rack or old.rack)
+        new = _Facts(_merged(old.gpu, said.gpu), said.driver or old.driver, said.rack or old.rack)
         self._told[device] = new
         return None if new == old else new
+
+
+def _card(node: str, gpu: Gpu | None) -> Card | None:
+    """A number for a GPU that has only an address would differ from one run to the next."""
+    return (node, gpu) if gpu and not _has_only_an_address(gpu) else None
 
 
 def _has_only_an_address(gpu: Gpu) -> bool:

@@ -132,7 +132,8 @@ class _Sort(NamedTuple):
 
 
 @lru_cache(maxsize=4096)
-def _sort_of(name: str, table: Aliases) -> _Sort:
+def sort_of(name: str, table: Aliases) -> _Sort:
+    """`identify` reads the same labels alike for all names of one sort."""
     is_gpu_s = any(alias.kind == "gpu" for alias in table.metrics(name))
     return _Sort(
         is_gpu_s or bool(_ACCELERATOR_WORD.search(name)),
@@ -145,7 +146,7 @@ def _sort_of(name: str, table: Aliases) -> _Sort:
 def identify(name: str, labels: Mapping[str, str], table: Aliases | None = None) -> Identity:
     """Reads a device's names from one series' labels."""
     table = table or aliases()
-    return _identify(_sort_of(name, table), tuple(labels.items()), table)
+    return _identify(sort_of(name, table), tuple(labels.items()), table)
 
 
 @lru_cache(maxsize=8192)  # A GPU's many series have the same labels.

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from rackwatch.collectors.formats.counts import among, rows_by_device
 from rackwatch.core.aliases import normalised
 from rackwatch.core.arrays import Floats, Ints
 from rackwatch.core.findings import GAUGE_XID
@@ -25,8 +26,8 @@ class XidGauge:
     """
 
     def __init__(self) -> None:
-        self._codes: dict[str, Ints] = {}
-        self._at_zero: set[str] = set()
+        self._codes: dict[str, Ints] = {}  # Of the gauges that are not at zero.
+        self._heard: set[str] = set()
 
     def events(
         self, devices: Sequence[str], device_index: Ints, time_ms: Ints, codes: Floats
@@ -37,26 +38,25 @@ class XidGauge:
         A return to zero is a `gpu.reset`: DCGM restarts for a reset, and with the node.
         """
         rows = np.flatnonzero((codes >= 0) & (codes < _CODES))
-        # Nearly every gauge was at zero and still is, and needs no look of its own.
-        stirred = np.array([name not in self._at_zero for name in devices], bool)
+        # Nearly every gauge was at zero, or unheard, and is at zero. Those need no look each.
+        stirred = among(self._codes, devices, device_index[rows])
         stirred[device_index[rows[codes[rows] > 0]]] = True
-        rows = rows[stirred[device_index[rows]]]
-        rows = rows[np.argsort(device_index[rows], kind="stable")]
         events: list[Event] = []
-        for own in np.split(rows, np.flatnonzero(np.diff(device_index[rows])) + 1):
-            if len(own):
-                device = devices[device_index[own[0]]]
-                events += self._changes(device, time_ms[own], codes[own].astype(np.int64))
+        for own in rows_by_device(device_index[rows], stirred[device_index[rows]]):
+            device, at = devices[device_index[rows[own[0]]]], rows[own]
+            events += self._changes(device, time_ms[at], codes[at].astype(np.int64))
+        heard = np.flatnonzero(np.bincount(device_index[rows])).tolist()
+        self._heard.update(map(devices.__getitem__, heard))
         return events
 
     def _changes(self, device: str, time_ms: Ints, codes: Ints) -> list[Event]:
         # An instant may hold several codes: Prometheus keeps a replaced series for minutes.
         instants, step = np.unique(time_ms, return_inverse=True)
         held = np.unique(step * _CODES + codes)
-        before = self._codes.get(device)
+        before = self._codes.pop(device, np.zeros(1, np.int64) if device in self._heard else None)
         carried = held + _CODES if before is None else np.concatenate([before, held + _CODES])
-        self._codes[device] = np.unique(codes[step == len(instants) - 1])
-        (self._at_zero.discard if self._codes[device].any() else self._at_zero.add)(device)
+        if (last := np.unique(codes[step == len(instants) - 1])).any():
+            self._codes[device] = last
         new = held[(held % _CODES > 0) & ~np.isin(held, carried)]
         events = [
             Event(

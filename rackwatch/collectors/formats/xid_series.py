@@ -9,6 +9,7 @@ from rackwatch.collectors.formats.counts import (
     Count,
     Counts,
     Run,
+    among,
     left_out,
     rows_by_device,
     window_ms,
@@ -61,10 +62,10 @@ class XidSeries:
         self._is_gauge = np.empty(0, bool)
         self._counts.forget_series()
 
-    def add(self, is_gauge: Sequence[bool], counts: Sequence[Count | None]) -> None:
-        """Takes what each of some more series is."""
+    def add(self, is_gauge: Bools, counts: Mapping[int, Count]) -> None:
+        """Takes which of some more series are gauges, and which are counts."""
         self._is_gauge = extended(self._is_gauge, is_gauge)
-        self._counts.add(counts)
+        self._counts.add(len(is_gauge), counts)
 
     def events(
         self,
@@ -82,9 +83,10 @@ class XidSeries:
         ]
         # The exporter leaves the gauge out until a GPU's first Xid, so a GPU starts at zero.
         zeros = [(number, first_ms[devices[number]]) for number in new]
-        zeros += self._gone_gauges(devices, device, samples) if self._is_history else ()
+        is_gauge = self._is_gauge[samples.series]
+        zeros += self._gone_gauges(devices, device, samples, is_gauge) if self._is_history else ()
         zeroed, zeroed_ms = np.array(zeros, np.int64).reshape(-1, 2).T
-        rows = self._is_gauge[samples.series]
+        rows = np.flatnonzero(is_gauge)
         changes = self._gauge.events(
             devices,
             np.append(zeroed, device[rows]),
@@ -104,15 +106,14 @@ class XidSeries:
         return False
 
     def _gone_gauges(
-        self, devices: Sequence[str], device: Ints, samples: Samples
+        self, devices: Sequence[str], device: Ints, samples: Samples, is_gauge: Bools
     ) -> Iterator[tuple[int, int]]:
         """The GPUs and times at which a gauge has long been left out, as after a reboot."""
-        is_gauge = self._is_gauge[samples.series]
         for number in np.unique(device[is_gauge & (samples.values > 0)]).tolist():
             self._gaugeless_ms.setdefault(devices[number], None)
         if not self._gaugeless_ms:
             return
-        watched = np.array([name in self._gaugeless_ms for name in devices], bool)
+        watched = among(self._gaugeless_ms, devices, device)
         for own in rows_by_device(device, watched[device]):
             name, times_ms = devices[device[own[0]]], np.unique(samples.time_ms[own])
             gauged = np.isin(times_ms, samples.time_ms[own[is_gauge[own]]])

@@ -130,7 +130,8 @@ def _subjects(request: Request, which: Ints, table: Aliases) -> list[tuple[str, 
     """What the frames of these series will be about."""
     wanted = [each for each in request.series(which) if written_series.is_wanted(each, table)]
     places = place(wanted, written_series.naming(table), HostNames("", overrides=False))
-    about = {(owner_of(p.device) or p.identity.node, p.kind, p.identity.rack) for p in places}
+    examples = places.by_device()[0]
+    about = {(owner_of(p.device) or p.identity.node, p.kind, p.identity.rack) for p in examples}
     subjects: list[tuple[str, Subject]] = []
     for owner, kind, rack in sorted(about):
         subjects.append((owner, Layout(Schema(written_series.SOURCE, kind, ()), 0, (), owner, 0)))
