@@ -23,6 +23,7 @@ CREATE TABLE IF NOT EXISTS hourly_rollups (
     first_max Float64 CODEC(ALP, ZSTD(1)),
     first_last Float64 CODEC(ALP, ZSTD(1)),
     later_increase Float64 CODEC(ALP, ZSTD(1)),
+    last_rise_minute UInt8 CODEC(ZSTD(1)),
     sum_of_rates Float64 CODEC(ZSTD(1)),
     rated_minutes UInt64 CODEC(ZSTD(1)),
     revision UInt64 CODEC(ZSTD(1))
@@ -49,3 +50,7 @@ SETTINGS fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_aft
 INSERT INTO rollup_changes (time, id, done)
 SELECT arrayJoin(range(toUInt32(toStartOfHour(oldest)), toUInt32(newest) + 1, 3600)), 0, 0
 FROM (SELECT min(time) AS oldest, max(time) AS newest FROM rollups GROUP BY _partition_id);
+
+CREATE VIEW IF NOT EXISTS table_sizes AS
+SELECT name, total_bytes AS bytes FROM system.tables
+WHERE database = currentDatabase() AND endsWith(engine, 'MergeTree');
