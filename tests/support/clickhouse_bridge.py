@@ -2,6 +2,7 @@
 
 It stands in for a server: the engine and the client are real, and what lies between is as much of
 the HTTP interface as the client uses. It has no replication and no users beyond one password.
+Given a `config` from `shards.py`, it stands in for a cluster, or a server with a user's rights.
 """
 
 import argparse
@@ -13,6 +14,7 @@ import subprocess
 import sys
 import tempfile
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 from urllib.parse import parse_qsl, urlsplit
 
 USER, PASSWORD = "rackwatch", "correct horse: battery"
@@ -30,15 +32,18 @@ TRANSPORT = {
 class Bridge:
     """Starts the process. After `kill`, `start` brings it back on the same port and data."""
 
-    def __init__(self, directory, certificate=None):
-        self.directory, self.certificate, self.port = directory, certificate, 0
+    def __init__(self, directory, certificate=None, config=None):
+        self.directory, self.certificate, self.config, self.port = directory, certificate, config, 0
         self.start()
 
     def start(self):
-        command = [sys.executable, __file__, str(self.directory), str(self.port)]
+        command = [sys.executable, "-m", __name__, str(self.directory), str(self.port)]
         if self.certificate:
             command.append(str(self.certificate))
-        self.process = subprocess.Popen(command, stdout=subprocess.PIPE)
+        if self.config:
+            command += ["--config", str(self.config)]
+        root = Path(__file__).parents[2]
+        self.process = subprocess.Popen(command, stdout=subprocess.PIPE, cwd=root)
         self.port = int(self.process.stdout.readline())
 
     def kill(self):
@@ -100,11 +105,12 @@ class Handler(BaseHTTPRequestHandler):
     def execute(self, fields, body):
         text = (fields.pop("query") + "\n").encode() + body if "query" in fields else body
         parameters = {key[6:]: fields.pop(key) for key in list(fields) if key.startswith("param_")}
-        database = fields.pop("database", "default")
+        database = fields.pop("database", None)
         settings = [f"{key} = {quoted(fields[key])}" for key in fields.keys() - TRANSPORT]
         session = self.server.connect()
         try:
-            session.query(f"USE `{database}`")
+            if database:
+                session.query(f"USE `{database}`")
             if settings:
                 session.query("SET " + ", ".join(settings))
             if insert := re.match(rb"(INSERT INTO [^\n]*) FORMAT (\w+)\n", text):
@@ -114,7 +120,7 @@ class Handler(BaseHTTPRequestHandler):
                     target, form = insert[1].decode(), insert[2].decode()
                     session.query(f"{target} FROM INFILE {quoted(rows.name)} FORMAT {form}")
                 return b""
-            return session.query(text.decode(), "TabSeparated", params=parameters).bytes()
+            return self.server.run(session, text.decode(), params=parameters).bytes()
         finally:
             session.close()
 
@@ -132,13 +138,21 @@ class Handler(BaseHTTPRequestHandler):
 def main():
     import chdb
 
+    from tests.support.shards import Emulation
+
     parser = argparse.ArgumentParser()
     parser.add_argument("directory")
     parser.add_argument("port", type=int)
     parser.add_argument("certificate", nargs="?", help="PEM, with its key")
+    parser.add_argument("--config")
     arguments = parser.parse_args()
     server = ThreadingHTTPServer(("127.0.0.1", arguments.port), Handler)
-    server.connect = lambda: chdb.connect(arguments.directory)
+    engine = arguments.directory
+    server.run = lambda session, sql, **options: session.query(sql, "TabSeparated", **options)
+    if arguments.config:
+        engine += f"?config-file={arguments.config}"
+        server.run = Emulation(arguments.config).run
+    server.connect = lambda: chdb.connect(engine)
     server.keeps_the_engine_open = server.connect()
     if arguments.certificate:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)

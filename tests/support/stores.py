@@ -1,6 +1,7 @@
 """Stores for tests, and small builders of what goes in them."""
 
 import os
+import socket
 import uuid
 from contextlib import ExitStack, closing, contextmanager
 
@@ -11,13 +12,18 @@ from rackwatch.core.findings import Place
 from rackwatch.core.incidents import Action, Incident
 from rackwatch.core.settings.storage import StoreSettings
 from rackwatch.pipeline.store import open_store
+from rackwatch.pipeline.store.cluster import arrangement
+from rackwatch.pipeline.store.database import Database
+from rackwatch.pipeline.store.engines import Server
+from rackwatch.pipeline.store.migrate import table_names
+from tests.support import shards
 from tests.support.clickhouse_bridge import PASSWORD, USER, Bridge
 
 SECOND, MINUTE, HOUR, DAY = 1000, 60_000, 3_600_000, 86_400_000
 T0 = 1_780_000_000_000 // DAY * DAY + 12 * HOUR
 
 SERVER_URL = os.environ.get("RACKWATCH_TEST_CLICKHOUSE_URL")
-BACKENDS = ["embedded", "bridge", *(["server"] if SERVER_URL else [])]
+BACKENDS = ["embedded", "bridge", "shards", *(["server"] if SERVER_URL else [])]
 
 
 def bridge_settings(bridge, directory, password=PASSWORD, **more):
@@ -37,27 +43,86 @@ def server_settings():
     )
 
 
+class Hosts:
+    """The bridge as a server, or as emulated shards, with only the rights that the manual gives."""
+
+    def __init__(self, directory, count, sharded=True):
+        self.directory, self.count, self.user = directory, count, shards.rackwatch_user(sharded)
+        self._held = socket.socket()  # The shards' port, to which nothing must ever connect.
+        self._held.bind(("127.0.0.1", 0))
+        self.bridge = Bridge(directory / "data", config=self._configure(self.user))
+        cluster = shards.CLUSTER if sharded else None
+        self.settings = bridge_settings(self.bridge, directory, cluster=cluster)
+
+    def _configure(self, user):
+        config = self.directory / "clickhouse.xml"
+        shards.write_config(config, self._held.getsockname()[1], self.count, user)
+        return config
+
+    def restart(self, count=None, user=None):
+        self.count = count or self.count
+        self.bridge.kill()
+        self._configure(user or self.user)
+        self.bridge.start()
+
+    def close(self):
+        self.bridge.kill()
+        self._held.close()
+
+
+_HOSTS = {}  # Of each running store that has them.
+
+
 @contextmanager
 def running_store(backend, directory):
+    """Besides `BACKENDS` there is "grown", whose second shard came at the midnight after `T0`."""
     with ExitStack() as stack:
-        settings = server_settings() if backend == "server" else StoreSettings()
-        if backend == "bridge":
-            settings = bridge_settings(stack.enter_context(Bridge(directory / "data")), directory)
+        settings, hosts = server_settings() if backend == "server" else StoreSettings(), None
+        if backend in ("bridge", "shards", "grown"):
+            count = 2 if backend == "shards" else 1
+            hosts = stack.enter_context(closing(Hosts(directory, count, backend != "bridge")))
+            settings = hosts.settings
         store = stack.enter_context(closing(open_store(settings, directory)))
         if backend == "server":
             on_cluster = f" ON CLUSTER `{settings.cluster}`" if settings.cluster else ""
             drop = f"DROP DATABASE {settings.database}{on_cluster} SYNC"
             stack.callback(store.database.command, drop)
+        if backend == "grown":
+            hosts.restart(count=2)
+            arrangement.extend(store.database, table_names(), T0)
+        if hosts:
+            _HOSTS[store] = hosts
+            stack.callback(_HOSTS.pop, store)
         yield store
+
+
+@contextmanager
+def as_grafana(store):
+    """The store's database with the rights and settings of Grafana's user, where it has users.
+
+    chDB has one user at a time, so the store cannot write meanwhile.
+    """
+    if not (hosts := _HOSTS.get(store)):
+        yield store.database
+        return
+    hosts.restart(user=shards.grafana_user())
+    try:
+        with closing(Database(Server(hosts.settings), hosts.settings)) as database:
+            database._settings = {}
+            yield database
+    finally:
+        hosts.restart()
 
 
 def emptied(store):
     """Quicker than a new store. Layouts stay, since the store remembers that it wrote them."""
     for (table,) in store.database.rows(
-        """SELECT name FROM system.tables WHERE database = currentDatabase() AND total_rows > 0
-        AND engine LIKE '%MergeTree' AND name NOT IN ('migrations', 'layouts', 'chunks')"""
+        """SELECT name FROM system.tables WHERE database = currentDatabase()
+        AND (total_rows > 0 OR {everywhere:Bool} AND endsWith(name, '_local'))
+        AND engine LIKE '%MergeTree' AND name NOT IN ('migrations', 'layouts', 'chunks')""",
+        everywhere=store.database.is_sharded and store not in _HOSTS,
     ):
-        store.database.command(f"TRUNCATE TABLE {table} SYNC")
+        store.database.on_each_shard("TRUNCATE TABLE", table.removesuffix("_local"), "SYNC")
     return store
 
 

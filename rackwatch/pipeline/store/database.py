@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from http.client import HTTPException
 from typing import TYPE_CHECKING, Any
@@ -13,7 +13,8 @@ import pyarrow as pa
 from rackwatch.core.arrays import Ints
 from rackwatch.core.errors import InputError, UnavailableError
 from rackwatch.core.settings.storage import StoreSettings
-from rackwatch.pipeline.store.engines import Engine
+from rackwatch.pipeline.store.cluster import shard_map
+from rackwatch.pipeline.store.engines import TIMEOUT_S, Engine
 
 if TYPE_CHECKING:
     from clickhouse_connect.driver import Client
@@ -43,17 +44,43 @@ def named(index: Ints, names: Sequence[str]) -> pa.Array:
 IN_RANGE = f"time >= {instant('start_ms')} AND time < {instant('end_ms')}"
 
 
+_WAIT_S = TIMEOUT_S // 2  # A server must give up before we do, or retries pile up behind it.
+
+_ON_A_CLUSTER: dict[str, int | str] = {
+    "insert_quorum": "auto",
+    "insert_quorum_timeout": _WAIT_S * 1000,
+    "distributed_ddl_task_timeout": _WAIT_S,
+    "distributed_ddl_output_mode": "throw",
+    "replication_wait_for_inactive_replica_timeout": _WAIT_S,
+    "receive_timeout": _WAIT_S,  # For a replica to sync, or a shard to say anything.
+    "distributed_foreground_insert": 1,  # Or it returns with the rows in one host's queue.
+    "parallel_distributed_insert_select": 0,  # It would pass over the sharding key.
+    "skip_unavailable_shards": 0,
+    "optimize_skip_unused_shards": 1,
+    "distributed_product_mode": "global",  # An owner's days may lie on several shards.
+    # A rollup must see the rows that were inserted. So one replica of a shard takes both inserts
+    # and reads while it is up, and none serves that lags by as long as a rollup waits.
+    "load_balancing": "in_order",
+    "max_replica_delay_for_distributed_queries": 5,
+    "fallback_to_stale_replicas_for_distributed_queries": 0,
+}
+# Where a server lacks one of these, it has no need of it.
+_OF_LATER_VERSIONS = ("deduplicate_insert", "enable_alp_codec")
+
+
 def _query_settings(settings: StoreSettings) -> dict[str, int | str]:
     memory_bytes = settings.query_memory_mib * 2**20
     chosen: dict[str, int | str] = {
         "async_insert": 0,  # An insert must be on disk when it returns.
         "insert_deduplicate": 0,  # Rows replace each other by key; blocks have no identity.
+        "deduplicate_insert": "disable",  # It overrides `insert_deduplicate`.
         "optimize_on_insert": 0,  # A merge of its own, for repeats that FINAL drops anyway.
         "max_partitions_per_insert_block": 0,  # A backfill may span every hour that is kept.
         "max_partition_size_to_drop": 0,
         "optimize_arithmetic_operations_in_aggregate_functions": 0,  # It brings overflows back.
         "do_not_merge_across_partitions_select_final": 1,
-        "max_memory_usage_for_user": memory_bytes,
+        # On a server, a user's limit would be shared with every other process.
+        "max_memory_usage" if settings.url else "max_memory_usage_for_user": memory_bytes,
         "max_bytes_before_external_group_by": memory_bytes // 4,
         "max_bytes_before_external_sort": memory_bytes // 4,
         "max_block_size": 8192,  # Rows are wide.
@@ -63,9 +90,12 @@ def _query_settings(settings: StoreSettings) -> dict[str, int | str]:
         chosen["max_threads"] = 2  # Memory grows with threads.
         chosen["enable_alp_codec"] = 1
         chosen["local_filesystem_read_method"] = "pread"
-    if settings.cluster:
-        chosen["insert_quorum"] = "auto"
-    return chosen
+    return chosen | _ON_A_CLUSTER if settings.cluster else chosen
+
+
+def _known(client: Client, settings: Mapping[str, int | str]) -> dict[str, int | str]:
+    lacking = {name for name in _OF_LATER_VERSIONS if name not in client.server_settings}
+    return {name: value for name, value in settings.items() if name not in lacking}
 
 
 class Database:
@@ -77,6 +107,7 @@ class Database:
     def __init__(self, engine: Engine, settings: StoreSettings) -> None:
         self.name = settings.database
         self.cluster = settings.cluster
+        self.is_sharded = False  # Migrating finds it out.
         self.is_shared = bool(settings.url)  # Whether another process can write to it.
         self.description = engine.name
         self._engine = engine
@@ -108,9 +139,50 @@ class Database:
     def create_if_missing(self) -> None:
         """Looks first, so that a user who may not create databases can use one made for it."""
         with self._client(in_database=False) as client:
-            if not client.command(f"EXISTS DATABASE `{self.name}`"):
-                on_cluster = f" ON CLUSTER `{self.cluster}`" if self.cluster else ""
-                client.command(f"CREATE DATABASE IF NOT EXISTS `{self.name}`{on_cluster}")
+            exists = client.command(f"EXISTS DATABASE `{self.name}`")
+        if not exists:
+            self.create()
+
+    def create(self) -> None:
+        with self._client(in_database=False) as client:
+            on_cluster = f" ON CLUSTER `{self.cluster}`" if self.cluster else ""
+            client.command(f"CREATE DATABASE IF NOT EXISTS `{self.name}`{on_cluster}")
+
+    def define(self, statement: str, alp: bool) -> None:
+        """Runs a statement that changes the tables, and waits until every replica has changed."""
+        settings = {"alter_sync": 2} | ({"enable_alp_codec": 1} if alp else {})
+        with self._client() as client:
+            client.command(statement, settings=_known(client, settings))
+
+    def engines(self) -> dict[str, str]:
+        """Of each table and view on the host that we talk to."""
+        sql = "SELECT name, engine FROM system.tables WHERE database = currentDatabase()"
+        return dict(map(tuple, self.rows(sql)))
+
+    def local(self, table: str) -> str:
+        """The name under which each host keeps its rows of a table."""
+        is_split = self.is_sharded and shard_map.is_sharded(table)
+        return shard_map.local_name(table) if is_split else table
+
+    def on_each_shard(self, verb: str, table: str, rest: str = "") -> None:
+        """Runs a statement, such as `ALTER TABLE`, where a table's rows are.
+
+        A host that is down or slow does its part later, and is not waited for.
+        """
+        if (local := self.local(table)) == table:
+            self.command(f"{verb} {table} {rest}")
+            return
+        settings = {
+            "distributed_ddl_output_mode": "null_status_on_timeout_only_active",
+            "distributed_ddl_task_timeout": 5,
+        }
+        with self._client() as client:
+            client.command(f"{verb} {local} ON CLUSTER `{self.cluster}` {rest}", settings=settings)
+
+    def sync_replicas(self, tables: Iterable[str]) -> None:
+        """Waits until the host that we talk to has the rows that were inserted through others."""
+        for table in tables if self.cluster else ():
+            self.command(f"SYSTEM SYNC REPLICA {self.local(table)} LIGHTWEIGHT")
 
     def insert(self, table: str, rows: pa.Table) -> None:
         """In pieces, since ClickHouse fills in every column of each row, given or not."""
@@ -154,10 +226,8 @@ class Database:
 
     def _connect(self) -> Client:
         client = self._engine.connect()
-        for name, value in self._settings.items():
+        for name, value in _known(client, self._settings).items():
             client.set_client_setting(name, value)
-        if "deduplicate_insert" in client.server_settings:  # It overrides `insert_deduplicate`.
-            client.set_client_setting("deduplicate_insert", "disable")
         self._has_answered = True
         return client
 

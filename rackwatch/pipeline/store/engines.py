@@ -19,6 +19,9 @@ from rackwatch.core.settings.storage import StoreSettings
 if TYPE_CHECKING:
     from clickhouse_connect.driver import Client
 
+LEAST_VERSION = "24.11"  # The first with `merge_selector_base`.
+TIMEOUT_S = 120
+
 
 class Engine(Protocol):
     """A place where ClickHouse runs, and the way to reach it."""
@@ -125,7 +128,7 @@ class Server:
         from clickhouse_connect import get_client
 
         url = urlsplit(self._settings.url or "")
-        return get_client(
+        client = get_client(
             interface=url.scheme,
             host=url.netloc.removesuffix(f":{url.port}"),
             port=url.port or (8443 if url.scheme == "https" else 8123),
@@ -136,8 +139,15 @@ class Server:
             client_name="rackwatch",
             autogenerate_session_id=False,
             connect_timeout=5,
-            send_receive_timeout=120,
+            send_receive_timeout=TIMEOUT_S,
         )
+        if not client.min_version(LEAST_VERSION):
+            client.close()
+            raise InputError(
+                f"{self.name} is version {client.server_version}, and Rackwatch needs "
+                f"{LEAST_VERSION} or later. Upgrade ClickHouse; nothing was changed"
+            )
+        return client
 
     def insert(self, client: Client, table: str, rows: pa.Table) -> None:
         sink = pa.BufferOutputStream()

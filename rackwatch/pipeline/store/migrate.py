@@ -8,6 +8,7 @@ import re
 from pathlib import Path
 
 from rackwatch.core.errors import InputError
+from rackwatch.pipeline.store.cluster import arrangement
 from rackwatch.pipeline.store.database import Database
 
 MIGRATIONS = {
@@ -15,58 +16,61 @@ MIGRATIONS = {
     for path in sorted(Path(__file__).with_name("migrations").glob("*.sql"))
 }
 
-_REPLICA = "'/clickhouse/rackwatch/{database}/{table}', '{shard}-{replica}'"
 
-
-def statements(path: Path, cluster: str | None = None, alp: bool = True) -> list[str]:
-    """Files are written for one server. On a cluster, every host gets a replica of each table."""
+def statements(path: Path, alp: bool = True) -> list[str]:
+    """As they are written, for one server."""
     text = re.sub(r"--.*", "", path.read_text())
     if not alp:
         text = text.replace("CODEC(ALP, ", "CODEC(")
-    if cluster:
-        text = re.sub(
-            r"^((?:CREATE \w+ IF NOT EXISTS|ALTER TABLE) \w+)",
-            rf"\1 ON CLUSTER `{cluster}`",
-            text,
-            flags=re.MULTILINE,
-        )
-        text = re.sub(
-            r"ReplacingMergeTree(?:\((\w+)\))?",
-            lambda m: f"ReplicatedReplacingMergeTree({', '.join(filter(None, [_REPLICA, m[1]]))})",
-            text,
-        )
     return [statement.strip() for statement in text.split(";") if statement.strip()]
+
+
+def table_names() -> set[str]:
+    """Of every table and view that the migrations make."""
+    made = re.compile(r"^CREATE \w+ IF NOT EXISTS (\w+)", re.MULTILINE)
+    return {name for path in MIGRATIONS.values() for name in made.findall(path.read_text())}
 
 
 def migrate(database: Database) -> None:
     database.create_if_missing()
-    applied = _applied(database)
-    if newer := applied - MIGRATIONS.keys():
+    arrangement.settle(database, table_names())
+    if not (pending := _pending(database)):
+        return
+    rewriter = arrangement.rewriter(database, table_names())
+    alp = _uses_alp(database)
+    for number in pending:
+        for written in statements(MIGRATIONS[number], alp):
+            for statement in rewriter.statements(written) if rewriter else [written]:
+                database.define(statement, alp)
+        database.command("INSERT INTO migrations (number) SELECT {n:UInt32}", n=number)
+
+
+def _pending(database: Database) -> list[int]:
+    def applied() -> set[int]:
+        return {number for (number,) in database.rows("SELECT number FROM migrations")}
+
+    if "migrations" not in database.engines():
+        return list(MIGRATIONS)
+    if database.cluster and MIGRATIONS.keys() - applied():  # This replica may only be behind.
+        database.sync_replicas(["migrations"])
+    done = applied()
+    if newer := done - MIGRATIONS.keys():
         raise InputError(
             f"{database.description} has schema {max(newer)}, from a newer Rackwatch, and this one "
             f"knows schemas up to {max(MIGRATIONS)}. Upgrade Rackwatch; nothing was changed"
         )
-    # ClickHouse still calls this codec beta, so on a server it is the operator's to allow.
-    alp = database.rows(
-        "SELECT 1 FROM system.settings WHERE name = 'enable_alp_codec' AND value = '1'"
-    )
-    for number, path in MIGRATIONS.items():
-        if number not in applied:
-            for statement in statements(path, database.cluster, bool(alp)):
-                database.command(statement)
-            database.command("INSERT INTO migrations (number) SELECT {n:UInt32}", n=number)
+    return [number for number in MIGRATIONS if number not in done]
 
 
-def _applied(database: Database) -> set[int]:
-    found = database.rows(
-        """SELECT engine FROM system.tables
-        WHERE database = currentDatabase() AND name = 'migrations'"""
-    )
-    if not found:
-        return set()
-    if database.cluster and not found[0][0].startswith("Replicated"):
-        raise InputError(
-            f"store.cluster is set, but database {database.name!r} was made without replicas. "
-            "Name a new database, or remove the setting"
+def _uses_alp(database: Database) -> bool:
+    """ClickHouse still calls this codec beta, so on a server it is the operator's to allow.
+
+    A database that has it keeps it, whichever host's profile is asked later.
+    """
+    return bool(
+        database.rows(
+            """SELECT 1 FROM system.settings WHERE name = 'enable_alp_codec' AND value = '1'
+            UNION ALL SELECT 1 FROM system.columns
+            WHERE database = currentDatabase() AND compression_codec LIKE 'CODEC(ALP%' LIMIT 1"""
         )
-    return {number for (number,) in database.rows("SELECT number FROM migrations")}
+    )

@@ -62,14 +62,16 @@ def drop_expired(tables: Tables, before: Horizons) -> None:
     # The extra hour lets the oldest samples that were accepted be rolled up first.
     raw_before_ms = max(0, before.raw_ms - HOUR_MS)
     limits = dict.fromkeys(tables.raw, (raw_before_ms, HOUR_MS))
-    limits |= {"rollups": (before.rollups_ms, DAY_MS), "vitals": (before.vitals_ms, DAY_MS)}
-    limits |= dict.fromkeys(jobs.TABLES, (before.rollups_ms, DAY_MS))
+    with_rollups = [*tables.rollups, "rollup_changes", *jobs.TABLES]
+    limits |= dict.fromkeys(with_rollups, (before.rollups_ms, DAY_MS))
+    limits["vitals"] = (before.vitals_ms, DAY_MS)
     for table in tables.with_rows(list(limits)):
         before_ms, partition_ms = limits[table]
         expired = tables.database.rows(
-            f"SELECT DISTINCT _partition_id FROM {table} WHERE time < {instant('before_ms')}",
+            f"""SELECT _partition_id FROM {table}
+            GROUP BY _partition_id HAVING max(time) < {instant("before_ms")}""",
             before_ms=before_ms - before_ms % partition_ms,
         )
-        for (partition,) in expired:
-            tables.database.command(f"ALTER TABLE {table} DROP PARTITION ID '{int(partition)}'")
+        if drops := [f"DROP PARTITION ID '{int(partition)}'" for (partition,) in expired]:
+            tables.database.on_each_shard("ALTER TABLE", table, ", ".join(drops))
     tables.expire_names(raw_before_ms // DAY_MS)

@@ -19,7 +19,7 @@ from rackwatch.core.settings.storage import StoreSettings
 from rackwatch.core.topology import Topology
 from rackwatch.pipeline.store import open_store
 from rackwatch.pipeline.store.database import Database
-from rackwatch.pipeline.store.migrate import MIGRATIONS, statements
+from rackwatch.pipeline.store.migrate import MIGRATIONS
 from rackwatch.pipeline.store.samples.layouts import chunks_of
 from tests.support.clickhouse_bridge import PASSWORD, USER, Bridge
 from tests.support.serving import eventually
@@ -106,15 +106,15 @@ def test_very_many_narrow_rows_fit_in_the_engine_s_memory(tmp_path):
 
 
 def test_an_interrupted_migration_is_finished_later(bridge, tmp_path, monkeypatch):
-    command = Database.command
+    define = Database.define
 
-    def interrupted(self, sql, **parameters):
-        if "gpu_samples" in sql:
+    def interrupted(self, statement, alp):
+        if "gpu_samples" in statement:
             raise UnavailableError("gone")
-        command(self, sql, **parameters)
+        define(self, statement, alp)
 
     with monkeypatch.context() as patch:
-        patch.setattr(Database, "command", interrupted)
+        patch.setattr(Database, "define", interrupted)
         store = open_store(bridge_settings(bridge, tmp_path, database="interrupted"), tmp_path)
     with closing(store):
         store.write([SAMPLE])
@@ -179,14 +179,8 @@ def test_a_value_that_goes_back_is_not_taken_for_a_repeated_insert(bridge, tmp_p
         assert read_sample(store) == [(T0, 7)]
 
 
-def test_on_a_cluster_every_table_is_replicated(bridge, tmp_path):
-    with closing(open_store(bridge_settings(bridge, tmp_path), tmp_path)) as store:
-        for statement in (s for path in MIGRATIONS.values() for s in statements(path, "main")):
-            [(parsed,)] = store.database.rows("SELECT formatQuery({text:String})", text=statement)
-            assert ("ON CLUSTER main" in parsed) != parsed.startswith("INSERT")
-            if parsed.startswith("CREATE TABLE"):
-                assert "ENGINE = ReplicatedReplacingMergeTree('/clickhouse/rackwatch/" in parsed
-                assert ("', revision)" in parsed) == ("`revision`" in parsed)
+def test_a_database_without_replicas_is_not_taken_for_a_cluster_s(bridge, tmp_path):
+    open_store(bridge_settings(bridge, tmp_path), tmp_path).close()
     with pytest.raises(InputError, match="made without replicas"):
         open_store(bridge_settings(bridge, tmp_path, cluster="main"), tmp_path)
 

@@ -121,7 +121,7 @@ def test_rows_that_fill_different_columns_of_one_instant_are_merged(store, pair)
         assert store.series(GPU, pair[1], T0, T0 + 1) == [(T0, 58), (T0 + 1, 59)]
         assert stored_rollups(store) == expected_rollups(whole)
         for table in ("gpu_samples", "packed_samples", "rollups"):
-            store.database.command(f"OPTIMIZE TABLE {table} FINAL")
+            store.database.on_each_shard("OPTIMIZE TABLE", table, "FINAL")
 
 
 @pytest.mark.parametrize("totalled", [True, False])
@@ -262,7 +262,7 @@ def test_totals_match_reading_back_bit_for_bit_however_rows_are_cut(store, monke
     )
     totalled = store.database.rows(sql)
     assert stored_rollups(store) == expected_rollups([three, lone])
-    store.database.command("TRUNCATE TABLE rollups SYNC")
+    store.database.on_each_shard("TRUNCATE TABLE", "rollups", "SYNC")
     store.roll_up(touched)
     assert store.database.rows(sql) == totalled
 
@@ -284,7 +284,7 @@ def test_totals_are_not_trusted_unless_they_saw_each_row_once(store, metric, tro
     store.write([more], RollupTotals() if trouble in ("writer", "merged") else totals)
     if trouble == "merged":
         for table in ("gpu_samples", "packed_samples"):
-            store.database.command(f"OPTIMIZE TABLE {table} FINAL")
+            store.database.on_each_shard("OPTIMIZE TABLE", table, "FINAL")
     store.roll_up(touched, totals)
     assert stored_rollups(store) == expected_rollups([first, more])
 

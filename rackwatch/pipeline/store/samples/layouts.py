@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from rackwatch.core.blocks import Schema
 from rackwatch.core.errors import UnavailableError
+from rackwatch.pipeline.store.cluster.shard_map import holds_rollups
 from rackwatch.pipeline.store.database import Database
 
 PACKED = "packed_samples"
@@ -70,6 +71,7 @@ class Tables:
         # The database, not the catalogue, says what has a column: only a migration adds one.
         self.columns: dict[str, tuple[str, ...]] = {table: tuple(names) for table, names in found}
         self.raw = [*self.columns, PACKED]
+        self.rollups = sorted(filter(holds_rollups, database.engines()))
         self._registered: set[tuple[int, int]] = set()  # Layouts and days.
         self._known_homes = lru_cache(maxsize=256)(self._find_homes)
 
@@ -78,9 +80,13 @@ class Tables:
         return len(self.columns[table]) if table in self.columns else CHUNK_METRICS
 
     def with_rows(self, names: Sequence[str]) -> list[str]:
-        """Most sites fill few of the tables, and planning a query of an empty one is not free."""
+        """Most sites fill few of the tables, and planning a query of an empty one is not free.
+
+        A Distributed table does not know its rows, and so always counts.
+        """
         found = self.database.rows(
-            "SELECT name FROM system.tables WHERE database = currentDatabase() AND total_rows > 0"
+            """SELECT name FROM system.tables
+            WHERE database = currentDatabase() AND ifNull(total_rows, 1) > 0"""
         )
         filled = {name for (name,) in found}
         return [name for name in names if name in filled]

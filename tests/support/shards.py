@@ -1,0 +1,121 @@
+"""Two shards in one chDB, behind the bridge: all that the tests put in place of a real cluster.
+
+Both shards are the engine itself, so Distributed tables, their keys, the split of inserts, the
+planning of queries, the merging of answers and the user's rights are ClickHouse's own. What stands
+in is this:
+
+- Statements lose `ON CLUSTER`, tables are not replicated, and `SYSTEM SYNC REPLICA` only looks
+  whether its table holds rows of its own.
+- A shard's macro `shard` is its number.
+- The shards share each table, and a filter made from its key shows each shard only its own rows.
+- chDB lets any user read any system table, so the rights to those are checked here. It takes
+  no `changeable_in_readonly`, so Grafana's profile loses its constraints.
+"""
+
+import re
+from pathlib import Path
+from xml.etree import ElementTree
+
+from tests.support.clickhouse_bridge import quoted
+
+ROOT = Path(__file__).parents[2]
+CLUSTER = "main"
+
+# Those that a server lets every user read.
+OPEN_SYSTEM_TABLES = {"one", "databases", "tables", "columns", "settings"}
+TESTS_OWN_RIGHTS = "GRANT TRUNCATE, OPTIMIZE ON rackwatch.*"
+
+
+def documented_grants(sharded=True):
+    """Rackwatch's rights, from the manual: those for any server, and then those for a cluster."""
+    manual = (ROOT / "docs" / "clickhouse.md").read_text()
+    anywhere, on_a_cluster = re.findall(r"```sql\n(GRANT .*?)```", manual, re.DOTALL)
+    return re.findall(r"(GRANT [^;]*?)\s+TO rackwatch;", anywhere + on_a_cluster * sharded)
+
+
+def rackwatch_user(sharded=True):
+    """The settings of its profile, and its grants."""
+    return {}, [*documented_grants(sharded), TESTS_OWN_RIGHTS]
+
+
+def grafana_user():
+    made = ElementTree.parse(ROOT / "deploy" / "grafana" / "clickhouse-user.xml")
+    profile = [each for each in made.find("profiles/grafana") if each.tag != "constraints"]
+    settings = {each.tag: each.text for each in profile}
+    return settings, [query.text for query in made.iterfind("users/grafana/grants/query")]
+
+
+def write_config(path, port, shards, user):
+    """`port` must be bound and not listening. chDB has one user, so `user` takes its place."""
+    settings, grants = user
+    profile = "".join(f"<{k}>{value}</{k}>" for k, value in settings.items() if k != "readonly")
+    shard = f"<shard><replica><host>127.0.0.1</host><port>{port}</port></replica></shard>"
+    path.write_text(
+        f"""<clickhouse>
+        <tcp_port>{port}</tcp_port>
+        <remote_servers><{CLUSTER}>{shard * shards}</{CLUSTER}></remote_servers>
+        <background_pool_size>2</background_pool_size>
+        <readonly>{settings.get("readonly", 0)}</readonly>
+        <users_config>{path}</users_config>
+        <profiles><default/><own>{profile}</own></profiles>
+        <users><default>
+            <password/><networks><ip>127.0.0.1</ip></networks><profile>own</profile>
+            <grants>{"".join(f"<query>{grant}</query>" for grant in grants)}</grants>
+        </default></users>
+        </clickhouse>"""
+    )
+
+
+class Emulation:
+    """What the bridge does to each statement, in its own process."""
+
+    def __init__(self, config):
+        config = ElementTree.parse(config)
+        grants = " ".join(query.text for query in config.iter("query"))
+        self.readable = OPEN_SYSTEM_TABLES | set(re.findall(r"SELECT ON system\.(\w+)", grants))
+        self.may_use_cluster = bool(re.search(r"\bCLUSTER\b", grants))
+        self.may_sync = "SYSTEM SYNC REPLICA" in grants
+        self.shards = len(list(config.iter("shard")))
+        self.readonly = config.findtext("readonly")
+        self.filters = None
+
+    def run(self, session, sql, **options):
+        for table in set(re.findall(r"\bsystem\.(\w+)", sql)) - self.readable:
+            raise refusal(f"SELECT ON system.{table}")
+        sql, on_cluster = re.subn(f" ON CLUSTER `{CLUSTER}`", "", sql)
+        if on_cluster and not self.may_use_cluster:
+            raise refusal("CLUSTER")
+        if synced := re.fullmatch(r"SYSTEM SYNC REPLICA (\w+) LIGHTWEIGHT\s*", sql):
+            if not self.may_sync:
+                raise refusal("SYSTEM SYNC REPLICA")
+            sql = f"""SELECT throwIf(countIf(endsWith(engine, 'MergeTree')) = 0, 'Not replicated')
+                FROM system.tables WHERE database = currentDatabase() AND name = '{synced[1]}'"""
+        sql = re.sub(r"Replicated(\w*MergeTree)\('[^']*', '[^']*'(?:, )?", r"\1(", sql)
+        sql = sql.replace("getMacro('shard')", "toString(shard_num)")
+        # Rackwatch tells a database that is not replicated by the engines that it reads here.
+        sql = sql.replace(
+            "SELECT name, engine FROM",
+            "SELECT name, replaceRegexpOne(engine, '.*MergeTree', 'Replicated\\\\0') FROM",
+        )
+        if sql.startswith("CREATE"):
+            self.filters = None
+        elif self.shards > 1:
+            self.filters = self.filters or self.find_filters(session)
+            session.query(f"SET additional_table_filters = {self.filters}")
+        session.query(f"SET readonly = {self.readonly}")  # In the profile it would bar the filters.
+        return session.query(sql, "TabSeparated", **options)
+
+    def find_filters(self, session):
+        found = session.query(
+            "SELECT engine_full FROM system.tables WHERE engine = 'Distributed'", "TabSeparatedRaw"
+        )
+        fronts = re.findall(r"Distributed\('\w+', '(\w+)', '(\w+)', (.*)\)", found.bytes().decode())
+        own = f" % {self.shards} + 1 = shardNum() OR shardNum() = 0"
+        entries = (
+            f"'{database}.{table}': {quoted(f'({key}){own}')}" for database, table, key in fronts
+        )
+        return "{" + ", ".join(entries) + "}"
+
+
+def refusal(right):
+    return RuntimeError(f"Code: 497. It is necessary to have the grant {right}. (ACCESS_DENIED)")
