@@ -36,6 +36,7 @@ class ClusterView:
     def __init__(self, site: Site, wiring: Wiring | None) -> None:
         self.schedulers: dict[str, SchedulerView] = {}
         self.nodes_seen = 0
+        self.away_until_ms = 0  # The last instant before this controller's start, or a clock step.
         self._pulses: dict[int, Pulse] = {}
         self._judged_ms = self._sight_ms = 0
         self._configure(Topology(site), wiring)
@@ -110,7 +111,7 @@ class ClusterView:
 
     def follow_step(self) -> None:
         """Forgets what was timed by the clock as it was. It is soon learned again."""
-        self._pulses, self._judged_ms = {}, 0
+        self._pulses, self._judged_ms, self.away_until_ms = {}, 0, 0
         for scheduler in self.schedulers.values():
             scheduler.follow_step()
 

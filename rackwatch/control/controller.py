@@ -100,6 +100,7 @@ class Controller:
         state = self.state
         if self.view.live and now_ms < state.now_ms - _SET_BACK_MS:
             self.follow_step(now_ms - state.now_ms)
+        self.view.away_until_ms = self.view.away_until_ms or now_ms - 1
         while (wake_ms := self._wake_ms()) is not None and wake_ms < now_ms:
             state.now_ms = max(state.now_ms, wake_ms)
             self._incidents.settle()

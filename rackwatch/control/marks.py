@@ -92,7 +92,8 @@ class Marks:
         self._put(_RESUMED, node, Mark(now_ms, now_ms + _LATE_NEWS_MS, note))
 
     def undo_resume(self, node: str) -> None:
-        if self.overruled_ms(node) == self._at_ms(_RESUMED, node):
+        overruling = self._groups[_OVERRULED].get(node)
+        if overruling and overruling.until_ms - REMEMBER_MS == self._at_ms(_RESUMED, node):
             self._put(_OVERRULED, node, None)
         self._put(_RESUMED, node, None)
 
@@ -114,8 +115,9 @@ class Marks:
         """Evidence on this node or rack up to this time drains nothing."""
         return self._at_ms(_OVERRULED, target)
 
-    def overrule(self, target: str, now_ms: int) -> None:
-        self._put(_OVERRULED, target, Mark(now_ms, now_ms + REMEMBER_MS))
+    def overrule(self, target: str, now_ms: int, shown_ms: int | None = None) -> None:
+        """With `shown_ms`, the person can have known only of the faults up to then."""
+        self._put(_OVERRULED, target, Mark(shown_ms or now_ms, now_ms + REMEMBER_MS))
 
     def approver(self, incident_id: str) -> str:
         """Who has approved the drain of any rack that joins this incident, if anyone has."""

@@ -74,7 +74,11 @@ class State:
         self._changes.incidents[incident.id] = incident
 
     def hold(self, hold: Hold) -> None:
-        _set(self.holds, hold.target, None if hold.state == "ended" else hold)
+        """The end of one hold leaves alone another that has taken its place."""
+        if hold.state != "ended":
+            self.holds[hold.target] = hold
+        elif self.holds.get(hold.target, hold).id == hold.id:
+            self.holds.pop(hold.target, None)
         self._changes.holds[hold.id] = hold
 
     def silence(self, silence: Silence) -> None:

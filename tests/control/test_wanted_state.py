@@ -3,7 +3,9 @@
 import pytest
 
 from rackwatch.control.adapters.protocols import NodeState, Result
+from rackwatch.control.controller import Controller
 from rackwatch.control.drains.capacity import capacity
+from rackwatch.core.decisions import Recollection
 from rackwatch.core.findings import Renewal
 from tests.control.rig import IN_SERVICE, Rig, finding
 
@@ -175,3 +177,34 @@ def test_a_node_that_is_scaled_away_leaves_nothing_behind():
     rig = put(Rig(), "spot1", IN_SERVICE)
     del rig.scheduler.states["spot1"]
     assert not silence_of(rig.wait(15), "spot1").state.tracked
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+def test_a_resume_does_not_accept_a_fault_that_came_before_it_was_noticed(restarts):
+    rig = Rig().begin("gpu.hw_slowdown", "n1/gpu1").wait(60)
+    rig.scheduler.states["n1"] = IN_SERVICE
+    rig.now_ms += 5000
+    if restarts:
+        rig.controller = Controller(rig.site, rig.state, rig.wiring)
+    assert rig.xid("n1").wait(30).drained == ["n1"]
+    assert rig.hold("n1").cause == "critical gpu.lost on n1/gpu0"
+    assert not put(rig, "n1", IN_SERVICE, 60).state.holds  # Now the person has seen both.
+
+
+def test_a_resume_of_a_rack_s_node_does_not_accept_a_leak_that_came_before_it_was_noticed():
+    rig = Rig(nodes=3).begin("coolant.low_flow", "r1").wait(60)
+    rig.scheduler.states["n2"] = IN_SERVICE
+    rig.now_ms += 5000
+    assert rig.begin("coolant.leak", "r1").wait(15).drained == ["n1", "n2", "n3"]
+
+
+def test_a_hold_that_took_a_recalled_one_s_place_outlives_a_restart():
+    lost, rig = Rig(mode="approve").xid("n1"), Rig(mode="approve").wait(15)
+    rig.state.begin_anew(rig.now_ms)
+    rig.give(
+        finding(rig.topology, rig.now_ms, "n1/gpu0", "gpu.lost", until_renewed=True),
+        Recollection(None, [], [lost.hold("n1")], [], [], []),
+    )
+    kept = rig.hold("n1").id
+    rig.restart(after_s=15)
+    assert rig.hold("n1").id == kept != lost.hold("n1").id

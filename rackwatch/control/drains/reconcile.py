@@ -69,13 +69,15 @@ def reconcile(hold: Hold, state: State, view: ClusterView) -> Hold:
             state.marks.note_resumed(node, hold, since_ms, now_ms)
             resumed.append(node)
     nodes = tuple(node for node in hold.nodes if node not in resumed)
+    # A resume is noticed late, and accepts no fault that may have come after it.
+    held_ms = max(hold.since_ms, scheduler.read_before_ms or view.away_until_ms or now_ms)
     if resumed and not nodes:
-        state.marks.overrule(hold.target, now_ms)
+        state.marks.overrule(hold.target, now_ms, held_ms)
         _audit(hold, f"{hold.target} was resumed in {scheduler.title}", state)
         return transitions.end(hold, "it was resumed in the scheduler", now_ms)
     if resumed:
         _audit(hold, f"{len(resumed)} of its nodes were resumed in {scheduler.title}", state)
-        hold = transitions.spare(hold, resumed, now_ms)
+        hold = transitions.spare(hold, resumed, held_ms)
     lost = [node for node in hold.taken if node in nodes and node not in ours]
     hold = transitions.follow_scheduler(hold, ours, scheduler.having("theirs", nodes))
     return transitions.lose(hold, now_ms) if lost else hold
