@@ -54,6 +54,8 @@ class Dating:
     certain: bool = True  # False if it may as well be new, and from a slow clock.
     amended: bool = False  # It was passed on before, when it was not certain.
     skew_ms: int = 0  # How far ahead its sender's clock was.
+    # Its sender's clock changed within a backlog, which may so have been taken for the present.
+    spliced: bool = False
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from rackwatch.control.cluster_view import BLIND_MS, ClusterView
 from rackwatch.control.state import State
 from rackwatch.core.decisions import Tracked
+from rackwatch.core.findings import dating_of
 from rackwatch.core.holds import Hold
 from rackwatch.core.incidents import Incident
 from rackwatch.core.kinds import kind_of
@@ -16,6 +17,8 @@ from rackwatch.core.silences import covers
 from rackwatch.core.times import to_iso
 
 CATCH_UP_MS = 60_000  # For agents to notice that the service is back, and send their spools.
+# The rest of a backlog must come, and then a rule needs a minute of good readings.
+_SPLICE_MS = CATCH_UP_MS + 60_000
 BUDGETS = ("rate", "held", "out", "domain", "racks")  # The names of the guards in budgets.py.
 
 
@@ -88,9 +91,12 @@ def stale(case: Case, claim: Claim) -> Refusal | None:
 
 def unwatched(case: Case, claim: Claim) -> Refusal | None:
     """A fault from before an outage may have ended in it, which only the backlog can tell."""
-    now_ms = case.state.now_ms
+    now_ms, tracked = case.state.now_ms, claim.tracked
+    if dating_of(tracked.finding).spliced and now_ms < tracked.heard_ms + _SPLICE_MS:
+        reason = "its sender's clock changed during an outage, so the fault may be an old one"
+        return Refusal("outage", reason, tracked.heard_ms + _SPLICE_MS)
     sight_ms = case.view.sight_ms(now_ms)
-    if claim.tracked.true_ms >= (now_ms if sight_ms is None else sight_ms) - BLIND_MS:
+    if tracked.true_ms >= (now_ms if sight_ms is None else sight_ms) - BLIND_MS:
         return None
     until_ms = None if sight_ms is None else sight_ms + CATCH_UP_MS
     if until_ms is not None and now_ms >= until_ms:
