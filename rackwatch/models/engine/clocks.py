@@ -36,6 +36,7 @@ SKEW_MS = f"{JUDGED} skew_ms"  # How far ahead a wrong clock is, and when that w
 SKEWED_MS = f"{JUDGED} skewed_ms"
 GAP_START_MS = f"{JUDGED} gap_start_ms"  # The last gap that a stream has caught up across.
 GAP_END_MS = f"{JUDGED} gap_end_ms"
+SPLICED_MS = f"{JUDGED} spliced_ms"  # When a stream that may be a backlog was last moved in time.
 
 
 @dataclass(slots=True)
@@ -91,10 +92,11 @@ def _follow(
         streams.known_ms[new], streams.shift_ms[new] = oldest_ms[slots[new]], 0
     was_skewed, known_ms = ~np.isnan(streams.skew_ms), streams.known_ms
     judged_ms = table.column(JUDGED_STEP_S)[slots] * 1000
-    unsettled, in_step = _classify(streams, newest_ms[slots], judged_ms, now_ms)
+    owner, old_shift_ms = table.owner[slots], streams.shift_ms
+    unsettled, in_step = _classify(streams, owner, newest_ms[slots], judged_ms, now_ms)
     memory[slots] = np.column_stack([getattr(streams, name) for name in _FIELDS])
 
-    owners, owner, skewed = tables[OWNERS], table.owner[slots], ~np.isnan(streams.skew_ms)
+    owners, skewed = tables[OWNERS], ~np.isnan(streams.skew_ms)
     table.column(ARRIVED_TICK)[slots] = owners.column(ARRIVED_TICK)[owner] = group[0].tick
     owners.column(UNSETTLED_MS)[owner[unsettled]] = now_ms
     tables[RACKS].column(UNSETTLED_MS)[table.group[slots[unsettled]]] = now_ms
@@ -110,11 +112,15 @@ def _follow(
     closed = (in_step | skewed) & (now_ms - known_ms > CURRENT_MS)
     owners.column(GAP_START_MS)[owner[closed]] = known_ms[closed]
     owners.column(GAP_END_MS)[owner[closed]] = now_ms
+    if (moved := streams.shift_ms != old_shift_ms).any():
+        spliced_ms = owners.column(SPLICED_MS)
+        in_backlog = (now_ms - known_ms > CURRENT_MS) | (now_ms - spliced_ms[owner] <= CURRENT_MS)
+        spliced_ms[owner[moved & in_backlog]] = now_ms
     return np.nan_to_num(memory[:, _FIELDS.index("shift_ms")]).astype(np.int64)
 
 
 def _classify(
-    streams: _Streams, newest_ms: Floats, judged_ms: Floats, now_ms: int
+    streams: _Streams, owner: Ints, newest_ms: Floats, judged_ms: Floats, now_ms: int
 ) -> tuple[Bools, Bools]:
     """Takes an arrival, and says which streams have gained or slipped, and which are in step."""
     lead_ms, shift_ms = newest_ms - now_ms, streams.shift_ms
@@ -122,6 +128,8 @@ def _classify(
     kept = (change_ms <= _GAIN_MS) & (change_ms >= -CURRENT_MS) & (newest_ms >= streams.newest_ms)
     paced = kept & (change_ms >= -_SLIP_MS)  # A backlog on a poor link falls further behind.
     steady = paced & (newest_ms > streams.newest_ms) & (now_ms - streams.lead_since_ms >= PACE_MS)
+    if (gained := change_ms > _GAIN_MS).any():
+        steady &= ~np.isin(owner, owner[gained])  # One that stops within a backlog only seems so.
     too_late = newest_ms + shift_ms <= np.fmax(streams.reached_ms, judged_ms - MAX_LAG_S * 1000)
     shift_ms = np.where((lead_ms + shift_ms > _AHEAD_MS) | (steady & too_late), -lead_ms, shift_ms)
     shift_ms[np.abs(lead_ms) <= _AHEAD_MS] = 0

@@ -76,12 +76,12 @@ class WaitingRoom:
             unsettled_ms = max(clock[clocks.UNSETTLED_MS], _unsettled_rack_ms(tables, owner))
             events_ms = (each.arrived_ms for each in self.by_owner[owner] if each.is_event)
             settled = not 0 <= now_ms - max(unsettled_ms, *events_ms, 0) < _WAIT_MS
-            due = [u for u in self.by_owner[owner] if settled or _is_recent(u, clock, now_ms)]
+            due = list(self.by_owner[owner]) if settled else self._recent(owner, clock, now_ms)
             for undated in due:
                 yield from self._ended_by(undated.output)
-            waiting, boot = [], None
+            waiting, boot, due_ids = [], None, set(map(id, due))
             for undated in self.by_owner.pop(owner, []):
-                if not (settled or _is_recent(undated, clock, now_ms)):
+                if id(undated) not in due_ids:
                     waiting.append(undated)
                     continue
                 dating = _date(undated, tables, clock, now_ms)
@@ -118,6 +118,14 @@ class WaitingRoom:
     def _is_all_told(self, owner: str, now_ms: int) -> bool:
         return all(each.told and _is_in_doubt(each, now_ms) for each in self.by_owner[owner])
 
+    def _recent(self, owner: str, clock: "_Clock", now_ms: int) -> list[Undated]:
+        """Those that need not wait. None may overtake a later boot or reset that ends it."""
+        waiting = self.by_owner[owner]
+        behind = (u.output for u in waiting if not (u.told or _is_recent(u, clock, now_ms)))
+        renewals = [each for each in behind if isinstance(each, Renewal)]
+        recent = (each for each in waiting if _is_recent(each, clock, now_ms))
+        return [u for u in recent if not any(_ends(each, u.output) for each in renewals)]
+
     def _take(self, owner: str, key: str) -> Undated | None:
         for undated in self.by_owner.get(owner, ()):
             if isinstance(undated.output, Finding) and undated.output.key == key:
@@ -135,10 +143,22 @@ class WaitingRoom:
         waiting = self.by_owner.get(owner_of(renewal.target), [])
         for undated in list(takewhile(lambda each: each.output is not renewal, waiting)):
             old = undated.output
-            if isinstance(old, Finding) and old.at_ms < renewal.at_ms and renewal.ends(old):
+            if isinstance(old, Finding) and _ends(renewal, old):
                 waiting.remove(undated)
                 if not undated.told:
                     yield replace(old, ended_ms=renewal.at_ms)
+
+
+def doubt_if_spliced(
+    output: DetectorOutput, tables: dict[str, Table], now_ms: int
+) -> DetectorOutput:
+    """Marks a condition whose readings may be a backlog's, moved into the present."""
+    if not (isinstance(output, Finding) and output.dating) or output.until_renewed:
+        return output
+    spliced_ms = _value(tables[OWNERS], owner_of(output.target), clocks.SPLICED_MS)
+    if 0 <= now_ms - spliced_ms <= CURRENT_MS:
+        return replace(output, dating=replace(output.dating, spliced=True))
+    return output
 
 
 class _Clock:
@@ -167,6 +187,10 @@ def _unsettled_rack_ms(tables: dict[str, Table], name: str) -> float:
     return _value(tables[RACKS], name, clocks.UNSETTLED_MS)
 
 
+def _ends(renewal: Renewal, output: DetectorOutput) -> bool:
+    return isinstance(output, Finding) and output.at_ms < renewal.at_ms and renewal.ends(output)
+
+
 def _is_from_before(undated: Undated, boot: Renewal) -> bool:
     """Whether it is a condition that was last judged before the clock went back, and a boot."""
     return not undated.is_event and boot.at_ms < undated.output.at_ms < dating_of(boot).true_ms
@@ -190,6 +214,7 @@ def _date(undated: Undated, tables: dict[str, Table], clock: _Clock, now_ms: int
     skews_ms, held_ms = clock.skews_ms(arrived_ms), output.at_ms
     if not undated.is_event:  # A condition holds for as far as its device has been judged.
         held_ms, arrived_ms = max(held_ms, _judged_ms(tables, output.target)), now_ms
+        skews_ms = [min(each, 0) for each in skews_ms]  # A fast clock's samples have been moved.
     possible_ms = (each for each in skews_ms if held_ms - each <= now_ms + CURRENT_MS)
     skew_ms = min(possible_ms, key=lambda each: abs(held_ms - each - arrived_ms), default=0)
     # What lasts until a boot is dated by its start, so that a boot after it can end it.

@@ -13,6 +13,7 @@ from rackwatch.core.records import Event, Inventory
 from rackwatch.core.settings.site import Site
 from rackwatch.core.times import LATEST_MS
 from rackwatch.models.engine import clocks
+from rackwatch.models.engine.dating import doubt_if_spliced
 from rackwatch.models.engine.expiry import expire
 from rackwatch.models.engine.intake import JUDGED, Rows, take_old_leaks
 from rackwatch.models.engine.runtime import Runtime
@@ -80,6 +81,7 @@ class LiveRuntime(Runtime):
             *self._admit(self._finish(outputs, now_ms), now_ms, clears),
             *state.undated.release(state.tables, now_ms, tick),
         ]
+        dated = [doubt_if_spliced(each, state.tables, now_ms) for each in dated]
         dated += self._follow_jobs(now_ms)
         met = [*respelt, *self._meet(now_ms)]
         return [*met, *self._stored(history + dated, now_ms), *self._expire(now_ms)]
