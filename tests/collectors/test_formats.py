@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from rackwatch.collectors.formats.kernel_messages import KernelMessages
-from rackwatch.collectors.formats.prometheus import Exposition, parse_series_name
+from rackwatch.collectors.formats.prometheus import Parser, parse_series_name
 from rackwatch.collectors.formats.series import identify
 from rackwatch.collectors.formats.xid_gauge import XidGauge
 
@@ -29,8 +29,8 @@ def test_labels_name_a_device():
 
 
 def test_the_parser_keeps_workload_labels():
-    parser = Exposition()
-    parser.feed(['x{gpu="0",pod="p",hpc_job="7"} 1'])
+    parser = Parser()
+    parser.read([b'x{gpu="0",pod="p",hpc_job="7"} 1\n'])
     assert parser.series[0].labels == {"gpu": "0", "pod": "p", "hpc_job": "7"}
 
 

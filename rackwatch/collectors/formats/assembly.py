@@ -1,7 +1,7 @@
 """Turns samples of labelled series into blocks, events and inventory."""
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +23,7 @@ from rackwatch.collectors.formats.placement import Meaning, Naming, place
 from rackwatch.collectors.formats.roster import INDEX_SERIES, Roster
 from rackwatch.collectors.formats.series import Samples, Series
 from rackwatch.collectors.formats.series_jobs import SeriesJobs
+from rackwatch.collectors.formats.stencil import Stencil
 from rackwatch.collectors.formats.xid_gauge import is_xid_gauge
 from rackwatch.collectors.formats.xid_series import XidSeries, counts_xids, xid_count
 from rackwatch.core.aliases import COMBINED_RANK, Alias, Aliases
@@ -33,6 +34,7 @@ from rackwatch.core.records import Item
 # Where DCGM's sixteen "no value" markers start, for int32, fp64 and int64 fields. A series does
 # not give its type, and a true count of nanoseconds passes the first two, so only these go.
 _BLANKS = (0x7FFFFFF0, 2**47, 0x7FFFFFFFFFFFFFF0)
+_BLANK_EDGES = np.ravel([(low, np.nextafter(low + 15, np.inf)) for low in map(float, _BLANKS)])
 _JOB_GPUS = "job_gpus"
 _NAMING_SERIES = ("node_uname_info", "nvidia_smi_gpu_info", INDEX_SERIES)
 
@@ -63,9 +65,7 @@ def is_needed(name: str, table: Aliases) -> bool:
 
 
 def _is_blank(values: Floats) -> Bools:
-    blank = np.zeros(len(values), bool)
-    for low in map(float, _BLANKS):
-        blank |= (values >= low) & (values <= low + 15)
+    blank: Bools = _BLANK_EDGES.searchsorted(values, "right") % 2 == 1
     return blank
 
 
@@ -85,8 +85,12 @@ class _Readers:
         self._scale = extended(self._scale, [each.scale for each in aliases])
         self._equals = extended(self._equals, [each.equals for each in aliases])
 
+    @property
+    def only_scales(self) -> bool:
+        return bool(np.isnan(self._equals).all())
+
     def cells(self, alias: Ints, device: Ints, time_ms: Ints, values: Floats) -> Cells:
-        if not np.isnan(self._equals).all():
+        if not self.only_scales:
             equals = self._equals[alias]
             values = np.where(np.isnan(equals), values, values == equals)
         values = values * self._scale[alias]
@@ -115,6 +119,7 @@ class Assembler:
         self._xids = XidSeries(is_history)
         self._reason_counts, self._reasons = Counts(), CountedReasons()
         self._jobs = SeriesJobs(naming.may_be_filtered)
+        self._has_counted = False
         self.learn([])
 
     @property
@@ -141,6 +146,7 @@ class Assembler:
 
     def add(self, series: Sequence[Series]) -> None:
         """Lengthens the list of series, at a cost that grows little with those before."""
+        self._stencil: Stencil | None = None
         places = place(series, self._naming, self._hosts)
         self._roster.add(places)
         self._meaning = extended(self._meaning, len(self._is_gpu) + places.meaning)
@@ -157,6 +163,7 @@ class Assembler:
         self._xids.add(is_gauge[places.meaning], xid_counts)
         reason_counts = counts([each.counts_reasons for each in signals], reason_count)
         self._reason_counts.add(len(places), reason_counts)
+        self._has_counted |= any(c.code is not None for c in (xid_counts | reason_counts).values())
         self._jobs.add(places, (is_gpu & ~is_gauge).tolist())  # An Xid gauge may outlast its job.
         self._add_columns(places.meanings, signals)
 
@@ -181,6 +188,10 @@ class Assembler:
 
     def items(self, samples: Samples) -> Iterator[Item]:
         samples, roster = self._without_blanks(samples), self._roster
+        if self._stencil and self._stencil.fits(samples):
+            yield from self._stencil.fill(samples)
+            return
+        self._stencil = None
         inventories, new_gpus = roster.admit(samples)
         yield from inventories
         device = roster.device[samples.series]
@@ -188,6 +199,23 @@ class Assembler:
         yield from self._xids.events(roster.devices, device, samples, roster.first_ms, new_gpus)
         for block in self._blocks(device, samples, are_in_order=True):
             yield from self._figures.items(block) if block.schema.kind == "host" else (block,)
+
+    def expect_again(self, samples: Samples) -> None:
+        """Makes `items` quick for later readings like this one, which it has just been given.
+
+        It does nothing where they would need more than copying: for sums and flags, and for counts
+        and hosts, which move with time alone.
+        """
+        if self._stencil or self._has_counted or len(self._how) or not self._wholes.only_scales:
+            return
+        if np.ptp(samples.time_ms) or any(kind == "host" for kind, _ in self._columns):
+            return
+        samples, roster = self._without_blanks(samples), self._roster
+        ones = samples._replace(values=np.ones(len(samples.values))).take(~np.isnan(samples.values))
+        if len(ones.series):
+            found = self._cells(roster.device[ones.series], ones, are_in_order=False)
+            lay = partial(cells.blocks, self._source, roster.devices, self._columns)
+            self._stencil = Stencil.cut(samples, self._xids.is_gauge(samples.series), found, lay)
 
     def overtaken_items(self, samples: Samples) -> Iterator[Item]:
         """For samples that later ones have overtaken. They tell of no Xid, job or boot."""

@@ -1,17 +1,28 @@
-"""Prometheus text exposition and OpenMetrics."""
+"""The parser of Prometheus text exposition and OpenMetrics, for scrapes, federation and replay.
 
+A line is a long *head*, which names its series, and a short *tail* of numbers. An exporter repeats
+its heads in the same order, so each is guessed from the lines before, and only checked. A wrong
+guess is looked up. Only a new series, or a line of an odd form, is matched with a pattern.
+"""
+
+import io
 import re
-from collections.abc import Iterable
-from datetime import UTC, tzinfo
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from operator import eq
+from typing import NamedTuple
 
 import numpy as np
+from pydantic import TypeAdapter, ValidationError
 
-from rackwatch.collectors.formats.log_lines import leading_time
-from rackwatch.collectors.formats.series import UNNAMED, Samples, Series
-from rackwatch.core.times import LATEST_MS
+from rackwatch.collectors.formats.series import UNNAMED, Series
+from rackwatch.core.arrays import Floats, Ints
 
-_NAME = r"[A-Za-z_:][\w:]*"
-_SERIES_NAME = re.compile(rf"\s*({_NAME})?\s*(?:\{{(.*)\}})?\s*", re.DOTALL)
+NAME = r"[A-Za-z_:][\w:]*"
+NO_SAMPLE = -1  # The series of a line that is not a sample.
+LEAST_EPOCH_MS = 1e11  # As seconds this is the year 5138, and as milliseconds 1973.
+
+_SERIES_NAME = re.compile(rf"\s*({NAME})?\s*(?:\{{(.*)\}})?\s*", re.DOTALL)
 _LABEL = re.compile(r'"?([\w.\-/]+)"?\s*=\s*(?:"((?:[^"\\]|\\.)*)"|([^",]*))')
 _QUOTED_NAME = re.compile(r'\s*"([^"]+)"\s*(?:,|$)')
 _ESCAPE = re.compile(r"\\(.)")
@@ -19,12 +30,18 @@ _ESCAPE = re.compile(r"\\(.)")
 _NUMBER = r"[-+]?(?:[0-9]++\.?[0-9]*+|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
 _READING = rf"({_NUMBER}|[-+]?(?i:inf|nan))(?:[ \t]+({_NUMBER}))?(?:[ \t]+#.*)?\s*"
 _LABELS = r'\{(?:[^"}]++|"(?:[^"\\]++|\\.)*+")*+\}'
-SAMPLE = re.compile(rf"\s*+((?:{_NAME})?[ \t]*+{_LABELS}|{_NAME}(?=[ \t]))[ \t]*{_READING}")
-_LOOKS_LIKE_SAMPLE = re.compile(rf"\s*{_NAME}\{{")
-# curl's meter ends no line, so with 2>&1 it lands in front of a sample.
-_CURL_METER = re.compile(r".*(?:--:--:--|[0-9]:[0-9]{2}:[0-9]{2}) +[0-9.]+[kMG]?(?=[A-Za-z_#])")
-_WORKLOAD_LABEL = re.compile(r"(?:exported_)?(?:pod|namespace|container|hpc_job|job_|err_).*")
-_LEAST_EPOCH_MS = 1e11  # As seconds this is the year 5138, and as milliseconds 1973.
+SAMPLE = re.compile(rf"\s*+((?:{NAME})?[ \t]*+{_LABELS}|{NAME}(?=[ \t]))[ \t]*{_READING}")
+_TAIL = re.compile(f" {_READING}".encode())
+# With a colon, the line may hold a time of day, which is for the caller to judge.
+_METADATA = re.compile(rb"(?:# (?:HELP|TYPE|UNIT|EOF)[^:]*)?\n")
+
+_NUMERALS = b"0123456789.+-eENa"
+_IN_TAILS = _NUMERALS + b" \n"
+_AS_JSON = bytes.maketrans(b" \n", b", ")
+_FLOATS = TypeAdapter(list[float])  # It reads numbers four times as fast as `float` or NumPy.
+
+_PIECE_LINES = 1024  # So many stay in the processor's cache.
+_UNKNOWN = 0  # The number of the empty head, which stands for any line that is not remembered.
 
 
 def parse_series_name(text: str) -> tuple[str, dict[str, str]] | None:
@@ -45,107 +62,172 @@ def parse_series_name(text: str) -> tuple[str, dict[str, str]] | None:
     return match[1] or name, labels
 
 
-def epoch_ms(stamp: float) -> float:
+def epoch_ms(stamps: Floats) -> Floats:
     """Prometheus writes milliseconds and OpenMetrics seconds; only the size tells them apart."""
-    return stamp if stamp >= _LEAST_EPOCH_MS else stamp * 1000
+    with np.errstate(over="ignore"):
+        return np.where(stamps >= LEAST_EPOCH_MS, stamps, stamps * 1000)
 
 
-class Exposition:
-    """A parser of Prometheus text exposition and OpenMetrics.
+def split_lines(text: bytes) -> Iterator[bytes]:
+    """The lines of a text, each ending in LF whatever it ended in."""
+    if b"\r" in text:
+        text = text.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    return io.BytesIO(text + b"\n" if text and not text.endswith(b"\n") else text)
 
-    It reads one scrape, or many back to back, in as many pieces as the caller likes.
 
-    A sample with no timestamp takes its scrape's: that of other samples, or of a line that holds
-    only a date, or else `start_ms` plus `interval_ms` for each scrape before it.
+class Lines(NamedTuple):
+    """What some lines say. Each array has an element for each line, and NaN for what it lacks."""
+
+    series: Ints  # A place in the parser's list of series, or `NO_SAMPLE`.
+    values: Floats
+    stamps: Floats
+    others: dict[int, str]  # By their places, the lines that are neither samples nor metadata.
+
+
+class _Order:
+    """The order in which heads have come, from which the next are guessed."""
+
+    def __init__(self) -> None:
+        self._count = 1  # Lines are counted from 1, since 0 is "never".
+        self._period = 1  # How many lines there were between a series' last two samples.
+        self._recent: Ints = np.zeros(1, np.int64)  # A ring, with the head of each recent line.
+        self._last_line: Ints = np.zeros(1, np.int64)  # For each head.
+
+    def make_room(self, heads: int) -> None:
+        self._last_line = np.pad(self._last_line, (0, heads - len(self._last_line)))
+        self._recent = np.resize(self._recent, 2 * heads)
+
+    def guess(self, count: int) -> Ints:
+        lines = self._count - self._period + np.arange(count) % self._period
+        return self._recent[lines % len(self._recent)]
+
+    def note(self, heads: Ints, samples: Ints) -> None:
+        """`samples` are the places of the lines that are samples."""
+        lines = self._count + np.arange(len(heads))
+        self._recent[lines % len(self._recent)] = heads
+        self._count += len(heads)
+        heads, lines = heads[samples], lines[samples]
+        if len(again := self._last_line[heads].nonzero()[0]):
+            self._period = int(lines[again[-1]] - self._last_line[heads[again[-1]]])
+        self._last_line[heads] = lines
+
+
+class Parser:
+    """A parser of lines of Prometheus text, which numbers their series.
+
+    It remembers every series that it meets, so a caller that never ends must replace it at times.
     """
 
-    def __init__(self, start_ms: int = 0, interval_ms: int = 30_000, zone: tzinfo = UTC) -> None:
-        self.series: list[Series] = []  # With all their labels.
-        self.line_count = 0
-        self.unreadable: list[int] = []  # The numbers of the first few lines that are damaged.
-        self._interval_ms, self._zone = interval_ms, zone
-        self._scrape_ms = start_ms
-        self._numbers: dict[str, int] = {}
-        self._subjects: list[int] = []  # For each series, a number that ignores its workload.
-        self._subject_numbers: dict[object, int] = {}
-        self._series_in_scrape: set[int] = set()
-        self._subjects_in_scrape: dict[int, int] = {}
-        self._run = 0  # Counts the runs of lines with one name.
-        self._name = ""
+    def __init__(self) -> None:
+        self.series: list[Series] = []
+        self.label_sets: list[dict[str, str]] = []  # A GPU's many series share one.
+        self.label_set_of: list[int] = []  # For each series.
+        # By the two halves of a head: a name, and a label set's place with any name inside it.
+        self._names: dict[bytes, str] = {}
+        self._labelled: dict[bytes, tuple[int, str]] = {}
+        self._numbers = {b"": _UNKNOWN}  # Of the heads. A line of metadata is all head.
+        self._order = _Order()
+        # For each head, with room to spare:
+        self._heads = np.array([b""], object)
+        self._series_of: Ints = np.full(1, NO_SAMPLE)
 
-    def feed(self, lines: Iterable[str]) -> Samples:
-        numbers: list[int] = []
-        times_ms: list[int] = []
-        values: list[str] = []
-        waiting: list[int] = []  # Samples with no timestamp that came before any that had one.
-        for line in lines:
-            self.line_count += 1
-            match = SAMPLE.fullmatch(line) or self._other_line(line)
-            if not match:
-                continue
-            text, value, stamp = match.groups()
-            number = self._numbers.get(text)
-            if number is None:
-                number = self._add(text)
-            if stamp:
-                time_ms = epoch_ms(float(stamp))
-                if not 0 <= time_ms <= LATEST_MS:
-                    self._note_damage()
-                    continue
-                self._start_scrape(round(time_ms))
-                for position in waiting:
-                    times_ms[position] = self._scrape_ms
-                waiting.clear()
-            else:
-                self._follow_scrapes(number)
-                if self._scrape_ms < _LEAST_EPOCH_MS:
-                    waiting.append(len(values))
-            numbers.append(number)
-            times_ms.append(self._scrape_ms)
-            values.append(value)
-        return Samples(
-            np.array(numbers, np.int64), np.array(times_ms, np.int64), np.array(values, np.float64)
+    def read(self, lines: Iterable[bytes]) -> Lines:
+        """The lines are as `split_lines` gives them."""
+        lines, others = iter(lines), dict[int, str]()
+        series, readings = [np.empty(0, np.int64)], [np.empty((2, 0))]
+        for done, piece in enumerate(iter(lambda: list(islice(lines, _PIECE_LINES)), [])):
+            heads, found = self._read_piece(piece)
+            series.append(self._series_of[heads])
+            readings.append(found)
+            for at in (heads == _UNKNOWN).nonzero()[0].tolist():
+                others[done * _PIECE_LINES + at] = piece[at].decode(errors="replace")
+        values, stamps = np.concatenate(readings, axis=1)
+        return Lines(np.concatenate(series), values, stamps, others)
+
+    def _read_piece(self, lines: list[bytes]) -> tuple[Ints, Floats]:
+        """Each line's head, and its value and timestamp."""
+        self._make_room(len(self._numbers) + len(lines))
+        heads = self._order.guess(len(lines))
+        tails = list(map(bytes.removeprefix, lines, self._heads[heads].tolist()))
+        is_wrong = np.frombuffer(bytes(map(eq, tails, lines)), bool)
+        for at in is_wrong.nonzero()[0].tolist():
+            heads[at], tails[at] = self._look_up(lines[at])
+        samples = (self._series_of[heads] != NO_SAMPLE).nonzero()[0]
+        readings = np.full((2, len(lines)), np.nan)
+        if (plain := _plain_readings(b"".join(tails), len(samples))) is not None:
+            readings[: len(plain), samples] = plain
+        else:
+            for at in samples.tolist():
+                heads[at], value, stamp = self._match(lines[at])
+                readings[0, at], readings[1, at] = float(value or "nan"), float(stamp or "nan")
+        self._order.note(heads, samples)
+        return heads, readings
+
+    def _look_up(self, line: bytes) -> tuple[int, bytes]:
+        """A line's head and its tail."""
+        head = line.rstrip(_IN_TAILS)
+        if number := self._numbers.get(head):
+            return number, line[len(head) :]
+        if number := self._numbers.get(line):
+            return number, b""
+        name, _, labels = head.partition(b"{")
+        is_familiar = labels and labels in self._labelled and name in self._names
+        if is_familiar and _TAIL.fullmatch(line, len(head)):
+            return self._add_series(head), line[len(head) :]
+        if _METADATA.fullmatch(line):
+            return self._add(line, NO_SAMPLE), b""
+        number, value, stamp = self._match(line)
+        return number, f" {value} {stamp}".rstrip().encode() + b"\n" if number else b""
+
+    def _match(self, line: bytes) -> tuple[int, str, str]:
+        """A sample's head, value and timestamp, in whatever form it has."""
+        if not (match := SAMPLE.fullmatch(line.decode(errors="replace"))):
+            return _UNKNOWN, "", ""
+        text, value, stamp = match.groups("")
+        head = text.encode()
+        return self._numbers.get(head) or self._add_series(head), value, stamp
+
+    def _add_series(self, head: bytes) -> int:
+        name, brace, labels = head.partition(b"{")
+        if name not in self._names:
+            self._names[name] = name.decode().strip()
+        if labels not in self._labelled:
+            inner_name, label_set = parse_series_name((brace + labels).decode()) or ("", {})
+            self._labelled[labels] = len(self.label_sets), inner_name
+            self.label_sets.append(label_set)
+        place, inner_name = self._labelled[labels]
+        self.label_set_of.append(place)
+        self.series.append(
+            Series(self._names[name] or inner_name or UNNAMED, self.label_sets[place])
         )
+        return self._add(head, len(self.series) - 1)
 
-    def _other_line(self, line: str) -> re.Match[str] | None:
-        self._run += 1
-        if meter := _CURL_METER.match(line):
-            return SAMPLE.fullmatch(line, meter.end())
-        if _LOOKS_LIKE_SAMPLE.match(line):
-            self._note_damage()
-        elif (dated := leading_time(line.lstrip("# "), self._zone)) and not dated[1]:
-            self._start_scrape(dated[0])
+    def _add(self, head: bytes, series: int) -> int:
+        number = self._numbers[head] = len(self._numbers)
+        self._heads[number], self._series_of[number] = head, series
+        return number
+
+    def _make_room(self, heads: int) -> None:
+        if heads > len(self._heads):
+            self._heads = np.resize(self._heads, 2 * heads)
+            self._series_of = np.resize(self._series_of, 2 * heads)
+            self._order.make_room(2 * heads)
+
+
+def _plain_readings(tails: bytes, count: int) -> Floats | None:
+    """A row of values, and one of timestamps if all have them. None if any tail has an odd form.
+
+    A plain tail is one or two numbers as JSON writes them, each after one space.
+    """
+    spaces = tails.translate(None, _NUMERALS)
+    width = 2 if spaces.startswith(b"  ") else 1
+    if spaces != (b" " * width + b"\n") * count or (b"\n" + tails).count(b"\n ") != count:
         return None
-
-    def _note_damage(self) -> None:
-        if len(self.unreadable) < 5:
-            self.unreadable.append(self.line_count)
-
-    def _add(self, text: str) -> int:
-        name, labels = parse_series_name(text) or (text, {})
-        series = Series(name or UNNAMED, labels)
-        lasting = (pair for pair in series.labels.items() if not _WORKLOAD_LABEL.fullmatch(pair[0]))
-        subject = series.name, frozenset(lasting)
-        self._subjects.append(self._subject_numbers.setdefault(subject, len(self._subject_numbers)))
-        self.series.append(series)
-        return self._numbers.setdefault(text, len(self._numbers))
-
-    def _follow_scrapes(self, number: int) -> None:
-        """A series that comes again starts a scrape, even if its GPU has another pod by now.
-
-        Pods that share a GPU are no repeat: their lines are in one run.
-        """
-        if self.series[number].name != self._name:
-            self._name = self.series[number].name
-            self._run += 1
-        subject = self._subjects[number]
-        earlier_run = self._subjects_in_scrape.get(subject, self._run)
-        if number in self._series_in_scrape or earlier_run != self._run:
-            self._start_scrape(self._scrape_ms + self._interval_ms)
-        self._series_in_scrape.add(number)
-        self._subjects_in_scrape[subject] = self._run
-
-    def _start_scrape(self, time_ms: int) -> None:
-        self._scrape_ms = time_ms
-        self._series_in_scrape.clear()
-        self._subjects_in_scrape.clear()
+    try:
+        numbers = _FLOATS.validate_json(b"[%b]" % tails[1:].translate(_AS_JSON))
+    except ValidationError:
+        return None
+    if len(numbers) != width * count:
+        return None
+    readings = np.fromiter(numbers, np.float64, len(numbers)).reshape(count, width).T
+    return None if np.isnan(readings[1:]).any() else readings

@@ -67,6 +67,9 @@ class XidSeries:
         self._is_gauge = extended(self._is_gauge, is_gauge)
         self._counts.add(len(is_gauge), counts)
 
+    def is_gauge(self, series: Ints) -> Bools:
+        return self._is_gauge[series]
+
     def events(
         self,
         devices: Sequence[str],

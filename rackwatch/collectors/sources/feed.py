@@ -50,7 +50,9 @@ class Feed:
 
     def learn(self, series: Sequence[Series]) -> None:
         """Replaces the list of series. Those that stay keep their last samples."""
-        keys = [(sys.intern(name), sys.intern(str(labels))) for name, labels in series]
+        shared = {id(each.labels): each.labels for each in series}
+        texts = {at: str(labels) for at, labels in shared.items()}
+        keys = [(sys.intern(name), texts[id(labels)]) for name, labels in series]
         before = {key: number for number, key in enumerate(self._keys)}
         old = np.array([before.get(key, -1) for key in keys], np.int64)
         self._keys = keys
@@ -78,23 +80,26 @@ class Feed:
         series, time_ms, values = samples
         last = self._last_values[series]
         same = (values == last) | (np.isnan(values) & np.isnan(last))
-        of_gpu = self._of_gpu[series]
-        moved = self._stale_after_s is None or not of_gpu.any() or not same[of_gpu].all()
+        same = same[self._of_gpu[series]]
+        moved = self._stale_after_s is None or not len(same) or not same.all()
         if moved:
             self._moved_ms = now_ms
         stamped = time_ms != UNSTAMPED
         # A stamp that steps back is new too: someone has mended a clock.
-        restamped = (time_ms != self._last_ms[series]) & (not self.is_frozen(now_ms))
+        restamped = not self.is_frozen(now_ms) and time_ms != self._last_ms[series]
         fresh = np.where(stamped, restamped, moved)
         self._last_ms[series], self._last_values[series] = time_ms, values
-        if not fresh.any():
+        new = Samples(series, np.where(stamped, time_ms, now_ms), values)
+        new = new if fresh.all() else new.take(fresh)
+        if not len(new.series):
             return []
-        time_ms = np.where(stamped, time_ms, now_ms)[fresh]
-        latest_ms = int(time_ms.max())
-        cleared, self._cleared = self._cleared, 0
-        new = Samples(
-            np.append(series[fresh], len(self._keys) + np.arange(cleared)),
-            np.append(time_ms, np.full(cleared, latest_ms)),
-            np.append(values[fresh], np.zeros(cleared)),
-        )
-        return list(self._assembler.items(new))
+        if cleared := self._cleared:
+            self._cleared = 0
+            new = Samples(
+                np.append(new.series, len(self._keys) + np.arange(cleared)),
+                np.append(new.time_ms, np.full(cleared, new.time_ms.max())),
+                np.append(new.values, np.zeros(cleared)),
+            )
+        items = list(self._assembler.items(new))
+        self._assembler.expect_again(new)
+        return items

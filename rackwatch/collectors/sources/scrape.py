@@ -1,23 +1,22 @@
 """Any Prometheus exporter's metrics page: dcgm-exporter's, AMD's, Huawei's or a site's own."""
 
-import io
 import math
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, NamedTuple
+from itertools import pairwise, starmap
+from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 import numpy as np
 
 from rackwatch.collectors.formats.host_names import HostNames
-from rackwatch.collectors.formats.prometheus import SAMPLE, parse_series_name
+from rackwatch.collectors.formats.prometheus import NO_SAMPLE, Parser, split_lines
 from rackwatch.collectors.formats.series import EXPORTER_VITALS, Identity, Samples, Series, identify
 from rackwatch.collectors.setup import Polled, Setup
 from rackwatch.collectors.sources.endpoints import endpoints
 from rackwatch.collectors.sources.feed import UNSTAMPED, Feed
-from rackwatch.core.aliases import Aliases, aliases
-from rackwatch.core.arrays import Ints
+from rackwatch.core.aliases import aliases
+from rackwatch.core.arrays import Ints, extended, numbered
 from rackwatch.core.connections import web
 from rackwatch.core.connections.secrets import read_secret
 from rackwatch.core.errors import UnavailableError
@@ -30,22 +29,23 @@ if TYPE_CHECKING:
 
 _MAX_BYTES = 2**30
 _FORGET_MS = 86_400_000
-_SKIPPED = ("#", *EXPORTER_VITALS)
-
-
-class _Labelled(NamedTuple):
-    """What follows a metric's name. A GPU's many series share it, so it is parsed once."""
-
-    labels: dict[str, str]
-    identity: Identity
+_SPARE_SERIES = 1000
 
 
 @dataclass
 class _Node:
     feed: Feed
     series: list[Series] = field(default_factory=list)
-    rows: Ints = field(default_factory=lambda: np.empty(0, np.int64))  # Its samples in the page.
+    numbers: Ints = field(default_factory=lambda: np.empty(0, np.int64))  # Theirs in the parser.
+    rows: slice = field(default_factory=lambda: slice(0))  # Its samples, once they are dealt.
     listed_ms: int = 0
+
+    def follow(self, numbers: Ints, all_series: Sequence[Series]) -> None:
+        if not np.array_equal(numbers, self.numbers):
+            self.numbers, series = numbers, [all_series[at] for at in numbers.tolist()]
+            if series != self.series:
+                self.series = series
+                self.feed.learn(series)
 
 
 class Scrape:
@@ -62,27 +62,34 @@ class Scrape:
         self._url = settings.url
         self._may_be_filtered = "match" in urlsplit(settings.url).query
         self._http: httpx.Client | None = None
-        self._texts: tuple[str, ...] = ()
-        self._labelled: dict[str, _Labelled] = {}
         self._nodes: dict[str, _Node] = {}
         self._fresh_ms = 0
+        self._forget_series()
+
+    def _forget_series(self) -> None:
+        self._parser = Parser()
+        self._identities: dict[int, Identity] = {}  # By the parser's label sets.
+        self._label_set: Ints = np.empty(0, np.int64)  # For each series; none for a skipped one.
+        self._listed: Ints = np.empty(0, np.int64)  # The series on each line of the last page.
+        self._dealt: Ints = np.empty(0, np.int64)  # Its samples' lines, node by node.
+        for node in self._nodes.values():
+            node.numbers = np.empty(0, np.int64)
 
     def read(self, now_ms: int) -> list[Item]:
-        lines = io.TextIOWrapper(io.BytesIO(self._page()), "utf-8", "replace")
-        matches = (SAMPLE.fullmatch(line) for line in lines if not line.startswith(_SKIPPED))
-        found = [match.groups(UNSTAMPED) for match in matches if match]
-        if not found:
+        lines = self._parser.read(split_lines(self._page()))
+        if not np.array_equal(lines.series, self._listed):
+            self._deal(lines.series, now_ms)
+        values, given = lines.values[self._dealt], lines.stamps[self._dealt]
+        if len(self._parser.series) > 2 * len(lines.series) + _SPARE_SERIES:
+            self._forget_series()  # Most are of pods that have ended.
+        if not len(values):
             raise UnavailableError(f"{self.settings.url} has no samples; {self.empty_cure}")
-        texts, numbers, stamps = zip(*found, strict=True)
-        if texts != self._texts:
-            self._deal(texts, now_ms)
-        values, given = np.array(numbers, np.float64), np.array(stamps, np.float64)
         time_ms = np.where((given > 0) & (given <= LATEST_MS), given, UNSTAMPED).astype(np.int64)
         items: list[Item] = []
         for node in self._nodes.values():
-            if len(rows := node.rows):
+            if len(own := values[node.rows]):
                 node.listed_ms = now_ms
-                samples = Samples(np.arange(len(rows)), time_ms[rows], values[rows])
+                samples = Samples(np.arange(len(own)), time_ms[node.rows], own)
                 items += node.feed.items(samples, now_ms)
         if items:
             self._fresh_ms = now_ms
@@ -114,43 +121,50 @@ class Scrape:
             raise UnavailableError(f"{settings.url} answered {reply.status}: {said.strip()!r}")
         return reply.body
 
-    def _deal(self, texts: tuple[str, ...], now_ms: int) -> None:
+    def _deal(self, listed: Ints, now_ms: int) -> None:
         """Gives each node its series, so that a new pod costs the work of one node, not of all."""
+        self._identify_new_series()
+        lines = np.flatnonzero(listed != NO_SAMPLE)
+        lines = lines[self._label_set[listed[lines]] != NO_SAMPLE]
+        # In the parser's order, since Prometheus shuffles a page when its series change.
+        lines = lines[np.argsort(listed[lines], kind="stable")]
+        label_sets, which = np.unique(self._label_set[listed[lines]], return_inverse=True)
+        owners: dict[str, int] = {}
+        named = self._hosts.nodes([self._identities[at] for at in label_sets.tolist()])
+        owner = numbered(named, owners)[which]
+        self._listed, self._dealt = listed, lines[np.argsort(owner, kind="stable")]
+        edges = pairwise([0, *np.cumsum(np.bincount(owner)).tolist()])
+        rows = dict(zip(owners, starmap(slice, edges), strict=True))
+        for name in rows.keys() - self._nodes.keys():
+            table, stale_after_s = aliases(*self.settings.mappings), self.settings.stale_after_s
+            feed = Feed(self.name, name, table, stale_after_s, self._may_be_filtered)
+            self._nodes[name] = _Node(feed, listed_ms=now_ms)
+        for name, node in list(self._nodes.items()):
+            node.rows = rows.get(name, slice(0))
+            if name in rows:
+                node.follow(listed[self._dealt[node.rows]], self._parser.series)
+            elif rows and now_ms - node.listed_ms > _FORGET_MS:
+                del self._nodes[name]
+
+    def _identify_new_series(self) -> None:
+        parser, known = self._parser, len(self._label_set)
+        new = zip(parser.series[known:], parser.label_set_of[known:], strict=True)
+        label_sets, examples = [], {}
+        for series, label_set in new:
+            if series.name.startswith(EXPORTER_VITALS):
+                label_sets.append(NO_SAMPLE)
+            else:
+                label_sets.append(label_set)
+                examples[label_set] = series
         table = aliases(*self.settings.mappings)
-        split = [text.partition("{") for text in texts]
-        self._labelled = {
-            rest: self._labelled.get(rest) or _read_labels(name, rest, table)
-            for rest, name in {rest: name for name, _, rest in split}.items()
-        }
-        nodes = self._hosts.nodes([each.identity for each in self._labelled.values()])
-        owners = dict(zip(self._labelled, nodes, strict=True))
-        rows: dict[str, list[int]] = defaultdict(list)
-        for row, (_, _, rest) in enumerate(split):
-            rows[owners[rest]].append(row)
-        for owner in rows.keys() - self._nodes.keys():
-            stale_after_s = self.settings.stale_after_s
-            feed = Feed(self.name, owner, table, stale_after_s, self._may_be_filtered)
-            self._nodes[owner] = _Node(feed, listed_ms=now_ms)
-        for owner, node in list(self._nodes.items()):
-            node.rows = np.array(rows[owner], np.int64)
-            parts = map(split.__getitem__, rows[owner])
-            series = [Series(name.strip(), self._labelled[rest].labels) for name, _, rest in parts]
-            if series and series != node.series:
-                node.series = series
-                node.feed.learn(series)
-            elif not series and now_ms - node.listed_ms > _FORGET_MS:
-                del self._nodes[owner]
-        self._texts = texts
+        for at in examples.keys() - self._identities.keys():
+            self._identities[at] = identify(*examples[at], table)
+        self._label_set = extended(self._label_set, label_sets)
 
     def close(self) -> None:
         if self._http:
             self._http.close()
         self._http = None
-
-
-def _read_labels(name: str, rest: str, table: Aliases) -> _Labelled:
-    _, labels = parse_series_name("{" + rest) or ("", {})
-    return _Labelled(labels, identify(name, labels, table))
 
 
 def polled(sources: Sequence[Scrape]) -> list[Polled]:

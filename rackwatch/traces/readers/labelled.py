@@ -18,7 +18,8 @@ from rackwatch.core.records import Item
 from rackwatch.traces.readers.base import DEFAULT_NODE, Hints, Warn
 
 BATCH_SAMPLES = 2**18
-_MAX_LINE_CHARACTERS = 2**20
+BATCH_LINES = 20_000
+MAX_LINE_LENGTH = 2**20
 _FENCE_SAMPLES = 256
 _SAMPLE = np.dtype([("series", "i8"), ("time_ms", "i8"), ("values", "f8")])
 
@@ -26,12 +27,12 @@ _SAMPLE = np.dtype([("series", "i8"), ("time_ms", "i8"), ("values", "f8")])
 def text_lines(stream: BinaryIO) -> Iterator[str]:
     """Lines with any ending. One of over a mebibyte comes in pieces, to bound memory."""
     text = io.TextIOWrapper(stream, "utf-8", errors="replace")
-    return iter(lambda: text.readline(_MAX_LINE_CHARACTERS), "")
+    return iter(lambda: text.readline(MAX_LINE_LENGTH), "")
 
 
 def line_batches(stream: BinaryIO) -> Iterator[list[str]]:
     lines = text_lines(stream)
-    return iter(lambda: list(itertools.islice(lines, 20_000)), [])
+    return iter(lambda: list(itertools.islice(lines, BATCH_LINES)), [])
 
 
 def interval_ms(hints: Hints, default_s: float) -> int:

@@ -3,15 +3,17 @@
 import io
 import re
 from collections.abc import Iterator
+from itertools import chain, islice
 from typing import BinaryIO
 
-from rackwatch.collectors.formats.prometheus import SAMPLE, Exposition
+from rackwatch.collectors.formats.prometheus import SAMPLE, split_lines
 from rackwatch.collectors.formats.series import Samples
 from rackwatch.core.errors import InputError
 from rackwatch.core.records import Item
 from rackwatch.traces.readers import labelled, streams
 from rackwatch.traces.readers.base import Hints, Warn
 from rackwatch.traces.readers.prometheus_json import Caveats, QueryReply
+from rackwatch.traces.readers.scrapes import Scrapes
 from rackwatch.traces.readers.victoriametrics import EXPORT, Export
 
 _JSON = re.compile(
@@ -22,6 +24,7 @@ _JSON = re.compile(
 )
 _METADATA = re.compile(r"^[ \t]*+# (?:HELP [\w:]+ |TYPE [\w:]+ [a-z]+\s*$)", re.MULTILINE)
 _PIECE_CHARACTERS = 2**22
+_PIECE_BYTES = 2**18
 
 
 def recognises(head: str) -> bool:
@@ -47,22 +50,41 @@ def read(stream: BinaryIO, hints: Hints, warn: Warn) -> Iterator[Item]:
         parsed = _query_samples(reply, whole, warn)
         yield from labelled.items("prometheus", reply.series, parsed, hints, from_query=True)
     else:
-        parser = Exposition(0, labelled.interval_ms(hints, 30), hints.timezone)
-        parsed = (parser.feed(_whole(lines, warn)) for lines in labelled.line_batches(whole))
-        yield from labelled.items("prometheus", parser.series, parsed, hints)
-        labelled.warn_of_lines(parser.unreadable, "the sample is damaged or cut short", warn)
+        scrapes = Scrapes(labelled.interval_ms(hints, 30), hints.timezone)
+        parsed = _scraped_samples(scrapes, whole, warn)
+        yield from labelled.items("prometheus", scrapes.series, parsed, hints)
+        labelled.warn_of_lines(scrapes.unreadable, "the sample is damaged or cut short", warn)
 
 
-def _whole(lines: list[str], warn: Warn) -> list[str]:
-    """Without a last line that was cut inside its timestamp, which would date it decades back."""
-    if len(lines) > 1 and not lines[-1].endswith("\n"):
-        before, last = map(SAMPLE.fullmatch, lines[-2:])
-        if before and last and before[3] and len(last[3] or "") < len(before[3].partition(".")[0]):
-            cut = last[3] or last[1].partition("{")[0] == before[1].partition("{")[0]
-            if cut:
-                warn("the last line is cut short and was skipped")
-                return lines[:-1]
-    return lines
+def _scraped_samples(scrapes: Scrapes, stream: BinaryIO, warn: Warn) -> Iterator[Samples]:
+    lines = chain.from_iterable(map(split_lines, _pieces(stream, warn)))
+    for first in lines:
+        yield scrapes.feed(chain([first], islice(lines, labelled.BATCH_LINES - 1)))
+
+
+def _pieces(stream: BinaryIO, warn: Warn) -> Iterator[bytes]:
+    """Runs of whole lines. A line that is too long comes in parts, to bound memory."""
+    whole = held = b""
+    while more := stream.read(min(_PIECE_BYTES, labelled.MAX_LINE_LENGTH - len(held))):
+        text = held + more
+        end = max(text.rfind(b"\n"), text.rfind(b"\r", 0, -1)) + 1  # An LF may follow a last CR.
+        if not end and len(text) < labelled.MAX_LINE_LENGTH:
+            held = text
+            continue
+        whole, held = (text[:end], text[end:]) if end else (text, b"")
+        yield whole
+    if whole and not held.endswith(b"\r") and _is_cut(whole.splitlines()[-1], held):
+        warn("the last line is cut short and was skipped")
+    else:
+        yield held
+
+
+def _is_cut(line_before: bytes, last_line: bytes) -> bool:
+    """Whether the last line was cut inside its timestamp, which would date it decades back."""
+    before, last = (SAMPLE.fullmatch(x.decode(errors="replace")) for x in (line_before, last_line))
+    if before and last and before[3] and len(last[3] or "") < len(before[3].partition(".")[0]):
+        return bool(last[3]) or last[1].partition("{")[0] == before[1].partition("{")[0]
+    return False
 
 
 def _query_samples(reply: QueryReply, stream: BinaryIO, warn: Warn) -> Iterator[Samples]:

@@ -1,0 +1,80 @@
+"""A simulated fleet as Prometheus text, and the baseline that its readers are held against.
+
+The text has DCGM's own fields from `deploy/dcgm-counters.csv`, without the exporter's two counts,
+and every label that dcgm-exporter gives them under Kubernetes.
+
+The baseline is pyarrow's `split_pattern`, which makes one string of each line and parses nothing.
+It is the quickest way that pyarrow has: its CSV reader, with no delimiter, takes over half as long
+again.
+"""
+
+import uuid
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rackwatch.core.aliases import aliases
+from rackwatch.core.blocks import Block
+
+_COUNTERS = Path(__file__).parents[1] / "deploy/dcgm-counters.csv"
+_FIELDS = [
+    [cell.strip() for cell in line.split(",", 2)]
+    for line in _COUNTERS.read_text().splitlines()
+    if line.startswith("DCGM_FI_") and ", label," not in line
+]
+
+
+def split(text: bytes) -> pa.Array:
+    """The baseline. It does not even copy the text first."""
+    offsets = pa.py_buffer(np.array([0, len(text)], np.int32))
+    return pc.split_pattern(
+        pa.Array.from_buffers(pa.binary(), 1, [None, offsets, pa.py_buffer(text)]), b"\n"
+    )
+
+
+def pods(devices: Sequence[str]) -> dict[str, str]:
+    """Jobs of eight nodes, with a pod on each node."""
+    return {name: f"train-{at // 64}-worker-{at // 8 % 8}" for at, name in enumerate(devices)}
+
+
+def _labels(device: str, pod: str, is_federated: bool) -> str:
+    node, gpu = device.split("/gpu")
+    card = uuid.uuid5(uuid.NAMESPACE_DNS, device)
+    return (
+        f'{{gpu="{gpu}",UUID="GPU-{card}",pci_bus_id="00000000:{24 + 16 * int(gpu):02X}:00.0",'
+        f'device="nvidia{gpu}",modelName="NVIDIA H100 80GB HBM3",Hostname="{node}",'
+        f'DCGM_FI_DEV_SERIAL="{card.int % 10**13:013}",DCGM_FI_DRIVER_VERSION="580.95.05",'
+        f'container="main",namespace="research",pod="{pod}"'
+        + (f',instance="{node}:9400",job="dcgm-exporter"}}' if is_federated else "}")
+    )
+
+
+def page(block: Block, pod_of: dict[str, str], is_federated: bool) -> tuple[bytes, int]:
+    """One reading of these GPUs, and its number of samples.
+
+    Prometheus's `/federate` adds two labels and a timestamp, and leaves out the help.
+    """
+    devices = [block.devices[at] for at in block.device_index]
+    labels = [_labels(device, pod_of[device], is_federated) for device in devices]
+    ends = [f" {time_ms}\n" if is_federated else "\n" for time_ms in block.time_ms.tolist()]
+    lines, samples = [], 0
+    for field, sort, meaning in _FIELDS:
+        lines += [] if is_federated else [f"# HELP {field} {meaning}\n"]
+        lines.append(f"# TYPE {field} {'untyped' if is_federated else sort}\n")
+        for at, value in _readings(block, field):
+            lines.append(f"{field}{labels[at]} {value}{ends[at]}")
+            samples += 1
+    return "".join(lines).encode(), samples
+
+
+def _readings(block: Block, field: str) -> Iterator[tuple[int, str]]:
+    """A field that the simulator lacks, such as the Xid gauge, is zero."""
+    columns, values = block.schema.columns, np.zeros(len(block))
+    if alias := next((a for a in aliases().metrics(field) if a.metric in columns), None):
+        values = block.values[:, columns[alias.metric]] / alias.scale
+    for at, value in enumerate(values.tolist()):
+        if value == value:
+            yield at, f"{value:f}".removesuffix(".000000")
