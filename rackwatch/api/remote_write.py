@@ -9,8 +9,9 @@ from fastapi import APIRouter, HTTPException, Request, Response
 from rackwatch.api.access import SENDER_SCOPE, WRITE_PATH
 from rackwatch.api.errors import error_response
 from rackwatch.api.sent_bodies import Bodies
-from rackwatch.pipeline.remote_write.door import ENCODINGS, Encoding, RemoteWrite
+from rackwatch.pipeline.remote_write.door import RemoteWrite
 from rackwatch.pipeline.remote_write.requests import Version
+from rackwatch.pipeline.remote_write.written import ENCODINGS, Encoding
 
 _MEDIA_TYPE = "application/x-protobuf"
 _VERSIONS: dict[str, Version] = {"prometheus.WriteRequest": 1, "io.prometheus.write.v2.Request": 2}

@@ -3,76 +3,31 @@
 Its samples become telemetry only beside those of other requests, which is the assembler's work.
 """
 
-import struct
+import threading
 from collections.abc import Callable
-from typing import Literal, NamedTuple, get_args
+from typing import NamedTuple
 
 import numpy as np
-import zstandard
 
 from rackwatch.collectors.formats.host_names import HostNames
 from rackwatch.collectors.formats.placement import place
+from rackwatch.collectors.formats.series import Series
 from rackwatch.core.aliases import Aliases, aliases
 from rackwatch.core.arrays import Ints
 from rackwatch.core.blocks import Schema
 from rackwatch.core.clock import service_ms
 from rackwatch.core.devices import PLANT_KINDS, owner_of
-from rackwatch.core.errors import InputError, LimitError
 from rackwatch.core.frames import Layout, Subject
-from rackwatch.core.protobuf import unsnappy
 from rackwatch.core.records import Inventory
 from rackwatch.core.scopes import SenderScope
 from rackwatch.core.topology import Topology
 from rackwatch.pipeline.log.protocol import Log
-from rackwatch.pipeline.remote_write import requests, written_series
-from rackwatch.pipeline.remote_write.requests import Request, Version
+from rackwatch.pipeline.remote_write import written_series
+from rackwatch.pipeline.remote_write.keys import ABSENT, KeyTable
+from rackwatch.pipeline.remote_write.requests import Version
+from rackwatch.pipeline.remote_write.written import Encoding, RequestCache, Written
 
-Encoding = Literal["snappy", "zstd"]
-ENCODINGS: tuple[Encoding, ...] = get_args(Encoding)
-
-MAX_MESSAGE_BYTES = 32 * 2**20
-
-_FORMAT = 1
-_HEADER = struct.Struct("<BBBq")  # The format, the protocol's version, the encoding, and a time.
 _MOST_ADMITTED = 1_000_000
-
-
-class Written(NamedTuple):
-    """One request as the log keeps it."""
-
-    version: Version
-    encoding: Encoding
-    arrived_ms: int
-    body: bytes
-
-    def pack(self) -> bytes:
-        encoding = ENCODINGS.index(self.encoding)
-        return _HEADER.pack(_FORMAT, self.version, encoding, self.arrived_ms) + self.body
-
-    @classmethod
-    def unpack(cls, record: bytes) -> "Written":
-        header = record[: _HEADER.size].ljust(_HEADER.size, b"\0")
-        form, version, encoding, arrived_ms = _HEADER.unpack(header)
-        if form != _FORMAT or version not in get_args(Version) or encoding >= len(ENCODINGS):
-            raise InputError("it is not a request of remote write, in a form that we know")
-        return cls(version, ENCODINGS[encoding], arrived_ms, record[_HEADER.size :])
-
-    def read(self) -> Request:
-        is_snappy = self.encoding == "snappy"
-        message = unsnappy(self.body, MAX_MESSAGE_BYTES) if is_snappy else _unzstd(self.body)
-        return requests.read(message, self.version)
-
-
-def _unzstd(body: bytes) -> bytes:
-    try:
-        message = zstandard.ZstdDecompressor().stream_reader(body).read(MAX_MESSAGE_BYTES + 1)
-    except zstandard.ZstdError as error:
-        raise InputError(f"the body is not in Zstandard's format: {error}") from None
-    if len(message) > MAX_MESSAGE_BYTES:
-        raise LimitError(f"decompressed, the body is larger than {MAX_MESSAGE_BYTES} bytes")
-    if not message:
-        raise InputError("the body is cut short")
-    return message
 
 
 class Taken(NamedTuple):
@@ -88,19 +43,20 @@ class RemoteWrite:
     """The checker and appender of remote write's requests. Safe to share between threads."""
 
     def __init__(self, log: Log, topology: Callable[[], Topology]) -> None:
+        self.cache = RequestCache()
         self._log, self._topology = log, topology
         self._aliases = aliases(*topology().site.server.mappings)
         # The keys of the series that each limited token may send, while the site file stands.
-        self._admitted: tuple[Topology | None, set[tuple[int, int]]] = None, set()
+        self._admitted, self._admitted_under, self._lock = KeyTable(), topology(), threading.Lock()
 
     def take(
         self, body: bytes, version: Version, encoding: Encoding, scope: SenderScope | None
     ) -> Taken:
         """Returns once it would survive a crash. If it raises, none of it has been kept."""
         written, topology = Written(version, encoding, service_ms(), body), self._topology()
-        request = written.read()
+        request = self.cache.keep(written)
         if scope:
-            self._check_scope(request, scope, topology)
+            self._check_scope(written, request.keys, scope, topology)
         store, time_ms = topology.site.store, request.samples.time_ms
         too_old = int(np.count_nonzero(time_ms < store.earliest_ms(written.arrived_ms)))
         too_new = int(np.count_nonzero(time_ms > store.latest_ms(written.arrived_ms)))
@@ -114,21 +70,26 @@ class RemoteWrite:
         told = "; ".join(f"{count} {what}" for what, count in complaints.items() if count)
         return Taken(len(time_ms) - too_old - too_new, request.histograms, request.exemplars, told)
 
-    def _check_scope(self, request: Request, scope: SenderScope, topology: Topology) -> None:
-        seen_under, admitted = self._admitted
-        if seen_under is not topology or len(admitted) > _MOST_ADMITTED:
-            self._admitted = topology, (admitted := set())
-        keys = [(hash(scope), key) for key in request.series_keys()]
-        new = np.array([at for at, key in enumerate(keys) if key not in admitted], np.int64)
-        for owner, subject in _subjects(request, new, self._aliases):
-            if error := scope.objection(owner, subject, topology):
-                raise error
-        admitted.update(keys)
+    def _check_scope(
+        self, written: Written, keys: Ints, scope: SenderScope, topology: Topology
+    ) -> None:
+        keys = keys ^ hash(scope)
+        with self._lock:
+            if self._admitted_under is not topology or len(self._admitted) > _MOST_ADMITTED:
+                self._admitted, self._admitted_under = KeyTable(), topology
+            admitted = self._admitted
+            new = np.flatnonzero(admitted.find(keys) == ABSENT)
+        if len(new):
+            for owner, subject in _subjects(written.series(new), self._aliases):
+                if error := scope.objection(owner, subject, topology):
+                    raise error
+            with self._lock:
+                admitted.add(keys[new], 0)
 
 
-def _subjects(request: Request, which: Ints, table: Aliases) -> list[tuple[str, Subject]]:
+def _subjects(series: list[Series], table: Aliases) -> list[tuple[str, Subject]]:
     """What the frames of these series will be about."""
-    wanted = [each for each in request.series(which) if written_series.is_wanted(each, table)]
+    wanted = [each for each in series if written_series.is_wanted(each, table)]
     places = place(wanted, written_series.naming(table), HostNames("", overrides=False))
     examples = places.by_device()[0]
     about = {(owner_of(p.device) or p.identity.node, p.kind, p.identity.rack) for p in examples}

@@ -1,8 +1,9 @@
-"""The bodies of Prometheus remote write, 1.0 and 2.0, as arrays. No Python runs per sample."""
+"""The messages of Prometheus remote write, 1.0 and 2.0, as arrays. No Python runs per sample."""
 
-from dataclasses import dataclass
+import threading
 from functools import cache, lru_cache
-from typing import Any, Literal
+from itertools import repeat
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -11,22 +12,25 @@ from google.protobuf.message import DecodeError
 from ptars import HandlerPool
 
 from rackwatch.collectors.formats.series import Samples, Series
-from rackwatch.core.arrays import Ints
+from rackwatch.core.arrays import Bools, Floats, Ints
 from rackwatch.core.errors import InputError, LimitError
 from rackwatch.core.protobuf import messages
+from rackwatch.pipeline.remote_write.keys import ABSENT, Bytes, KeyTable, keys_of, windows
 
 Version = Literal[1, 2]
 
 _MAX_LABEL_BYTES = 2**26
+_MOST_KNOWN = 2_700_000  # They take 128 MiB.
 _NAME = b"__name__"
 _NAME_LABEL = b"\n\x08" + _NAME  # How 1.0's label of that name starts.
-# What is not read is left as bytes. In 1.0 that includes the labels, until a series is new.
+# What is not read is left as bytes.
 _MESSAGES = messages(
     "write",
     {
-        "Request1": "repeated Series1 series = 1; repeated bytes symbols = 4",
+        "Request1": "repeated bytes series = 1; repeated bytes symbols = 4",
         "Series1": "repeated bytes labels = 1; repeated Sample samples = 2;"
         "repeated bytes exemplars = 3; repeated bytes histograms = 4",
+        "Labels": "repeated bytes labels = 1",
         "Label": "bytes name = 1; bytes value = 2",
         "Request2": "repeated bytes old_series = 1; repeated bytes symbols = 4;"
         "repeated Series2 series = 5",
@@ -35,94 +39,201 @@ _MESSAGES = messages(
         "Sample": "double value = 1; int64 time_ms = 2",
     },
 )
+# How a series of 1.0 with one sample ends: three bytes, the value, a byte, and the time in six.
+# A value of zero is left out, with the byte before it.
+_SAMPLE_BYTES, _ZERO_SAMPLE_BYTES = 18, 9
+_VARINT_SCALES = 128 ** np.arange(6)
 
 
-@dataclass(frozen=True, slots=True)
-class Request:
-    """What one request holds. Its samples' series are places in `labels`."""
+class Request(NamedTuple):
+    """What one request holds, but for its labels. Its samples' series are places in `keys`."""
 
-    version: Version
-    labels: Any  # For each series, a list: of labels in 1.0, and of names and values in 2.0.
+    keys: Ints
     samples: Samples
-    nameless: int  # How many series have no `__name__`.
-    histograms: int
-    exemplars: int
-
-    def series_keys(self) -> list[int]:
-        """A number for each series, which within one process stands for its labels."""
-        texts = pc.binary_join(self.labels.cast(pa.list_(pa.binary())), b"\xff")
-        return list(map(hash, texts.to_numpy(zero_copy_only=False)))
-
-    def series(self, places: Ints) -> list[Series]:
-        read = _pairs_1 if self.version == 1 else _pairs_2
-        found = map(read, self.labels.take(places).to_pylist())
-        return [Series(each.pop("__name__", ""), _shared(*each.items())) for each in found]
+    nameless: int = 0  # How many series have no `__name__`.
+    histograms: int = 0
+    exemplars: int = 0
 
 
-def read(message: bytes, version: Version) -> Request:
-    try:
-        request = _splitter(version).list_to_record_batch([message])
-    except ValueError:
-        raise InputError(f"the body is not a request of remote write {version}.0") from None
-    if len(request["symbols" if version == 1 else "old_series"].values):
-        raise InputError(f"the body is not of remote write {version}.0, as its Content-Type says")
-    series = request["series"].values
-    labels, samples = series.field("labels"), series.field("samples")
-    if version == 1:
-        names = pc.sum(pc.starts_with(labels.values, _NAME_LABEL), min_count=0).as_py()
-    else:
-        labels, names = _spelt_out(labels, request["symbols"].values)
+class Parser:
+    """A reader of messages, which is quickest for series that it has met. Safe to share.
+
+    In 1.0 nearly all of a message is labels. Bytes that have once been a series' labels need not be
+    read again, so such bytes followed by one sample are a whole and sound series.
+    """
+
+    def __init__(self) -> None:
+        self._known, self._lock = KeyTable(), threading.Lock()
+
+    def parse(self, message: bytes, version: Version) -> Request:
+        return self._parse_1(message) if version == 1 else _parse_2(message)
+
+    def _parse_1(self, message: bytes) -> Request:
+        series = _split(message, 1)["series"].values
+        data, starts, ends = _strings(series)
+        sample_bytes, time_ms, values = _last_samples(data, ends)
+        keys = keys_of(data, starts, np.maximum(starts, ends - sample_bytes))
+        with self._lock:
+            is_usual = (self._known.find(keys) != ABSENT) & (sample_bytes > 0)
+        usual = Samples(np.arange(len(keys)), time_ms, values)
+        if is_usual.all():
+            return Request(keys, usual)
+        rest = np.flatnonzero(~is_usual)
+        read = self._parse_whole(series.take(rest))
+        keys[rest], samples = read.keys, read.samples._replace(series=rest[read.samples.series])
+        joined = map(np.concatenate, zip(usual.take(is_usual), samples, strict=True))
+        return read._replace(keys=keys, samples=Samples._make(joined))
+
+    def _parse_whole(self, series: Any) -> Request:
+        fields = _decoded("Series1", series, 1).to_struct_array()
+        labels = fields.field("labels")
+        keys = keys_of(*_strings(_encoded(labels)))
+        is_named = _sums(_is_name_1(labels), labels.offsets.to_numpy()) > 0
+        with self._lock:
+            if len(self._known) > _MOST_KNOWN:
+                self._known = KeyTable()
+            self._known.add(keys[is_named], 0)
+        return _request(keys, is_named, fields)
+
+
+def _last_samples(data: Bytes, ends: Ints) -> tuple[Ints, Ints, Floats]:
+    """The size, time and value of what looks like a sample before each end. Else the size is 0."""
+    if len(data) < _SAMPLE_BYTES:
+        return np.zeros_like(ends), np.zeros_like(ends), np.zeros(len(ends))
+    rows = windows(data, np.maximum(ends - _SAMPLE_BYTES, 0), _SAMPLE_BYTES)
+    byte = np.ascontiguousarray(rows.T)
+    has_time = (byte[11] == 0x10) & (byte[12:17].min(axis=0) >= 128) & (byte[17] < 128)
+    has_value = (byte[0] == 0x12) & (byte[1] == 16) & (byte[2] == 0x09)
+    has_zero = (byte[9] == 0x12) & (byte[10] == 7)
+    sizes = np.where(has_value, _SAMPLE_BYTES, _ZERO_SAMPLE_BYTES * has_zero)
+    sizes *= has_time & (ends >= _SAMPLE_BYTES)
+    values = np.where(has_value, rows[:, 3:11].view("<f8")[:, 0], 0)
+    return sizes, _VARINT_SCALES @ (byte[12:] & 127), values
+
+
+def _parse_2(message: bytes) -> Request:
+    request = _split(message, 2)
+    series, symbols = request["series"].values, request["symbols"].values
+    labels = series.field("labels")
+    references, offsets = labels.values.to_numpy().astype(np.int64), labels.offsets.to_numpy()
+    if (offsets % 2).any() or references.max(initial=-1) >= len(symbols):
+        raise InputError("a series' labels are not pairs of places in the request's symbols")
+    if pc.binary_length(symbols).to_numpy()[references].sum() > _MAX_LABEL_BYTES:
+        raise LimitError(f"spelt out, the labels are over {_MAX_LABEL_BYTES} bytes; send fewer")
+    # A series' key is that of its words' keys, end to end.
+    words = np.fromiter(map(hash, symbols.to_numpy(zero_copy_only=False)), np.int64, len(symbols))
+    edges = 8 * offsets.astype(np.int64)
+    keys = keys_of(words[references].view(np.uint8), edges[:-1], edges[1:])
+    is_name = pc.equal(symbols, _NAME).to_numpy(zero_copy_only=False)
+    return _request(keys, _sums(is_name[references[::2]], offsets // 2) > 0, series)
+
+
+def _request(keys: Ints, is_named: Bools, series: Any) -> Request:
+    samples = series.field("samples")
     return Request(
-        version,
-        labels,
+        keys,
         Samples(
             np.repeat(np.arange(len(series)), np.diff(samples.offsets.to_numpy())),
             samples.values.field("time_ms").to_numpy(),
             samples.values.field("value").to_numpy(),
         ),
-        max(0, len(series) - names),
+        int(np.count_nonzero(~is_named)),
         len(series.field("histograms").values),
         len(series.field("exemplars").values),
     )
 
 
+def series_at(message: bytes, version: Version, places: Ints) -> list[Series]:
+    """Some series of a message that has been parsed. Those with the same labels share them."""
+    request = _split(message, version)
+    chosen = request["series"].values.take(places)
+    if version == 1:
+        labels = _decoded("Series1", chosen, 1)["labels"]
+        words, is_name = labels.values, _is_name_1(labels)
+        is_other = ~is_name
+    else:
+        labels = chosen.field("labels")
+        words = request["symbols"].values.take(labels.values)
+        is_name = np.zeros(len(words), bool)
+        is_name[1::2] = pc.equal(words, _NAME).to_numpy(zero_copy_only=False)[::2]
+        is_other = ~(is_name | np.roll(is_name, -1))
+    offsets = labels.offsets.to_numpy()
+    names = map(_name, _picked(words, offsets, is_name), repeat(version))
+    others = map(_labels, _picked(words, offsets, is_other), repeat(version))
+    return list(map(Series, names, others))
+
+
+def _picked(words: Any, offsets: Ints, is_picked: Bools) -> list[bytes]:
+    """For each series, some of its words as one message."""
+    edges = np.append(0, np.cumsum(is_picked))[offsets].astype(np.int32)
+    lists = pa.ListArray.from_arrays(edges, words.filter(is_picked))
+    return list(_encoded(lists).to_numpy(zero_copy_only=False))
+
+
+def _split(message: bytes, version: Version) -> Any:
+    buffers = [None, pa.py_buffer(np.array([0, len(message)], np.int32)), pa.py_buffer(message)]
+    request = _decoded(f"Request{version}", pa.Array.from_buffers(pa.binary(), 1, buffers), version)
+    if len(request["symbols" if version == 1 else "old_series"].values):
+        raise InputError(f"the body is not of remote write {version}.0, as its Content-Type says")
+    return request
+
+
+def _decoded(kind: str, encoded: Any, version: Version) -> Any:
+    try:
+        return _coder(kind).array_to_record_batch(encoded)
+    except ValueError:
+        raise InputError(f"the body is not a request of remote write {version}.0") from None
+
+
+def _encoded(labels: Any) -> Any:
+    """Each list of labels as a sender would spell it."""
+    return _coder("Labels").record_batch_to_array(pa.record_batch([labels], ["labels"]))
+
+
 @cache
-def _splitter(version: Version) -> Any:
-    described = _MESSAGES[f"Request{version}"].DESCRIPTOR
+def _coder(kind: str) -> Any:
+    described = _MESSAGES[kind].DESCRIPTOR
     return HandlerPool([described.file]).get_for_message(described)
 
 
-def _spelt_out(labels: Any, symbols: Any) -> tuple[Any, int]:
-    """2.0's references as text, and how many of the labels are a series' name."""
-    references = labels.values.to_numpy()
-    if (labels.offsets.to_numpy() % 2).any() or (references >= len(symbols)).any():
-        raise InputError("a series' labels are not pairs of places in the request's symbols")
-    if pc.binary_length(symbols).to_numpy()[references].sum() > _MAX_LABEL_BYTES:
-        raise LimitError(f"spelt out, the labels are over {_MAX_LABEL_BYTES} bytes; send fewer")
-    is_name = pc.equal(symbols, _NAME).to_numpy(zero_copy_only=False)
-    spelt = pa.ListArray.from_arrays(labels.offsets, symbols.take(references))
-    return spelt, int(is_name[references[::2]].sum())
+def _strings(array: Any) -> tuple[Bytes, Ints, Ints]:
+    """The bytes of a whole array of strings, and where each starts and ends."""
+    _, offsets, data = array.buffers()
+    edges = np.frombuffer(offsets, np.int32, len(array) + 1).astype(np.int64)
+    return np.frombuffer(data, np.uint8), edges[:-1], edges[1:]
 
 
-@lru_cache(maxsize=8192)
-def _shared(*pairs: tuple[str, str]) -> dict[str, str]:
-    """One dictionary for all of a GPU's series, since a whole fleet's may be new at once."""
-    return dict(pairs)
+def _sums(flags: Bools, offsets: Ints) -> Ints:
+    return np.diff(np.append(0, np.cumsum(flags))[offsets])
 
 
-def _pairs_1(labels: list[bytes]) -> dict[str, str]:
-    return dict(map(_label, labels))
+def _is_name_1(labels: Any) -> Bools:
+    is_name: Bools = pc.starts_with(labels.values, _NAME_LABEL).to_numpy(zero_copy_only=False)
+    return is_name
 
 
-def _pairs_2(words: list[bytes]) -> dict[str, str]:
+@lru_cache(maxsize=2**14)
+def _name(encoded: bytes, version: Version) -> str:
+    words = _MESSAGES["Labels"].FromString(encoded).labels
+    if not words:
+        return ""
+    return _label(words[-1])[1] if version == 1 else _text(words[-1])
+
+
+@lru_cache(maxsize=2**15)  # One dictionary for all of a GPU's series.
+def _labels(encoded: bytes, version: Version) -> dict[str, str]:
+    words = _MESSAGES["Labels"].FromString(encoded).labels[:]
+    if version == 1:
+        return dict(map(_label, words))
     return dict(zip(map(_text, words[::2]), map(_text, words[1::2]), strict=True))
 
 
+@lru_cache(maxsize=2**12)
 def _text(word: bytes) -> str:
     return word.decode(errors="replace")
 
 
-@lru_cache(maxsize=2**16)  # A GPU's series have all but one of their labels in common.
+@lru_cache(maxsize=2**12)  # A node's GPUs have most of their labels in common.
 def _label(message: bytes) -> tuple[str, str]:
     try:
         label = _MESSAGES["Label"].FromString(message)

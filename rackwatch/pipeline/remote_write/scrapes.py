@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rackwatch.collectors.formats.series import Samples
-from rackwatch.core.arrays import Bools, Ints, extended
+from rackwatch.core.arrays import Bools, Ints, extended, numbered
 
 PATIENCE_MS = 10_000  # Prometheus keeps a sample back for up to five seconds.
 MOST_PATIENCE_MS = 40_000  # What is much older on arrival no longer counts as the present.
@@ -42,6 +42,7 @@ class Scrapes:
         # For each target:
         self._left_ms, self._settled_ms, self._patience_ms = np.empty((3, 0), np.int64)
         self._has_awaited: Bools = np.empty(0, bool)
+        self._is_stirred: Bools = np.empty(0, bool)  # Whether the next release must look at it.
 
     @property
     def count(self) -> int:
@@ -57,55 +58,61 @@ class Scrapes:
         """How many series are alive."""
         return int(np.count_nonzero(self._is_awaited))
 
-    def add_series(self, targets: Sequence[Hashable]) -> None:
-        """Takes the target of each of some more series."""
-        known, before = self._targets, len(self._targets)
-        self._target = extended(self._target, [known.setdefault(t, len(known)) for t in targets])
-        self._reached_ms = extended(self._reached_ms, [_NEVER] * len(targets))
-        self._is_awaited = extended(self._is_awaited, [False] * len(targets))
-        new = len(known) - before
+    def add_series(self, targets: Sequence[Hashable], target: Ints) -> None:
+        """Takes some more series. `target` is each one's place in `targets`."""
+        before = len(self._targets)
+        self._target = extended(self._target, numbered(targets, self._targets)[target])
+        self._reached_ms = extended(self._reached_ms, np.full(len(target), _NEVER))
+        self._is_awaited = extended(self._is_awaited, np.zeros(len(target), bool))
+        new = len(self._targets) - before
         self._left_ms = extended(self._left_ms, [_NEVER] * new)
         self._settled_ms = extended(self._settled_ms, [_NEVER] * new)
         self._patience_ms = extended(self._patience_ms, [PATIENCE_MS] * new)
         self._has_awaited = extended(self._has_awaited, [False] * new)
+        self._is_stirred = extended(self._is_stirred, [False] * new)
 
     def hold(self, samples: Samples, request: int, now_ms: int) -> None:
         series, time_ms, values = samples
         target, has_ended = self._target[series], values.view(np.int64) == _STALE
         is_news = time_ms > self._reached_ms[series]
         # A sender that was slower than we were patient will be so again.
-        hurried = np.unique(target[is_news & (time_ms <= self._left_ms[target])])
-        self._patience_ms[hurried] = np.minimum(2 * self._patience_ms[hurried], MOST_PATIENCE_MS)
+        if len(hurried := target[is_news & (time_ms <= self._left_ms[target])]):
+            longer_ms = np.minimum(2 * self._patience_ms[hurried], MOST_PATIENCE_MS)
+            self._patience_ms[hurried] = longer_ms
         # Nothing tells how many series a new target has, or what takes an ended one's place.
         changing = target[has_ended | ~self._has_awaited[target]]
         self._settled_ms[changing] = now_ms + PATIENCE_MS
-        self._has_awaited[target] = True
+        self._has_awaited[changing] = self._is_stirred[target] = True
         np.maximum.at(self._reached_ms, series, time_ms)
         is_latest = is_news & (time_ms == self._reached_ms[series])
         self._is_awaited[series[is_latest]] = ~has_ended[is_latest]
-        if count := len(kept := np.flatnonzero(np.isfinite(values))):
-            came_ms, requests = np.full(count, now_ms), np.full(count, request)
-            self._held.append(_Held(samples.take(kept), came_ms, requests))
+        if count := np.count_nonzero(is_kept := np.isfinite(values)):
+            kept = samples if count == len(values) else samples.take(is_kept)
+            self._held.append(_Held(kept, np.full(count, now_ms), np.full(count, request)))
 
     def release(self, now_ms: int, *, everything: bool = False) -> Samples:
         """The samples that need wait no longer."""
-        held = self._joined()
+        held, is_stirred = self._joined(), self._is_stirred
         time_ms, target = held.samples.time_ms, self._target[held.samples.series]
-        awaited = np.flatnonzero(self._is_awaited)
+        awaited = np.flatnonzero(self._is_awaited & is_stirred[self._target])
+        reached_ms, awaiting = self._reached_ms[awaited], self._target[awaited]
         whole_ms = np.full(len(self._targets), _ALWAYS)
-        np.minimum.at(whole_ms, self._target[awaited], self._reached_ms[awaited])
-        self._has_awaited = whole_ms != _ALWAYS
+        np.minimum.at(whole_ms, awaiting, reached_ms)
+        self._has_awaited[is_stirred] = whole_ms[is_stirred] != _ALWAYS
         whole_ms[now_ms < self._settled_ms] = _NEVER
         is_overdue = now_ms - held.came_ms >= self._patience_ms[target]
         is_due = (time_ms <= whole_ms[target]) | is_overdue | everything
         until_ms = np.full(len(self._targets), _NEVER)
-        np.maximum.at(until_ms, target[is_due], time_ms[is_due])
+        np.maximum.at(until_ms, target, np.where(is_due, time_ms, _NEVER))
         # A series that has kept others waiting in vain is not waited for until it comes again.
-        self._is_awaited[awaited] = self._reached_ms[awaited] >= until_ms[self._target[awaited]]
+        is_vain = reached_ms < until_ms[awaiting]
+        self._is_awaited[awaited[is_vain]] = False
         self._left_ms = np.maximum(self._left_ms, until_ms)
-        leaves = time_ms <= until_ms[target]
-        self._held = [] if leaves.all() else [held.take(~leaves)]
-        return held.samples.take(leaves)
+        stays = time_ms > until_ms[target]
+        is_stirred[:] = False
+        is_stirred[awaiting[is_vain]] = is_stirred[target[stays]] = True
+        self._held = [held.take(stays)] if stays.any() else []
+        return held.samples.take(~stays) if self._held else held.samples
 
     def _joined(self) -> _Held:
         none = np.empty(0, np.int64)

@@ -13,7 +13,7 @@ from rackwatch.core.records import Gpu, Item, from_json, to_json
 from rackwatch.core.settings.site import Site
 from rackwatch.pipeline.ingest import Ingest
 from rackwatch.pipeline.log.protocol import Log, Record
-from rackwatch.pipeline.remote_write.door import Written
+from rackwatch.pipeline.remote_write.written import RequestCache, Written
 from rackwatch.pipeline.remote_write.written_series import WrittenSeries
 
 logger = logging.getLogger(__name__)
@@ -53,8 +53,15 @@ class AssemblerWorker:
     """
 
     def __init__(
-        self, log: Log, ingest: Ingest, site: Site, clock_ms: Callable[[], int] = service_ms
+        self,
+        log: Log,
+        ingest: Ingest,
+        site: Site,
+        clock_ms: Callable[[], int] = service_ms,
+        cache: RequestCache | None = None,
     ) -> None:
+        """`cache` is the door's, if that is in this process."""
+        self._cache = cache or RequestCache()
         self._log, self._ingest, self._clock_ms = log, ingest, clock_ms
         self._aliases = aliases(*site.server.mappings)
         self._reader = log.reader("series", "assembler")
@@ -148,10 +155,10 @@ class AssemblerWorker:
         self._reach(written.arrived_ms)
         if not self._arrivals or abs(written.arrived_ms - self._arrivals[-1][1]) >= 1000:
             self._arrivals.append((record.offset, written.arrived_ms))
+        request = self._cache.take(written)
         # A repeat would be joined with other samples than at first, and so be stored anew.
         if (body := hash(written.body)) not in self._bodies:
-            request = written.read()
-            self._series.take(request, record.offset, self._now_ms)
+            self._series.take(request, written.series, record.offset, self._now_ms)
             self._unreleased += len(request.samples.series)
             self._bodies[body] = None
             if len(self._bodies) > _REMEMBERED_BODIES:

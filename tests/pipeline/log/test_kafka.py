@@ -24,7 +24,7 @@ from rackwatch.pipeline.backpressure import Backpressure
 from rackwatch.pipeline.ingest import Ingest
 from rackwatch.pipeline.log.kafka import KafkaLog
 from rackwatch.pipeline.log.protocol import FencedError
-from rackwatch.pipeline.remote_write.door import Written
+from rackwatch.pipeline.remote_write.written import Written
 from rackwatch.pipeline.workers.assembler import AssemblerWorker
 from tests.services import free_ports
 from tests.services.kafka import PASSWORD, USER, make_certificate

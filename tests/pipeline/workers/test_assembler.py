@@ -38,7 +38,8 @@ class Path:
 
     def restart(self):
         """As after `kill -9`."""
-        self.worker = AssemblerWorker(self.log, self.ingest, Site(), lambda: self.now_ms)
+        cache = self.door.cache
+        self.worker = AssemblerWorker(self.log, self.ingest, Site(), lambda: self.now_ms, cache)
         poll = self.worker._reader.poll
         self.worker._reader.poll = lambda _: poll(0)
 

@@ -1,0 +1,101 @@
+"""A request of remote write as the log keeps it, and the reading of it."""
+
+import struct
+import threading
+from collections import OrderedDict
+from typing import Literal, NamedTuple, get_args
+
+import zstandard
+
+from rackwatch.collectors.formats.series import Series
+from rackwatch.core.arrays import Ints
+from rackwatch.core.errors import InputError, LimitError
+from rackwatch.core.protobuf import unsnappy
+from rackwatch.pipeline.remote_write.requests import Parser, Request, Version, series_at
+
+Encoding = Literal["snappy", "zstd"]
+ENCODINGS: tuple[Encoding, ...] = get_args(Encoding)
+
+MAX_MESSAGE_BYTES = 32 * 2**20
+
+_FORMAT = 1
+_HEADER = struct.Struct("<BBBq")  # The format, the protocol's version, the encoding, and a time.
+_MAX_KEPT_BYTES = 48 * 2**20
+_ENTRY_BYTES = 1000  # Python's own, for a request that is kept.
+
+
+class Written(NamedTuple):
+    """One request as the log keeps it."""
+
+    version: Version
+    encoding: Encoding
+    arrived_ms: int
+    body: bytes
+
+    def pack(self) -> bytes:
+        encoding = ENCODINGS.index(self.encoding)
+        return _HEADER.pack(_FORMAT, self.version, encoding, self.arrived_ms) + self.body
+
+    @classmethod
+    def unpack(cls, record: bytes) -> "Written":
+        header = record[: _HEADER.size].ljust(_HEADER.size, b"\0")
+        form, version, encoding, arrived_ms = _HEADER.unpack(header)
+        if form != _FORMAT or version not in get_args(Version) or encoding >= len(ENCODINGS):
+            raise InputError("it is not a request of remote write, in a form that we know")
+        return cls(version, ENCODINGS[encoding], arrived_ms, record[_HEADER.size :])
+
+    def message(self) -> bytes:
+        is_snappy = self.encoding == "snappy"
+        return unsnappy(self.body, MAX_MESSAGE_BYTES) if is_snappy else _unzstd(self.body)
+
+    def series(self, places: Ints) -> list[Series]:
+        """Those at these places in the request. It reads the body again, so is for new ones."""
+        return series_at(self.message(), self.version, places)
+
+
+class RequestCache:
+    """Lets the door and the assembler of one process read a request once between them.
+
+    `keep` and `take` each give what the request holds. Safe to share between threads.
+    """
+
+    def __init__(self) -> None:
+        self._parser, self._lock = Parser(), threading.Lock()
+        self._kept: OrderedDict[Written, Request] = OrderedDict()
+        self._kept_bytes = 0
+        self._is_followed = False
+
+    def keep(self, written: Written) -> Request:
+        """For the door. The oldest requests make room."""
+        request = self._parser.parse(written.message(), written.version)
+        with self._lock:
+            if self._is_followed and self._kept.setdefault(written, request) is request:
+                self._kept_bytes += _size(written, request)
+            while self._kept_bytes > _MAX_KEPT_BYTES:
+                self._kept_bytes -= _size(*self._kept.popitem(last=False))
+        return request
+
+    def take(self, written: Written) -> Request:
+        """For the assembler, which frees the memory. Nothing is kept until it has first come."""
+        with self._lock:
+            self._is_followed = True
+            if request := self._kept.pop(written, None):
+                self._kept_bytes -= _size(written, request)
+        return request or self._parser.parse(written.message(), written.version)
+
+
+def _size(written: Written, request: Request) -> int:
+    arrays = request.keys, *request.samples
+    return _ENTRY_BYTES + len(written.body) + sum(each.nbytes for each in arrays)
+
+
+def _unzstd(body: bytes) -> bytes:
+    try:
+        message = zstandard.ZstdDecompressor().stream_reader(body).read(MAX_MESSAGE_BYTES + 1)
+    except zstandard.ZstdError as error:
+        raise InputError(f"the body is not in Zstandard's format: {error}") from None
+    if len(message) > MAX_MESSAGE_BYTES:
+        raise LimitError(f"decompressed, the body is larger than {MAX_MESSAGE_BYTES} bytes")
+    if not message:
+        raise InputError("the body is cut short")
+    return message
