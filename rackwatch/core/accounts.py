@@ -4,7 +4,7 @@ import re
 from dataclasses import asdict, dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal, assert_never
 
-from rackwatch.core.repairs import Check, Repair, in_words
+from rackwatch.core.repairs import Check, Mending, Repair, in_words
 
 if TYPE_CHECKING:  # A hold's JSON form has its account.
     from rackwatch.core.holds import Hold
@@ -129,11 +129,11 @@ def _of_waiting(hold: "Hold") -> Account:
 
 
 def _of_ended(hold: "Hold") -> Account:
-    if hold.detail.startswith("rejected by"):
+    if hold.ending == "rejected":
         return Account("warning", "Drain rejected", hold.detail)
     if hold.taken or hold.retakes:
         return Account("ok", "Released", hold.detail)
-    if hold.detail.startswith("it has stayed healthy"):
+    if hold.ending == "observed":
         return Account("info", "Would have been drained for a time", hold.detail)
     return Account("info", "Never drained", hold.detail)
 
@@ -145,7 +145,7 @@ def _of_held(hold: "Hold") -> Account:
         todo = _WAITS["pause"][1].format("drain")
         return Account("warning", "Not drained in full", why, PERSON, todo)
     if repair and repair.state in ("waiting", "running"):
-        return _of_repair(repair, mending.trouble)
+        return _of_repair(repair, mending)
     if check and check.state == "postponed":
         return Account("warning", "Drained, and its check did not run", check.detail, "another try")
     if check and check.state == "asked":
@@ -165,8 +165,7 @@ def _of_resting(hold: "Hold", checked: str) -> Account:
     trouble, repair = hold.mending.trouble, hold.mending.repair
     if hold.drained_by or not (hold.incidents or hold.retakes or hold.cleared_by or repair):
         return Account("info", "Drained", checked, PERSON, "Release it when it is fit for jobs")
-    # Only the controller knows whether the site has a check, and it says so in these words.
-    if hold.gate in ("repair", "person") or "waits for a person" in hold.detail:
+    if hold.gate in ("repair", "person") or hold.lacks_check:
         if repair and repair.state == "planned":
             why = f"{repair.summary}, but repairs are only observed"
             return Account("info", "Drained", why, PERSON, _MEND)
@@ -187,8 +186,8 @@ def _of_resting(hold: "Hold", checked: str) -> Account:
     return Account("info", "Drained, and recovering", why, "the healthy period to end")
 
 
-def _of_repair(repair: Repair, trouble: str) -> Account:
-    step = in_words(repair.step)
+def _of_repair(repair: Repair, mending: Mending) -> Account:
+    step, trouble = in_words(repair.step), mending.trouble
     approval = f"{step} approved by {repair.approved_by}" if repair.approved_by else ""
     if repair.state == "running":
         why = sentences(trouble, approval)
@@ -196,7 +195,7 @@ def _of_repair(repair: Repair, trouble: str) -> Account:
             "info", f"Drained, and {_UNDER_WAY[repair.step]}", why, f"proof of the {step}"
         )
     waits_for, todo = _WAITS.get(repair.guard, _BUDGET)
-    if "waited too long" in trouble:
+    if mending.overdue:
         todo = todo or "See what keeps the {} waiting, or take it over"
     why = sentences(
         trouble, "" if repair.detail == "it waits for approval" else repair.detail, approval

@@ -24,6 +24,11 @@ SCHEDULER_EFFECTS: tuple[Effect, ...] = ("drain", "release")
 # What a release waits for, from the least to the most. A repair turns `repair` into `check`.
 Gate = Literal["healthy", "check", "repair", "person"]
 GATES: tuple[Gate, ...] = get_args(Gate)
+Ending = Literal[
+    "",  # Its detail says all that there is to say.
+    "rejected",  # By a person, before it was drained.
+    "observed",  # It was only ever planned, and has stayed healthy.
+]
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,6 +76,8 @@ class Hold:
     check: Check | None = None
     swapped: tuple[str, ...] = ()  # The failed GPUs that have had a new card since.
     scheduler: str = DEFAULT_SCHEDULER  # The one that has its drain, or last had it.
+    lacks_check: bool = False  # Only a check is left, and the site has none, so it needs a person.
+    ending: Ending = ""
     revision: int = 0  # The highest is current.
 
     @property

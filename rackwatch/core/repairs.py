@@ -103,6 +103,7 @@ class Mending:
     ends_jobs: bool = False  # The wait for jobs is over, and the scheduler is to end them.
     handed_over: str = ""  # Why Rackwatch takes no further step.
     trouble: str = ""  # What on-call must be told.
+    overdue: Step | None = None  # Set if that trouble is that this step has waited too long.
 
     @property
     def repair(self) -> Repair | None:

@@ -1,11 +1,14 @@
 """What Rackwatch says that it has done and waits for, against a controller that has done it."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 from rackwatch.api.accounts import tasks_of
 from rackwatch.control.adapters.protocols import NodeState, Result
 from rackwatch.control.drains.capacity import unfit_nodes
+from rackwatch.core.accounts import of_hold
 from rackwatch.core.findings import Renewal
 from rackwatch.core.incident_accounts import IncidentAccount, Records
 from rackwatch.core.records import Inventory
@@ -274,3 +277,16 @@ def test_a_new_card_needs_no_warning_after_a_person_has_taken_the_node_over():
     rig.command("reject", "n1")
     rig.boot("n1").give(Renewal(rig.now_ms, "n1/gpu0"))
     assert rig.wait(15).hold("n1").to_dict()["release_warning"] is None
+
+
+def test_an_account_goes_by_a_hold_s_fields_and_not_by_its_words():
+    rejected, observed = Told(mode="approve").xid("n1"), Told(mode="observe").xid("n1")
+    rejected.command("reject", "n1")
+    observed.boot("n1").wait(1900)
+    unchecked = Told(release={"needs": {"gpu.lost": "check"}}).xid("n1").boot("n1").wait(15)
+    holds = [hold for rig in (rejected, observed, unchecked) for hold in rig.holds.values()]
+    assert [of_hold(replace(hold, detail="other words")).headline for hold in holds] == [
+        "Drain rejected",
+        "Would have been drained for a time",
+        "Drained until a person clears it",
+    ]

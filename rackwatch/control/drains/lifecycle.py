@@ -270,7 +270,9 @@ class HoldLifecycle:
             return hold
         # Nobody will check or clear it, and it must not use up the budgets for ever.
         needs = "" if hold.gate == "healthy" else f", but a release would need a {hold.gate}"
-        return transitions.end(hold, f"it has stayed healthy{needs}", self._state.now_ms)
+        return transitions.end(
+            hold, f"it has stayed healthy{needs}", self._state.now_ms, "observed"
+        )
 
     def _draining(self, hold: Hold, claims: Claims) -> Hold:
         """An intent that failed, or that a crash left open, is judged again before a retry."""

@@ -95,7 +95,7 @@ def _step(before: Hold | None, hold: Hold) -> _Step | None:
         case "ended":
             if was == "planned" and hold.gate == "healthy" and not hold.covered:
                 return "release", "planned", hold.detail
-            if was == "waiting" and hold.detail.startswith("rejected by"):
+            if hold.ending == "rejected":
                 return "drain", "blocked", hold.detail
             return ("drain", "failed", hold.detail) if was == "draining" else None
         case _:

@@ -105,13 +105,14 @@ def explained(hold: Hold, claims: Sequence[Claim], view: ClusterView) -> Hold:
         return transitions.explain(hold, check.summary)
     if not (repair or check or hold.detail in (hold.cause, *_WAITS.values())):
         return hold
+    unchecked = hold.gate == "check" and "check" not in view.scheduler_of(hold).tasks
     if repair and repair.state == "done" and (mending.trouble or hold.healthy_ms is None):
         fading = f"{repair.summary}, and the detectors have yet to see its fault go"
         waits = "; it waits for a person to clear or release it" * (hold.gate == "person")
-        return transitions.explain(hold, mending.trouble + waits if mending.trouble else fading)
+        detail = mending.trouble + waits if mending.trouble else fading
+        return transitions.explain(hold, detail, unchecked)
     if repair and claims:  # Of several that failed, some may have been mended by now.
         faults = (f"critical {each.incident.kind} on {each.incident.target}" for each in claims)
         return transitions.explain(hold, ", ".join(dict.fromkeys(faults)))
-    unchecked = hold.gate == "check" and "check" not in view.scheduler_of(hold).tasks
     waits = _WAITS["person" if unchecked or hold.gate == "repair" else hold.gate]
-    return transitions.explain(hold, hold.cause if claims else waits)
+    return transitions.explain(hold, hold.cause if claims else waits, unchecked and not claims)

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from rackwatch.control.repairs import transitions as repairs
 from rackwatch.core.findings import Place, stable_id
-from rackwatch.core.holds import GATES, SCHEDULER_EFFECTS, Effect, Gate, Hold, HoldState
+from rackwatch.core.holds import GATES, SCHEDULER_EFFECTS, Effect, Ending, Gate, Hold, HoldState
 from rackwatch.core.repairs import Check, CheckState, Mending, Step
 from rackwatch.core.topology import Topology
 
@@ -95,7 +95,7 @@ def cover(hold: Hold, covered: bool) -> Hold:
 
 def _move(hold: Hold, state: HoldState, detail: str, now_ms: int) -> Hold:
     since_ms = hold.since_ms if state == hold.state else now_ms
-    return replace(hold, state=state, since_ms=since_ms, guard="", detail=detail)
+    return replace(hold, state=state, since_ms=since_ms, guard="", detail=detail, lacks_check=False)
 
 
 def block(hold: Hold, guard: str, reason: str, now_ms: int) -> Hold:
@@ -176,8 +176,8 @@ def start_release(hold: Hold, why: str, now_ms: int) -> Hold:
     return replace(_move(hold, "releasing", why, now_ms), retry_ms=0, failures=0)
 
 
-def end(hold: Hold, why: str, now_ms: int) -> Hold:
-    return _move(hold, "ended", why, now_ms)
+def end(hold: Hold, why: str, now_ms: int, ending: Ending = "") -> Hold:
+    return replace(_move(hold, "ended", why, now_ms), ending=ending)
 
 
 # Effects, and what comes of them.
@@ -295,8 +295,8 @@ def follow_scheduler(hold: Hold, ours: Nodes, theirs: Nodes) -> Hold:
     return replace(hold, taken=ours if hold.state == "held" else (), theirs=theirs)
 
 
-def explain(hold: Hold, detail: str) -> Hold:
-    return replace(hold, detail=detail)
+def explain(hold: Hold, detail: str, lacks_check: bool = False) -> Hold:
+    return replace(hold, detail=detail, lacks_check=lacks_check)
 
 
 def note_guard(hold: Hold, guard: str) -> Hold:

@@ -166,10 +166,10 @@ class RepairLifecycle:
                 due_ms = max(due_ms, repair.since_ms) + _JOBS_END_MS
         if now_ms < due_ms or refusal.guard not in guards.PASSING:
             return hold
-        # The guard and its words may change, and each new wording would be a new page.
-        waited = f"its {in_words(repair.step)} has waited too long"
-        is_told = mending.trouble.startswith(waited)
-        return hold if is_told else self._tell(hold, f"{waited}: {refusal.reason}")
+        if mending.overdue == repair.step:
+            return hold  # The guard's words may change, and each new wording would be a new page.
+        trouble = f"its {in_words(repair.step)} has waited too long: {refusal.reason}"
+        return holds.mend(hold, transitions.tell(hold.mending, trouble, repair.step))
 
     def _is_late(self, hold: Hold, repair: Repair) -> bool:
         """News of a boot cannot come while the detectors are away, so that time does not count."""

@@ -125,8 +125,8 @@ def hand_over(mending: Mending, why: str) -> Mending:
     return replace(withdraw(mending), handed_over=why)
 
 
-def tell(mending: Mending, trouble: str) -> Mending:
-    return replace(mending, trouble=trouble)
+def tell(mending: Mending, trouble: str, overdue: Step | None = None) -> Mending:
+    return replace(mending, trouble=trouble, overdue=overdue)
 
 
 def shift(mending: Mending, step_ms: int) -> Mending:
