@@ -1,7 +1,6 @@
 """Carries out operators' commands, and answers each in the audit trail."""
 
 import difflib
-import re
 from dataclasses import replace
 from typing import cast
 
@@ -17,6 +16,7 @@ from rackwatch.core.commands import Command, Receipt, event_of_clear
 from rackwatch.core.devices import owner_of
 from rackwatch.core.holds import Hold, Silence
 from rackwatch.core.kinds import kind_of
+from rackwatch.core.names import likeness_of
 from rackwatch.core.repairs import RUNGS, Step, in_words
 from rackwatch.core.times import to_iso
 
@@ -190,7 +190,8 @@ class CommandHandler:
             self._check_faults(command, hold)
         for hold in holds:
             self._state.marks.overrule(hold.target, self._state.now_ms)
-            self._let_go(hold, f"rejected by {_by(command)}")
+            why = f"rejected by {_by(command)}"
+            self._put(transitions.end(hold, why, self._state.now_ms, "rejected"))
         return f"rejected the drain of {_names(holds)}"
 
     def _drain(self, command: Command) -> str:
@@ -355,7 +356,7 @@ class CommandHandler:
         owners = list(map(owner_of, names))
         if not owners or any(name in known or self._incidents.findings.at(name) for name in owners):
             return
-        alike = sorted(name for name in known if _plain(name) == _plain(owners[0]))
+        alike = sorted(name for name in known if likeness_of(name) == likeness_of(owners[0]))
         for likely in alike or difflib.get_close_matches(owners[0], known, 1, 0.8):
             raise _Refusal(f"nothing here is named {target!r}; did you mean {likely!r}?")
 
@@ -381,11 +382,6 @@ class CommandHandler:
 
     def _unless_paused(self) -> str:
         return ", once drains are resumed" if self._state.marks.paused_by else ""
-
-
-def _plain(name: str) -> str:
-    """Without its case, its domain, or the zeros that pad its numbers."""
-    return re.sub(r"(?<![0-9])0+(?=[0-9])", "", name.lower().partition(".")[0])
 
 
 def _by(command: Command) -> str:

@@ -9,6 +9,7 @@ from rackwatch.core.errors import InputError
 
 MAX_HOSTS = 1_000_000
 
+_MOST_CHARACTERS, _MOST_NAMED = 200, 8  # Of a list in a sentence.
 _ENTRY = re.compile(r"(?:[^\[\],\s]|\[[^\[\]]*\])+")
 _RANGE = re.compile(r"\s*([0-9]+)(?:-([0-9]+))?\s*")
 
@@ -44,6 +45,15 @@ def compact(names: Iterable[str]) -> str:
     ordered = sorted(set(names), key=lambda name: (natural_order(name), name))
     fewest = min((_folded(ordered, place) for place in (1, 2, 3)), key=len)
     return ",".join(fewest)
+
+
+def some(names: Iterable[str]) -> str:
+    """A host list for a sentence. Of one that would be long, it names a few and counts the rest."""
+    ordered = sorted(set(names), key=natural_order)
+    whole = compact(ordered)
+    if len(whole) <= _MOST_CHARACTERS or len(ordered) <= _MOST_NAMED:
+        return whole
+    return f"{compact(ordered[:_MOST_NAMED])} and {len(ordered) - _MOST_NAMED:,} more"
 
 
 def _ranges(numbers: list[str]) -> str:

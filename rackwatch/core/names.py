@@ -1,5 +1,6 @@
 """One name for each node, rack and CDU, whatever its letter case and its domain."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -16,6 +17,7 @@ AnItem = TypeVar("AnItem", bound=Item)
 CardsOf = Callable[[str], Sequence[Gpu]]
 
 _NO_DOMAIN = ("localdomain", "local")  # What a host that has none may call it.
+_PADDING = re.compile(r"(?<![0-9])0+(?=[0-9])")
 
 
 @lru_cache(maxsize=2**16)
@@ -31,6 +33,11 @@ def _split(spelling: str) -> tuple[str, str]:
 def host_of(spelling: str) -> str:
     """What all the spellings of one name have in common."""
     return _split(spelling)[0]
+
+
+def likeness_of(spelling: str) -> str:
+    """What a person may mean by a name: its host, without the zeros that pad its numbers."""
+    return _PADDING.sub("", host_of(spelling))
 
 
 class Listing:

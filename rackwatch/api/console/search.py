@@ -1,6 +1,5 @@
 """The search box: a node, GPU, rack, CDU, job, card or incident, by any part of its name."""
 
-import re
 from collections.abc import Iterable, Iterator
 from typing import Annotated, Any, Literal, NamedTuple
 
@@ -9,7 +8,7 @@ from fastapi import APIRouter, Query
 from rackwatch.api.console.cache import Cache
 from rackwatch.core.hostlist import natural_order
 from rackwatch.core.kinds import kind_of
-from rackwatch.core.names import host_of
+from rackwatch.core.names import likeness_of
 from rackwatch.core.times import now_ms
 from rackwatch.core.topology import Topology
 from rackwatch.pipeline.service import Service
@@ -22,7 +21,6 @@ MAX_TEXT = 256
 
 _MOST_INCIDENTS = 4
 _SHORTEST_SERIAL = 4  # Any less is part of some UUID, and would crowd the names out.
-_PADDING = re.compile(r"(?<![0-9])0+(?=[0-9])")
 
 
 class Found(NamedTuple):
@@ -34,11 +32,6 @@ class Found(NamedTuple):
     detail: str = ""
 
 
-def _plain(spelling: str) -> str:
-    """Without its case, its domain, or the zeros that pad its numbers."""
-    return _PADDING.sub("", host_of(spelling))
-
-
 class Index:
     """Every name that can be searched for in memory, as it stood at one moment."""
 
@@ -47,7 +40,7 @@ class Index:
         places = list(_places(database, topology, at_ms))
         self._alike: dict[str, list[Found]] = {}
         for spelling, found in places:
-            self._alike.setdefault(_plain(spelling), []).append(found)
+            self._alike.setdefault(likeness_of(spelling), []).append(found)
         running = sorted(search.recent_jobs(database, at_ms), key=natural_order)
         self._names = [(spelling.lower(), found) for spelling, found in places]
         self._names += [(job.lower(), Found("job", job, job)) for job in running]
@@ -61,7 +54,7 @@ class Index:
         job = search.job_named(self._database, text)
         whole = [
             *(found for name, found in having if name == wanted),
-            *self._alike.get(_plain(text), ()),
+            *self._alike.get(likeness_of(text), ()),
             *self._gpus(wanted),
             *([Found("job", job, job)] if job else []),
         ]
@@ -81,7 +74,7 @@ class Index:
     def _gpus(self, wanted: str) -> Iterator[Found]:
         """For `n025/gpu2` or `n25/2`. Any other device leads to its node or rack."""
         owner, slash, part = wanted.partition("/")
-        owners = dict.fromkeys(self._alike.get(_plain(owner), ())) if slash else {}
+        owners = dict.fromkeys(self._alike.get(likeness_of(owner), ())) if slash else {}
         for place in list(owners)[:3]:
             known = search.gpus_of(self._database, place.name, self._at_ms)
             for gpu in sorted(known, key=natural_order):

@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from rackwatch.cli.init.exporters import DCGM, NODE_EXPORTER, names_in
 from rackwatch.cli.init.fleet import Fleet
 from rackwatch.cli.init.prometheus import Survey
-from rackwatch.cli.init.wording import some, wrapped
+from rackwatch.cli.init.wording import wrapped
 from rackwatch.cli.shared.sight import BACKGROUND, CURES, KERNEL_RULES, sight_of
 from rackwatch.core.devices import PLANT_KINDS
+from rackwatch.core.hostlist import some
 from rackwatch.core.settings.site import Site
 from rackwatch.core.topology import Topology
 from rackwatch.models.engine.window import EVERY_METRIC
@@ -121,7 +122,11 @@ def _of_the_rest(site: Site, fleet: Fleet, survey: Survey) -> Iterator[Gap]:
     degree = _PARTLY if survey.nodes else _BLIND
     yield degree, f"the kernel log, for {xid}; an exporter tells of only some Xids", _AGENT
     if survey.hosts and (bare := survey.gpu_series.keys() - survey.hosts):
-        yield _BLIND, f"all of its series, for host.* and network ports on {some(bare)}", _EXPORTER
+        yield (
+            _BLIND,
+            f"all of its series, for host.* and network ports on {some(bare)}",
+            _EXPORTER,
+        )
     if not (survey.has_jobs or site.all_schedulers):
         rules = ", ".join(name for name, rule in all_rules().items() if isinstance(rule, JobRule))
         cure = "name a scheduler, or have the exporter label jobs; see docs/job-sources.md"
@@ -137,6 +142,10 @@ def _of_the_rest(site: Site, fleet: Fleet, survey: Survey) -> Iterator[Gap]:
 
     cure = "fill these in, in the site file"
     if uncounted := [node.name for node in fleet.nodes if not is_counted(node.name)]:
-        yield _BLIND, f"a profile or a count of GPUs, for node.inventory on {some(uncounted)}", cure
+        yield (
+            _BLIND,
+            f"a profile or a count of GPUs, for node.inventory on {some(uncounted)}",
+            cure,
+        )
     if unplaced := [node.name for node in fleet.nodes if not node.rack]:
         yield _BLIND, f"racks, for coolant.inferred on {some(unplaced)}", cure

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field, replace
 from rackwatch.api.tokens import is_loopback
 from rackwatch.cli.init.prometheus import Survey
 from rackwatch.cli.init.schedulers import Cluster
-from rackwatch.cli.init.wording import some
 from rackwatch.cli.shared.render import counted
 from rackwatch.cli.topology.found import Node, Warn
+from rackwatch.core.hostlist import some
 from rackwatch.core.names import Listing, Names, host_of
 
 _HGX_GPUS = 8

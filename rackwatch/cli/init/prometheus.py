@@ -14,7 +14,6 @@ import yaml
 
 from rackwatch.api.tokens import is_loopback
 from rackwatch.cli.init.exporters import NODE_EXPORTER, names_in
-from rackwatch.cli.init.wording import some
 from rackwatch.cli.topology.found import Node, Warn
 from rackwatch.collectors.formats.assembly import is_needed
 from rackwatch.collectors.formats.clock_reasons import REASONS, counts_reasons, flag_bit
@@ -24,6 +23,7 @@ from rackwatch.collectors.formats.roster import INDEX_SERIES, Roster
 from rackwatch.collectors.formats.series import Samples, Series
 from rackwatch.core.aliases import normalised
 from rackwatch.core.errors import InputError, UnavailableError
+from rackwatch.core.hostlist import some
 from rackwatch.core.names import Listing, Names
 from rackwatch.core.settings.sources import FederateSettings
 from rackwatch.core.settings.urls import check_url

@@ -7,11 +7,11 @@ from rackwatch.cli.init import fleet
 from rackwatch.cli.init.address import AGENT_TOKEN, OPERATOR_TOKEN, PROMETHEUS_TOKEN, Address
 from rackwatch.cli.init.prometheus import Survey
 from rackwatch.cli.init.schedulers import Cluster
-from rackwatch.cli.init.wording import commented, some
+from rackwatch.cli.init.wording import commented
 from rackwatch.cli.topology.merge import Entry, merge
 from rackwatch.core.devices import PLANT_KINDS
 from rackwatch.core.errors import InputError
-from rackwatch.core.hostlist import expand
+from rackwatch.core.hostlist import expand, some
 from rackwatch.core.settings.base import parse
 from rackwatch.core.settings.site import Site
 

@@ -1,22 +1,12 @@
 """Sentences and YAML for people to read, in which names from outside stay text."""
 
 import textwrap
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 import yaml
 
-from rackwatch.core.hostlist import compact
-
 _WIDTH = 96
-_MOST_CHARACTERS = 200
-
-
-def some(names: Collection[str]) -> str:
-    """A host list, cut short where it is long."""
-    listed = compact(names)
-    cut = f"{listed[:_MOST_CHARACTERS]}... ({len(names):,} in all)"
-    return listed if len(listed) <= _MOST_CHARACTERS else cut
 
 
 def wrapped(paragraphs: Iterable[str], mark: str = "", indent: str = "  ") -> list[str]:
