@@ -2,7 +2,12 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: bench install demo services test lint check-agent docs
+# The benchmark's peer. The tests make do with Debian's, which is from 2022.
+PEER_MODULE := github.com/VictoriaMetrics/VictoriaMetrics
+PEER_VERSION := v1.151.0
+PEER := .services/victoria-metrics/$(PEER_VERSION)
+
+.PHONY: bench bench-quick install demo services test lint check-agent docs
 
 install: $(INSTALLED)
 
@@ -27,8 +32,20 @@ test: install
 docs: install
 	$(BIN)/python docs/generate.py
 
-bench: install
+bench: install $(PEER)
 	$(BIN)/python -m benchmarks.throughput $(BENCH)
+
+bench-quick: install $(PEER)
+	$(BIN)/python -m benchmarks.throughput --quick $(BENCH)
+
+# As its own releases are built: with cgo, for the C library of zstd.
+$(PEER):
+	@command -v go >/dev/null || { echo "The benchmark builds VictoriaMetrics, which needs Go 1.26.6 or later."; exit 1; }
+	rm -rf $(@D)
+	CGO_ENABLED=1 GOBIN="$(CURDIR)/$(@D)" go install -trimpath -tags 'netgo osusergo' \
+		-ldflags '-X $(PEER_MODULE)/lib/buildinfo.Version=$(PEER_VERSION)' \
+		$(PEER_MODULE)/app/victoria-metrics@$(PEER_VERSION)
+	touch $@
 
 check-agent: install
 	deploy/agent/check

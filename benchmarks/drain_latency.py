@@ -22,8 +22,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import numpy as np
 import yaml
 
+from benchmarks.feeds import Frames
 from benchmarks.senders import Senders
-from benchmarks.systems import AGENTS, Embedded, scratch_directory
+from benchmarks.systems import Embedded, scratch_directory
 from rackwatch.core.times import now_ms
 from rackwatch.traces.simulator import workloads
 from tests.support.agents import xid_line
@@ -77,9 +78,9 @@ class Draining(Embedded):
 def feed(system: Draining, stop: threading.Event) -> float:
     """Sends a request for each node and second. Gives the furthest that it fell behind."""
     behind_ms = 0
-    with closing(Senders(system, AGENTS)) as senders:
+    with closing(Senders(system, Frames())) as senders:
         for second in system.workload.seconds((now_ms() // 1000 + 2) * 1000):
-            bodies = system.bodies(second, 1)
+            bodies = [frame for _, frame in second.frames]
             senders.wait()
             if stop.wait(max(0, second.time_ms + 200 - now_ms()) / 1000):
                 break

@@ -3,40 +3,48 @@
 from collections.abc import Iterable
 
 from rackwatch.core.devices import owner_of
-from rackwatch.traces.simulator import FAULT_TYPES
+from rackwatch.traces.simulator import FAULT_TYPES, Fault
 from rackwatch.traces.simulator.workloads import Workload
 
-# The longest that each takes to be found at 1 Hz, from docs/scorecard.md, and a little more.
+# The longest that each takes to be found, from docs/scorecard.md, and a little more. An agent
+# reports a lost GPU's Xid at once, but in a scrape the GPU is only missing.
 _FOUND_WITHIN_S = {"hw-slowdown": 45, "power-brake": 25, "nvlink-errors": 36}
-_LOGGED_WITHIN_S = 2
-_CALLS_FOR_A_HOLD = ("ecc-uncorrected", "gpu-lost")
+_FOUND_IN_SCRAPES_WITHIN_S = {"gpu-lost": 65}
+_FATAL_FOUND_WITHIN_S = 2
+_SCRAPES_TO_WAIT = 3
+_FATAL = ("ecc-uncorrected", "gpu-lost")
 
 
-def check_found(workload: Workload, seconds: int, found: Iterable[tuple[str, str]]) -> dict:
-    """`found` has kinds and targets. A run need not find a fault that it is too short for."""
-    given = {(FAULT_TYPES[f.name].kind, f.target): f for f in workload.scenario.faults}
-    due, found = _due(workload, seconds), set(found)
-    missed = sorted(each for each, fault in given.items() if fault in due and each not in found)
-    false = sorted(found.difference(given))
-    return {
-        f"Each of {len(due)} faults was found" + _but(missed): not missed,
-        "Nothing else was found" + _but(false): not false,
-    }
+class Faults:
+    """A run's faults. It need not find one that it is too short for."""
+
+    def __init__(self, workload: Workload, seconds: int, interval_s: int = 1) -> None:
+        self._given = workload.scenario.faults
+        within_s = _FOUND_WITHIN_S | (_FOUND_IN_SCRAPES_WITHIN_S if interval_s > 1 else {})
+        left_s = seconds - _SCRAPES_TO_WAIT * (interval_s - 1)
+        self._due = [
+            fault
+            for fault in self._given
+            if fault.start_s + within_s.get(fault.name, _FATAL_FOUND_WITHIN_S) <= left_s
+        ]
+
+    def check_found(self, found: Iterable[tuple[str, str]]) -> dict[str, bool]:
+        """Takes the kind and the target of each incident or finding."""
+        found = set(found)
+        missed, false = _named(self._due) - found, found - _named(self._given)
+        return {
+            f"Each of {len(self._due)} faults was found{_but(missed)}": not missed,
+            f"Nothing else was found{_but(false)}": not false,
+        }
+
+    def check_held(self, held: Iterable[str]) -> dict[str, bool]:
+        free = {owner_of(each.target) for each in self._due if each.name in _FATAL} - set(held)
+        return {f"Each node with a fatal fault has a hold{_but(free)}": not free}
 
 
-def check_held(workload: Workload, seconds: int, held: Iterable[str]) -> dict:
-    fatal = (each for each in _due(workload, seconds) if each.name in _CALLS_FOR_A_HOLD)
-    wrong = sorted({owner_of(each.target) for each in fatal}.difference(held))
-    return {"Each node with a fatal fault has a hold" + _but(wrong): not wrong}
+def _named(faults: Iterable[Fault]) -> set[tuple[str, str]]:
+    return {(FAULT_TYPES[fault.name].kind, fault.target) for fault in faults}
 
 
-def _due(workload: Workload, seconds: int) -> list:
-    return [
-        fault
-        for fault in workload.scenario.faults
-        if fault.start_s + _FOUND_WITHIN_S.get(fault.name, _LOGGED_WITHIN_S) <= seconds
-    ]
-
-
-def _but(exceptions: list) -> str:
-    return f", but {exceptions[:10]}" if exceptions else ""
+def _but(exceptions: set) -> str:
+    return f", but {sorted(exceptions)[:10]}" if exceptions else ""

@@ -4,11 +4,13 @@ import math
 from collections import defaultdict, deque
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from rackwatch.core.blocks import Block
+from rackwatch.core.devices import owner_of
 from rackwatch.pipeline.store import Store
 from rackwatch.pipeline.store.samples.layouts import PLACES
 
@@ -30,26 +32,26 @@ class Result:
     timeline: list[Moment] = field(default_factory=list)
     version: str = ""
 
-    def conclude(self, ledger: "Ledger", seconds: int) -> None:
-        self.figures |= {"samples": ledger.samples, "per_s": ledger.samples / seconds}
-        self.figures["constant_share"] = ledger.constant_share
-        hottest_c, hour_c = self.answers["hottest"][1], self.answers["hour"][1]
-        self.checks["The hottest GPUs are as hot as was sent"] = (
-            sorted(hottest_c) == ledger.hottest_c
-        )
-        self.checks["One GPU's last hour is as was sent"] = hour_c == list(ledger.hour_c)
+    def describe(self, ledger: "Ledger") -> None:
+        """Adds the figures of what was sent, and checks the answers of any queries."""
+        self.figures |= {"samples": ledger.samples, "per_s": ledger.samples / ledger.seconds}
+        self.figures |= {"constant_share": ledger.constant_share, "gpus": ledger.gpus}
+        if self.answers:
+            hottest_c, hour_c = sorted(self.answers["hottest"][1]), self.answers["hour"][1]
+            self.checks["The hottest GPUs are as hot as was sent"] = hottest_c == ledger.hottest_c
+            self.checks["One GPU's last hour is as was sent"] = hour_c == list(ledger.hour_c)
 
 
 class Ledger:
-    """Each second has one block of each kind of device, and the first second has every device."""
+    """It takes a second at a time, in which a device has at most one row."""
 
     def __init__(self) -> None:
-        self.samples = self.seconds = self.latest_ms = 0
+        self.samples = self.seconds = self.gpus = self.latest_ms = 0
         self.gpu = ""  # One to ask about.
         self.hour_c = deque(maxlen=3600)  # That GPU's temperatures.
         self._recent = deque(maxlen=HOTTEST_MS // 1000 + 2)
         self._by_schema = {}
-        self._first, self._changed = {}, {}
+        self._series = {}  # Each one's latest value, and whether it has ever changed.
 
     def add(self, blocks: Iterable[Block]) -> None:
         self.seconds += 1
@@ -63,16 +65,22 @@ class Ledger:
             self.samples += int(counts.sum())
             self.latest_ms = max(self.latest_ms, int(block.time_ms.max()))
             if block.schema.kind == "gpu":
-                self.gpu = block.devices[block.device_index[0]]
+                self.gpu, self.gpus = block.devices[0], len(block.devices)
                 temperatures_c = block.values[:, block.schema.columns["temperature_c"]].copy()
-                self.hour_c.append(temperatures_c[0])
+                self.hour_c += temperatures_c[block.device_index == 0].tolist()
                 self._recent.append((block.device_index, block.time_ms, temperatures_c))
-            key = block.schema, block.devices
-            if key not in self._first:
-                self._first[key] = block.values.copy()
-                self._changed[key] = np.zeros(block.values.shape, bool)
-            rows = block.device_index
-            self._changed[key][rows] |= block.values != self._first[key][rows]
+            key, rows = (block.schema, block.devices), block.device_index
+            if key not in self._series:
+                first = np.full((len(block.devices), len(block.schema.metrics)), np.nan)
+                self._series[key] = first, np.zeros(first.shape, bool)
+            latest, changed = self._series[key]
+            changed[rows] |= np.abs(block.values - latest[rows]) > 0
+            latest[rows] = block.values
+
+    @cached_property
+    def owners(self) -> int:
+        """The nodes, racks and CDUs. Each has at least a frame for each reading."""
+        return len({owner_of(name) for _, devices in self._series for name in devices})
 
     @property
     def hottest_c(self) -> list[float]:
@@ -84,7 +92,7 @@ class Ledger:
     @property
     def constant_share(self) -> float:
         """Of all series, those that never changed."""
-        return 1 - np.concatenate([each.ravel() for each in self._changed.values()]).mean()
+        return 1 - np.concatenate([each.ravel() for _, each in self._series.values()]).mean()
 
     def matches(self, totals: Iterable[tuple[str, str, int, float]]) -> bool:
         """Counts must be exact. Sums are added in another order, so they may differ by rounding."""

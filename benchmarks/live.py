@@ -1,85 +1,92 @@
-"""A workload over HTTP into a real server, whose CPU and memory are counted and no one else's.
+"""A feed over HTTP into a real server, whose CPU and memory are counted and no one else's.
 
-Rackwatch is fed in real time, since its detectors and its inserts go by the clock. A peer does not
-care what time it is, so it gets the same samples as fast as it will take them.
+Rackwatch is fed in real time, since its detectors and its inserts go by the clock. The peer does
+not care what time it is, so it gets the samples as fast as it will take them.
 """
 
 import time
 from contextlib import ExitStack, closing
-from itertools import islice
 
-from benchmarks.ledger import Ledger, Moment, Result
-from benchmarks.peers import CONNECTIONS, Peer
+from benchmarks.feeds import Feed, joined, request_count
+from benchmarks.ledger import Moment, Result
+from benchmarks.peers import VictoriaMetrics
 from benchmarks.senders import Senders
-from benchmarks.systems import AGENTS, Embedded, System, ThroughKafka, memory_mb, scratch_directory
-from rackwatch.core.times import now_ms
-from rackwatch.traces.simulator.workloads import Workload
-
-WARM_UP_S = 5  # Not counted: every series and layout is new at first.
-MAX_LAG_S = 10
+from benchmarks.systems import Embedded, System, memory_mb, scratch_directory
 
 
-def measure(shape: type[System], load: Workload, seconds: int, samples_per_request: int) -> Result:
+def measure(shape: type[System], feed: Feed, samples_per_request: int | None = None) -> Result:
+    """With `samples_per_request`, frames are joined into requests of about that size."""
+    result, warm_up_s = Result(), feed.form.warm_up_s
     with ExitStack() as stack:
-        system, ledger, result = shape(load, scratch_directory(stack), stack), Ledger(), Result()
+        system = _start(shape, feed, stack)
         result.version = system.version
-        cold_s = _feed(system, seconds, samples_per_request, ledger, result)
-        system.finish(ledger, result)
-    figures = result.figures
-    late_samples = ledger.samples - figures["samples_at_half"]
-    figures["late_rate"] = late_samples / (figures["cpu_s"] - figures["cpu_s_at_half"])
-    figures["cpu_s"] -= cold_s
+        cpu_s = _send(system, feed, samples_per_request, result)
+        system.finish(feed, result)
+    figures, half = result.figures, (warm_up_s + len(feed.samples)) // 2
+    figures["late_rate"] = sum(feed.samples[half:]) / (figures["cpu_s"] - cpu_s[half])
+    figures["cpu_s"] -= cpu_s[warm_up_s]
+    figures["counted"] = sum(feed.samples[warm_up_s:])
     figures["rate"] = figures["counted"] / figures["cpu_s"]
-    result.conclude(ledger, seconds)
+    figures["warm_up_cpu_s"] = cpu_s[warm_up_s] - cpu_s[0]
+    figures["warm_up_samples"] = sum(feed.samples[:warm_up_s])
+    figures["wire_bytes"] = feed.wire_bytes
+    result.describe(feed.ledger)
     if result.timeline:
-        figures["behind_s"] = max(moment.behind_s for moment in result.timeline[WARM_UP_S:])
-        result.checks[f"Never {MAX_LAG_S} s behind real time"] = figures["behind_s"] < MAX_LAG_S
+        figures["behind_s"] = max(moment.behind_s for moment in result.timeline[warm_up_s:])
+        max_lag_s = feed.form.max_lag_s
+        result.checks[f"Never {max_lag_s} s behind real time"] = figures["behind_s"] < max_lag_s
     return result
 
 
-def _feed(system: System, seconds: int, per_request: int, ledger: Ledger, result: Result) -> float:
-    """Gives the CPU time used by the end of the warm-up."""
-    in_real_time = isinstance(system, Embedded)
-    start_ms = (now_ms() // 1000 + (2 if in_real_time else -seconds - 60)) * 1000
-    figures, requests, wire_bytes = result.figures, 0, 0
-    with closing(Senders(system, AGENTS if in_real_time else CONNECTIONS)) as senders:
-        for number, second in enumerate(islice(system.workload.seconds(start_ms), seconds)):
-            bodies = system.bodies(second, per_request)  # While the last second is still in flight.
+def _start(shape: type[System], feed: Feed, stack: ExitStack) -> System:
+    if shape is VictoriaMetrics:
+        return shape(feed.workload, scratch_directory(stack), stack)
+    allowed_ms = shape.start_up_ms
+    while True:  # Until it is ready before its clock reaches the feed.
+        with ExitStack() as attempt:
+            clock_ms = feed.start_ms - allowed_ms
+            system = shape(feed.workload, scratch_directory(attempt), attempt, clock_ms)
+            if system.now_ms() < feed.start_ms:
+                stack.push(attempt.pop_all())
+                return system
+            allowed_ms = 2 * (system.now_ms() - clock_ms)
+
+
+def _send(system: System, feed: Feed, per_request: int | None, result: Result) -> list[float]:
+    """Gives the CPU time that the server had used before each round."""
+    form, cpu_s, requests = feed.form, [], 0
+    began_s, began_cpu_s = time.monotonic(), time.process_time()
+    with closing(Senders(system, form)) as senders:
+        for number, (bodies, samples) in enumerate(zip(feed, feed.samples, strict=True)):
+            sent = joined(bodies, request_count(samples, per_request)) if per_request else bodies
             senders.wait()
-            if in_real_time:
-                due_ms = second.time_ms + 200  # By then every node has taken its reading.
-                time.sleep(max(0, due_ms - now_ms()) / 1000)
-                result.timeline.append(_moment(system, start_ms, due_ms, len(second.frames)))
-            if number == WARM_UP_S:
-                if isinstance(system, Peer):
-                    system.settle()
-                cold_s, cold_samples, cold_broker_s = (
-                    system.cpu_s(),
-                    ledger.samples,
-                    _broker(system),
-                )
-                requests = 0
-            if number == seconds // 2:
-                figures |= {"cpu_s_at_half": system.cpu_s(), "samples_at_half": ledger.samples}
-            senders.send(bodies)
-            ledger.add(second.blocks)
-            requests, wire_bytes = requests + len(bodies), wire_bytes + sum(map(len, bodies))
+            if isinstance(system, Embedded):
+                due_ms = feed.start_ms + 1000 * number + form.due_ms
+                time.sleep(max(0, due_ms - system.now_ms()) / 1000)
+                result.timeline.append(_moment(system, feed, due_ms))
+            elif number in (0, form.warm_up_s):
+                system.settle()
+            if number == form.warm_up_s:
+                requests, cold_broker_s = 0, system.broker_cpu_s()
+            cpu_s.append(system.cpu_s())
+            senders.send(sent)
+            requests += len(sent)
         senders.wait()
-    counted = ledger.samples - cold_samples
-    figures |= {"counted": counted, "per_request": counted / requests, "wire_bytes": wire_bytes}
-    figures["broker_cpu_s"] = _broker(system) - cold_broker_s
-    return cold_s
+    result.figures |= {
+        "per_request": sum(feed.samples[form.warm_up_s :]) / requests,
+        "broker_cpu_s": system.broker_cpu_s() - cold_broker_s,
+        "generator_cores": (time.process_time() - began_cpu_s) / (time.monotonic() - began_s),
+    }
+    return cpu_s
 
 
-def _broker(system: System) -> float:
-    return system.broker_cpu_s() if isinstance(system, ThroughKafka) else 0
-
-
-def _moment(system: Embedded, start_ms: int, due_ms: int, frames_per_s: int) -> Moment:
-    late_s = (now_ms() - due_ms) / 1000
+def _moment(system: Embedded, feed: Feed, due_ms: int) -> Moment:
+    late_s, lags = (system.now_ms() - due_ms) / 1000, system.lags()
+    frames_per_s = feed.ledger.owners / feed.form.interval_s
+    waiting_s = lags["assembler"] / (feed.bodies / len(feed.samples))
     return Moment(
-        (now_ms() - start_ms) / 1000,
+        (system.now_ms() - feed.start_ms) / 1000,
         system.cpu_s(),
         memory_mb(system.process.pid, "VmRSS"),
-        late_s + max(system.lag_frames()) / frames_per_s,
+        late_s + waiting_s + max(lags["writer"], lags["detector"]) / frames_per_s,
     )

@@ -2,12 +2,14 @@
 
 import itertools
 from collections.abc import Sequence
+from functools import lru_cache
 
 import cramjam
 import numpy as np
 
 from rackwatch.core.blocks import Block
 
+PATH = "/api/v1/write"
 HEADERS = {
     "Content-Encoding": "snappy",
     "Content-Type": "application/x-protobuf",
@@ -18,16 +20,22 @@ _TIME_BYTES = 6  # As a varint, from 1971 to 2109.
 _SAMPLE = b"\x12\x10\x09" + bytes(8) + b"\x10" + bytes(_TIME_BYTES)  # A value, then a time.
 
 
-def _field(number: int, content: bytes) -> bytes:
-    head, size = bytearray([number << 3 | 2]), len(content)
-    while size >= 128:
-        head.append(size & 127 | 128)
-        size >>= 7
-    return bytes(head) + bytes([size]) + content
+def varint(number: int) -> bytes:
+    low = number & 127
+    return bytes([low]) if number == low else bytes([low | 128]) + varint(number >> 7)
 
 
-def _label(name: str, value: str) -> bytes:
-    return _field(1, _field(1, name.encode()) + _field(2, value.encode()))
+@lru_cache(4096)
+def _head(number: int, size: int) -> bytes:
+    return bytes([number << 3 | 2]) + varint(size)
+
+
+def field(number: int, content: bytes) -> bytes:
+    return _head(number, len(content)) + content
+
+
+def label(name: str, value: str) -> bytes:
+    return field(1, field(1, name.encode()) + field(2, value.encode()))
 
 
 class Encoder:
@@ -54,9 +62,9 @@ class Encoder:
         rows, columns = np.nonzero(present := ~np.isnan(first.values))
         key = (first.schema, first.devices, first.device_index.tobytes(), present.tobytes(), blank)
         if key not in self._templates:
-            names = [_label("__name__", f"{first.schema.kind}_{m}") for m in first.schema.metrics]
-            devices = [_label("device", first.devices[i]) + blank for i in first.device_index]
-            series = [_field(1, names[c] + devices[r]) for r, c in zip(rows, columns, strict=True)]
+            names = [label("__name__", f"{first.schema.kind}_{m}") for m in first.schema.metrics]
+            devices = [label("device", first.devices[i]) + blank for i in first.device_index]
+            series = [field(1, names[c] + devices[r]) for r, c in zip(rows, columns, strict=True)]
             text = np.frombuffer(bytearray().join(series), np.uint8)
             self._templates[key] = text, np.cumsum([len(each) for each in series])
         text, ends = self._templates[key]

@@ -8,6 +8,7 @@ from concurrent.futures import Future
 
 import uvloop
 
+from benchmarks.feeds import Form
 from benchmarks.systems import PATIENCE_S, System
 from rackwatch.api.listener import allow_many_connections
 
@@ -15,11 +16,11 @@ from rackwatch.api.listener import allow_many_connections
 class Senders:
     """One round of bodies is in flight while the caller makes the next."""
 
-    def __init__(self, system: System, connections: int) -> None:
+    def __init__(self, system: System, form: Form) -> None:
         allow_many_connections()
-        self._system, self._connections = system, connections
-        lines = [f"POST {system.write_path} HTTP/1.1", f"Host: {system.address}"]
-        lines += (f"{name}: {value}" for name, value in system.headers.items())
+        self._system, self._connections = system, form.connections
+        lines = [f"POST {form.path} HTTP/1.1", f"Host: {system.address}"]
+        lines += (f"{name}: {value}" for name, value in form.headers.items())
         self._head = "\r\n".join([*lines, "Content-Length: %d\r\n\r\n"]).encode()
         self._streams: dict[int, tuple[asyncio.StreamReader, asyncio.StreamWriter]] = {}
         self._round: Future | None = None

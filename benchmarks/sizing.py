@@ -4,9 +4,10 @@ import math
 
 from benchmarks import stages
 from benchmarks.ledger import Result
+from rackwatch.core.catalogue import CATALOGUE
 
 HEADER = [
-    "Site",
+    "GPUs",
     "Samples a second",
     "Partitions",
     "Detectors",
@@ -18,10 +19,7 @@ HEADER = [
     "Raw (GB a day)",
     "Rollups (GB a day)",
 ]
-SITES = [
-    ("One NVL72, 10,000 metrics a GPU", "rack", 1e6),
-    *((f"{gpus:,} GPUs, 64 metrics each", "fleet", 64 * gpus) for gpus in (16_384, 10**5, 10**6)),
-]
+GPUS = (16_384, 10**5, 10**6)
 
 _BUSY = 0.5  # The other half of each core is for catching up and for queries.
 _REPLICAS = 3
@@ -31,8 +29,9 @@ _BROKER_CORES = 8
 _BROKER_BYTES_PER_S = 100e6  # Assumed, not measured.
 
 
-def row(site: str, per_s: float, staged: Result, kafka: Result, hour: Result) -> list[str]:
+def row(gpus: int, staged: Result, kafka: Result, hour: Result) -> list[str]:
     """`kafka` gives the CPU, `staged` each role's share of it, and `hour` the bytes on disk."""
+    per_s = gpus * len(CATALOGUE["gpu"])
     broker_s = kafka.figures["broker_cpu_s"] / kafka.figures["counted"]
     overhead = max(1, (1 / kafka.figures["rate"] - broker_s) / staged.figures["all"])
 
@@ -49,6 +48,7 @@ def row(site: str, per_s: float, staged: Result, kafka: Result, hour: Result) ->
     sent = bytes_per_s(kafka, "wire_bytes")
     written = _REPLICAS * sent / _BROKER_BYTES_PER_S
     figures = [
+        gpus,
         per_s,
         2 * max(detectors, writers),
         detectors,
@@ -60,4 +60,4 @@ def row(site: str, per_s: float, staged: Result, kafka: Result, hour: Result) ->
         bytes_per_s(hour, "sample_bytes") * 86_400 / 1e9,
         bytes_per_s(hour, "other_bytes") * 86_400 / 1e9,
     ]
-    return [site, *(f"{figure:,.0f}" for figure in figures)]
+    return [f"{figure:,.0f}" for figure in figures]

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
-from benchmarks.faults import check_found
+from benchmarks.faults import Faults
 from benchmarks.ledger import Ledger, Moment, Result
 from benchmarks.systems import Embedded, memory_mb, scratch_directory, wait_until
 from rackwatch.core import frames
@@ -66,7 +66,7 @@ def measure(workload: Workload, seconds: int) -> Result:
         ledger = Ledger()
         result = _run(workload, seconds, directory, ledger)
         Embedded(workload, directory, stack).inspect(ledger, result)
-    result.conclude(ledger, seconds)
+    result.describe(ledger)
     return result
 
 
@@ -115,5 +115,5 @@ def _run(workload: Workload, seconds: int, directory: Path, ledger: Ledger) -> R
             verdicts += (decode_control(each.value) for part in polled.values() for each in part)
     checks["No row was too late for the detectors"] = detector.late_rows == 0
     found = ((each.kind, each.target) for each in verdicts if isinstance(each, Finding))
-    checks |= check_found(workload, seconds, found)
+    checks |= Faults(workload, seconds).check_found(found)
     return Result(figures, checks, timeline=timeline)

@@ -14,20 +14,19 @@ from collections.abc import Callable
 from contextlib import ExitStack, closing
 from importlib.metadata import version
 from pathlib import Path
-from typing import ClassVar
 from urllib.parse import urlencode
 
-from benchmarks.faults import check_found, check_held
+from benchmarks.faults import Faults
+from benchmarks.feeds import Feed
 from benchmarks.ledger import HOTTEST, HOTTEST_MS, Ledger, Result, merges_per_row, stored_bytes
-from rackwatch.core.times import to_iso
+from rackwatch.core.times import now_ms, to_iso
 from rackwatch.pipeline.service import store_directory
 from rackwatch.pipeline.store import Store, open_store
-from rackwatch.traces.simulator.workloads import Second, Workload
+from rackwatch.traces.simulator.workloads import Workload
 from tests.services import free_ports
 from tests.services.kafka import JARS, Cluster
 
 PATIENCE_S = 180
-AGENTS = 2048  # Each has a connection, and waits for no other's answer.
 
 _QUERY_REPEATS = 15
 
@@ -68,8 +67,7 @@ class System:
     """A server on loopback. `stack` ends whatever it starts."""
 
     name: str
-    write_path: str
-    headers: ClassVar[dict[str, str]] = {}
+    version: str
     process: subprocess.Popen
 
     def __init__(self, workload: Workload, directory: Path, stack: ExitStack) -> None:
@@ -113,76 +111,71 @@ class System:
     def cpu_s(self) -> float:
         return cpu_s(self.process)
 
-    def bodies(self, second: Second, samples_per_request: int) -> list[bytes]:
+    def broker_cpu_s(self) -> float:
+        return 0
+
+    def finish(self, feed: Feed, result: Result) -> None:
+        """Lets work in hand end, sets `cpu_s` to all that was used, then checks what is stored."""
         raise NotImplementedError
-
-    def finish(self, ledger: Ledger, result: Result) -> None:
-        """Lets work in hand end, sets `cpu_s` to all that was used, then checks and measures."""
-        raise NotImplementedError
-
-
-def request_count(second: Second, samples_per_request: int) -> int:
-    """The same for every system. Rackwatch cannot send less than a frame."""
-    return min(max(1, round(second.sample_count / samples_per_request)), len(second.frames))
 
 
 class Embedded(System):
     name = "Rackwatch, embedded"
-    write_path = "/api/v1/ingest"
+    start_up_ms = 5000  # On a quiet machine, with time to spare.
 
-    def __init__(self, workload: Workload, directory: Path, stack: ExitStack) -> None:
+    def __init__(
+        self, workload: Workload, directory: Path, stack: ExitStack, clock_ms: int | None = None
+    ) -> None:
+        """With `clock_ms`, that is what the server's clock shows as it starts."""
         super().__init__(workload, directory, stack)
         self.version = f"{version('rackwatch')}, chDB {version('chdb-core')}"
         (directory / "site.yaml").write_text(workload.site_yaml + self._start_log())
+        self._back_ms = 0 if clock_ms is None else now_ms() - clock_ms
         self._serve()
 
+    def now_ms(self) -> int:
+        return now_ms() - self._back_ms
+
     def _serve(self) -> None:
-        command = [sys.executable, "-m", "rackwatch.cli.main", "serve", "--listen", self.address]
+        command = [sys.executable, "-m", "benchmarks.set_back", str(self._back_ms)]
+        command += ["serve", "--listen", self.address]
         command += ["--config", self.directory / "site.yaml", "--data-dir", self.directory]
         self.launch(command, "/readyz")
         self.call("/api/v1/incidents")  # Waits until the store has made its tables.
-        workers = ("writer", "detector")  # With Kafka, they join their groups some time later.
-        wait_until(lambda: all(self.status()["workers"][name]["lag"] == 0 for name in workers))
+        wait_until(lambda: not any(self.lags().values()))  # With Kafka, they join groups later.
 
     def _start_log(self) -> str:
         return ""
 
-    def bodies(self, second: Second, samples_per_request: int) -> list[bytes]:
-        frames, count = [f for _, f in second.frames], request_count(second, samples_per_request)
-        size = len(frames)
-        return [b"".join(frames[size * i // count : size * (i + 1) // count]) for i in range(count)]
-
     def status(self) -> dict:
         return json.loads(self.call("/api/v1/status"))
 
-    def lag_frames(self) -> list[float]:
-        """Frames that are not yet stored, and not yet read by the detectors."""
+    def lags(self) -> dict[str, float]:
+        """The records that wait for each worker on telemetry's way."""
         workers = self.status()["workers"]
-        lags = workers["writer"]["lag"], workers["detector"]["lag"]
-        return [math.inf if lag is None else lag for lag in lags]
+        lags = {name: workers[name]["lag"] for name in ("assembler", "detector", "writer")}
+        return {name: math.inf if lag is None else lag for name, lag in lags.items()}
 
-    def finish(self, ledger: Ledger, result: Result) -> None:
+    def finish(self, feed: Feed, result: Result) -> None:
+        ledger, figures, checks = feed.ledger, result.figures, result.checks
         wait_until(lambda: self.status()["counters"]["stored_samples"] >= ledger.samples)
-        wait_until(lambda: not self.lag_frames()[1])
+        wait_until(lambda: not self.lags()["detector"])
         merging = store_directory(self.directory) / "clickhouse"
         wait_until(lambda: not any(merging.glob("store/*/*/tmp_merge_*")))
-        figures, checks = result.figures, result.checks
         figures["peak_mb"] = memory_mb(self.process.pid, "VmHWM")
         checks["No row was too late for the detectors"] = not self.status()["counters"]["late_rows"]
         incidents = json.loads(self.call("/api/v1/incidents"))["items"]
         found = ((each["kind"], each["target"]) for each in incidents)
         held = (each["target"] for each in json.loads(self.call("/api/v1/drains"))["items"])
-        checks |= check_found(self.workload, ledger.seconds, found)
-        checks |= check_held(self.workload, ledger.seconds, held)
+        faults = Faults(self.workload, ledger.seconds, feed.form.interval_s)
+        checks |= faults.check_found(found) | faults.check_held(held)
         self.process.terminate()  # It rolls up the last minute as it stops, and that work counts.
         os.waitid(os.P_PID, self.process.pid, os.WEXITED | os.WNOWAIT)  # Reaping loses the time.
         figures["cpu_s"] = self.cpu_s()
         checks["The server stopped cleanly"] = self.process.wait() == 0
-        with self._store() as store:  # Before a restart can do more.
+        with self._store() as store:
             figures["merges"] = merges_per_row(store)
             checks |= ledger.check(store)
-        self._serve()
-        self.inspect(ledger, result)
 
     def _store(self) -> closing[Store]:
         return closing(open_store(self.workload.site.store, store_directory(self.directory)))
@@ -210,6 +203,7 @@ class Embedded(System):
 
 class ThroughKafka(Embedded):
     name = "Rackwatch, through Kafka"
+    start_up_ms = 12_000
 
     def _start_log(self) -> str:
         logging.getLogger("aiokafka").setLevel(logging.CRITICAL)  # It tells of each early knock.

@@ -1,40 +1,46 @@
-"""The peers must get the very samples that Rackwatch gets, and a refusal must stop a run."""
+"""The peer must get the very samples that Rackwatch gets, and a refusal must stop a run."""
 
-import json
 import shutil
 from contextlib import ExitStack, closing
 from itertools import islice
 
 import pytest
 
-from benchmarks.peers import Prometheus
+from benchmarks import feeds
+from benchmarks.peers import VictoriaMetrics
 from benchmarks.remote_write import Encoder
+from benchmarks.scrapes import Scrapes
 from benchmarks.senders import Senders
 from rackwatch.core.times import now_ms
 from rackwatch.traces.simulator import workloads
 from tests.services import require
 
+LOAD = workloads.fleet(2)
 
-def test_prometheus_reads_back_what_was_sent_singly_or_in_runs(tmp_path):
-    require(shutil.which("prometheus"), "Prometheus")
-    load, encoder = workloads.fleet(1), Encoder()
-    readings = [second.blocks for second in islice(load.seconds(now_ms() - 60_000), 4)]
+
+@pytest.fixture
+def peer(tmp_path):
+    require(shutil.which("victoria-metrics"), "VictoriaMetrics")
     with ExitStack() as stack:
-        peer = Prometheus(load, tmp_path, stack)
-        senders = stack.enter_context(closing(Senders(peer, 2)))
+        yield VictoriaMetrics(LOAD, tmp_path / "peer", stack, "victoria-metrics")
+
+
+def test_the_peer_reads_back_what_was_sent_singly_or_in_runs(peer):
+    encoder = Encoder()
+    readings = [second.blocks for second in islice(LOAD.seconds(now_ms() - 60_000), 4)]
+    with closing(Senders(peer, feeds.BareSeries())) as senders:
         senders.send(encoder.requests(readings[:1], 3))
         senders.send(encoder.requests(readings[1:], 5))
-        senders.wait()
-        answer = json.loads(peer.call("/api/v1/query", query="gpu_power_w[5m]"))
         senders.send([b"not snappy"])
         with pytest.raises(ConnectionError, match="400"):
             senders.wait()
+    peer.call("/internal/force_flush")
     found = {
         (series["metric"]["device"], round(1000 * time_s), float(value))
-        for series in answer["data"]["result"]
+        for series in peer.ask("gpu_power_w[5m]", now_ms())
         for time_s, value in series["values"]
     }
-    assert len(found) == 4 * 32
+    assert len(found) == 4 * 64
     assert found == {
         (block.devices[device], time_ms, value)
         for [block] in readings
@@ -45,3 +51,16 @@ def test_prometheus_reads_back_what_was_sent_singly_or_in_runs(tmp_path):
             strict=True,
         )
     }
+
+
+def test_scrapes_reach_the_peer_whole_and_end_the_series_of_a_lost_gpu(peer, tmp_path):
+    feed = feeds.make(LOAD, Scrapes(5), 30, tmp_path / "feed")
+    with closing(Senders(peer, feed.form)) as senders:
+        for bodies in feed:
+            senders.send(bodies)
+        senders.wait()
+    peer.call("/internal/force_flush")
+    assert peer.has_scrapes(feed.ledger)
+    reporting = peer.ask("DCGM_FI_DEV_GPU_TEMP", feed.ledger.latest_ms)
+    assert len(reporting) == 63
+    assert len(peer.ask("DCGM_FI_DEV_GPU_TEMP[1m]", feed.ledger.latest_ms)) > 64  # Pods changed.
