@@ -1,7 +1,7 @@
 """A simulated fleet as Prometheus text, and the baseline that its readers are held against.
 
 The text has DCGM's own fields from `deploy/dcgm-counters.csv`, without the exporter's two counts,
-and every label that dcgm-exporter gives them under Kubernetes.
+and every label that dcgm-exporter gives them under Kubernetes. Pods come and go with the jobs.
 
 The baseline is pyarrow's `split_pattern`, which makes one string of each line and parses nothing.
 It is the quickest way that pyarrow has: its CSV reader, with no delimiter, takes over half as long
@@ -9,7 +9,7 @@ again.
 """
 
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +18,10 @@ import pyarrow.compute as pc
 
 from rackwatch.core.aliases import aliases
 from rackwatch.core.blocks import Block
+from rackwatch.core.devices import gpu_name
+from rackwatch.core.jobs import Jobs
+from rackwatch.core.records import Inventory
+from rackwatch.traces.simulator.workloads import Workload
 
 _COUNTERS = Path(__file__).parents[1] / "deploy/dcgm-counters.csv"
 _FIELDS = [
@@ -35,9 +39,20 @@ def split(text: bytes) -> pa.Array:
     )
 
 
-def pods(devices: Sequence[str]) -> dict[str, str]:
-    """Jobs of eight nodes, with a pod on each node."""
-    return {name: f"train-{at // 64}-worker-{at // 8 % 8}" for at, name in enumerate(devices)}
+def gpu_readings(workload: Workload) -> Iterator[tuple[Block, dict[str, str]]]:
+    """Each second's block of GPUs, and the pod on each GPU that has a job."""
+    jobs: dict[str, Jobs] = {}
+    for second in workload.seconds():
+        for item in second.items:
+            if isinstance(item, Inventory) and item.jobs is not None:
+                jobs[item.node] = item.jobs
+        pods = {
+            gpu_name(node, gpu): f"train-{names[0].rpartition(':')[2]}-worker-{node}"
+            for node, own in jobs.items()
+            for gpu, names in own.items()
+            if names
+        }
+        yield from ((block, pods) for block in second.blocks if block.schema.kind == "gpu")
 
 
 def _labels(device: str, pod: str, is_federated: bool) -> str:
@@ -46,19 +61,19 @@ def _labels(device: str, pod: str, is_federated: bool) -> str:
     return (
         f'{{gpu="{gpu}",UUID="GPU-{card}",pci_bus_id="00000000:{24 + 16 * int(gpu):02X}:00.0",'
         f'device="nvidia{gpu}",modelName="NVIDIA H100 80GB HBM3",Hostname="{node}",'
-        f'DCGM_FI_DEV_SERIAL="{card.int % 10**13:013}",DCGM_FI_DRIVER_VERSION="580.95.05",'
-        f'container="main",namespace="research",pod="{pod}"'
+        f'DCGM_FI_DEV_SERIAL="{card.int % 10**13:013}",DCGM_FI_DRIVER_VERSION="580.95.05"'
+        + (f',container="main",namespace="research",pod="{pod}"' if pod else "")
         + (f',instance="{node}:9400",job="dcgm-exporter"}}' if is_federated else "}")
     )
 
 
-def page(block: Block, pod_of: dict[str, str], is_federated: bool) -> tuple[bytes, int]:
+def page(block: Block, pods: dict[str, str], is_federated: bool) -> tuple[bytes, int]:
     """One reading of these GPUs, and its number of samples.
 
     Prometheus's `/federate` adds two labels and a timestamp, and leaves out the help.
     """
     devices = [block.devices[at] for at in block.device_index]
-    labels = [_labels(device, pod_of[device], is_federated) for device in devices]
+    labels = [_labels(device, pods.get(device, ""), is_federated) for device in devices]
     ends = [f" {time_ms}\n" if is_federated else "\n" for time_ms in block.time_ms.tolist()]
     lines, samples = [], 0
     for field, sort, meaning in _FIELDS:

@@ -62,11 +62,10 @@ def _write_text(workload: Workload, path: Path, size_bytes: int) -> int:
     """A page of all the GPUs for each second. Gives its number of samples."""
     samples = 0
     with path.open("wb") as file:
-        for second in workload.seconds():
-            for block in (each for each in second.blocks if each.schema.kind == "gpu"):
-                page, count = exposition.page(block, exposition.pods(block.devices), True)
-                file.write(page)
-                samples += count
+        for block, pods in exposition.gpu_readings(workload):
+            page, count = exposition.page(block, pods, is_federated=True)
+            file.write(page)
+            samples += count
             if file.tell() >= size_bytes:
                 break
     return samples

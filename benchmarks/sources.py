@@ -36,21 +36,16 @@ def _measure(source: Scrape, nodes: int, readings: int) -> Result:
     """The first reading, the median of those that follow, and a last with some new pods."""
     workload = workloads.fleet(-(-nodes // _RACK_NODES), faults=False)
     taken_s, baseline_s, is_whole = [], [], True
-    for turn, second in enumerate(islice(workload.seconds(), readings)):
-        [gpus] = (each for each in second.blocks if each.schema.kind == "gpu")
-        gpus = gpus.take(gpus.device_index < _NODE_GPUS * nodes)
-        pods = exposition.pods(gpus.devices)
+    for turn, (fleet, pods) in enumerate(islice(exposition.gpu_readings(workload), readings)):
+        gpus = fleet.take(fleet.device_index < _NODE_GPUS * nodes)
         if turn == readings - 1:
-            pods |= {
-                device: f"{pods[device]}-again"
-                for at, device in enumerate(gpus.devices)
-                if at // _NODE_GPUS % 10 == 0
-            }
+            moved = (name for at, name in enumerate(gpus.devices) if at // _NODE_GPUS % 10 == 0)
+            pods |= dict.fromkeys(moved, "another-job")
         page, samples = exposition.page(gpus, pods, isinstance(source, Federate))
         source._page = partial(bytes, page)
         baseline_s.append(min(cpu_s(partial(exposition.split, page)) for _ in range(2)))
         began_s = time.process_time()
-        items = source.read(second.time_ms)
+        items = source.read(int(gpus.time_ms.max()))
         taken_s.append(time.process_time() - began_s)
         is_whole &= sum(each.sample_count for each in items if isinstance(each, Block)) == samples
     figures = {

@@ -48,8 +48,10 @@ def command(
     from rackwatch.cli.shared.progress import progress_on_stderr
     from rackwatch.core.findings import severity_rank
     from rackwatch.models.registry import load_site
+    from rackwatch.pipeline.allocator import keep_for_reuse
     from rackwatch.traces.replay import replay_files
 
+    keep_for_reuse()
     hints = options.hints(node, rack, columns, column, interval, timezone, date_order)
     site = load_site(config)
     if html:

@@ -10,11 +10,12 @@ import pytest
 from rackwatch.collectors.formats.assembly import is_needed
 from rackwatch.collectors.setup import Flags
 from rackwatch.collectors.source import AbsentError
+from rackwatch.collectors.sources import scrape
 from rackwatch.collectors.sources.dcgmi import Dcgmi
 from rackwatch.core.aliases import aliases
 from rackwatch.core.errors import InputError, UnavailableError
 from rackwatch.core.records import Event, Inventory
-from rackwatch.core.settings.sources import DcgmiSettings
+from rackwatch.core.settings.sources import DcgmiSettings, ScrapeSettings
 from rackwatch.core.times import now_ms
 from tests.collectors.endpoints import NOW, make, times, values, web_server
 from tests.services import free_ports, require
@@ -201,6 +202,26 @@ def test_a_replaced_pod_and_a_second_cluster_in_a_live_source(exporter):
     assert sorted(values(first)) == ["dcgm-exporter-a/gpu0", "h.eu/gpu0", "h.us/gpu0"]
     later = read(5, line("GPU_TEMP", 41, host="dcgm-exporter-b", UUID="GPU-1"), *others)
     assert values(later) == {"dcgm-exporter-a/gpu0": {"temperature_c": 41}}
+
+
+def test_a_shuffled_page_keeps_each_value_with_its_gpu(exporter):
+    read, gpus = exporter.source(), [(host, gpu) for host in ("h1", "h2") for gpu in range(3)]
+    for turn, order in enumerate([gpus, gpus, gpus, gpus[::-1], gpus[1:], gpus]):
+        said = {each: 40 + turn + 7 * gpus.index(each) for each in order}
+        items = read(turn, *(line("GPU_TEMP", c, gpu, host) for (host, gpu), c in said.items()))
+        assert values(items) == {f"{h}/gpu{g}": {"temperature_c": c} for (h, g), c in said.items()}
+
+
+def test_the_series_of_ended_pods_are_forgotten(exporter, monkeypatch):
+    monkeypatch.setattr(scrape, "_SPARE_SERIES", 2)
+    source = scrape.Scrape(ScrapeSettings(url=exporter.url), "n1", overrides_node=True)
+    with closing(source):
+        for turn in range(20):
+            exporter.page = line("GPU_TEMP", 40 + turn, namespace="ml", pod=f"p{turn}")
+            items = source.read(NOW + 1000 * turn)
+            assert values(items) == {"n1/gpu0": {"temperature_c": 40 + turn}}
+            assert jobs(items) == {"n1": {0: (f"pod:ml/p{turn}",)}}
+            assert len(source._parser.series) <= 4
 
 
 def test_counted_xids_in_a_live_source(exporter):

@@ -7,8 +7,9 @@ guess is looked up. Only a new series, or a line of an odd form, is matched with
 
 import io
 import re
+import struct
 from collections.abc import Iterable, Iterator
-from itertools import islice
+from itertools import compress, islice
 from operator import eq
 from typing import NamedTuple
 
@@ -149,9 +150,9 @@ class Parser:
         self._make_room(len(self._numbers) + len(lines))
         heads = self._order.guess(len(lines))
         tails = list(map(bytes.removeprefix, lines, self._heads[heads].tolist()))
-        is_wrong = np.frombuffer(bytes(map(eq, tails, lines)), bool)
-        for at in is_wrong.nonzero()[0].tolist():
-            heads[at], tails[at] = self._look_up(lines[at])
+        if any(map(eq, tails, lines)):  # A wrong guess has removed nothing.
+            for at in compress(range(len(lines)), map(eq, tails, lines)):
+                heads[at], tails[at] = self._look_up(lines[at])
         samples = (self._series_of[heads] != NO_SAMPLE).nonzero()[0]
         readings = np.full((2, len(lines)), np.nan)
         if (plain := _plain_readings(b"".join(tails), len(samples))) is not None:
@@ -221,7 +222,10 @@ def _plain_readings(tails: bytes, count: int) -> Floats | None:
     """
     spaces = tails.translate(None, _NUMERALS)
     width = 2 if spaces.startswith(b"  ") else 1
-    if spaces != (b" " * width + b"\n") * count or (b"\n" + tails).count(b"\n ") != count:
+    if spaces != (b" " * width + b"\n") * count:
+        return None
+    text = np.frombuffer(b"\n" + tails, np.uint8)
+    if np.count_nonzero((text[:-1] == ord("\n")) & (text[1:] == ord(" "))) != count:
         return None
     try:
         numbers = _FLOATS.validate_json(b"[%b]" % tails[1:].translate(_AS_JSON))
@@ -229,5 +233,5 @@ def _plain_readings(tails: bytes, count: int) -> Floats | None:
         return None
     if len(numbers) != width * count:
         return None
-    readings = np.fromiter(numbers, np.float64, len(numbers)).reshape(count, width).T
+    readings = np.frombuffer(struct.pack(f"{len(numbers)}d", *numbers)).reshape(count, width).T
     return None if np.isnan(readings[1:]).any() else readings

@@ -78,10 +78,10 @@ class Feed:
     def items(self, samples: Samples, now_ms: int) -> list[Item]:
         """Whatever these samples say that has not been said."""
         series, time_ms, values = samples
-        last = self._last_values[series]
-        same = (values == last) | (np.isnan(values) & np.isnan(last))
-        same = same[self._of_gpu[series]]
-        moved = self._stale_after_s is None or not len(same) or not same.all()
+        of_gpu = self._of_gpu[series]
+        # As bytes, a NaN is the same as the NaN before it.
+        now, last = values[of_gpu].tobytes(), self._last_values[series][of_gpu].tobytes()
+        moved = self._stale_after_s is None or not now or now != last
         if moved:
             self._moved_ms = now_ms
         stamped = time_ms != UNSTAMPED

@@ -68,10 +68,10 @@ class TimeSorter:
             run = np.empty(self._pending_count, _SAMPLE)
             for name, parts in zip(Samples._fields, zip(*self._pending, strict=True), strict=True):
                 run[name] = np.concatenate(parts)
-            run = run[np.argsort(run["time_ms"], kind="stable")]
+            run = run.take(np.argsort(run["time_ms"], kind="stable"))
             fences = run["time_ms"][::_FENCE_SAMPLES].copy()
             self._runs.append((self._file.tell(), len(run), fences))
-            self._file.write(run.tobytes())
+            self._file.write(run.data)
         self._pending, self._pending_count = [], 0
 
     def batches(self) -> Iterator[Samples]:
@@ -89,9 +89,8 @@ class TimeSorter:
                 self._file.seek(offset + first * _SAMPLE.itemsize)
                 data = self._file.read((min(last, length) - first) * _SAMPLE.itemsize)
                 part = np.frombuffer(data, _SAMPLE)
-                parts.append(part[(part["time_ms"] >= start_ms) & (part["time_ms"] < end_ms)])
-            batch = np.concatenate(parts)
-            yield Samples(*(batch[name] for name in Samples._fields))
+                parts.append(part[slice(*part["time_ms"].searchsorted([start_ms, end_ms]))])
+            yield Samples(*(np.concatenate([p[name] for p in parts]) for name in Samples._fields))
 
 
 def items(

@@ -23,6 +23,7 @@ _JSON = re.compile(
     re.MULTILINE,
 )
 _METADATA = re.compile(r"^[ \t]*+# (?:HELP [\w:]+ |TYPE [\w:]+ [a-z]+\s*$)", re.MULTILINE)
+_LINE_END = re.compile(rb"[\r\n]")
 _PIECE_CHARACTERS = 2**22
 _PIECE_BYTES = 2**18
 
@@ -38,41 +39,40 @@ def recognises(head: str) -> bool:
 
 
 def read(stream: BinaryIO, hints: Hints, warn: Warn) -> Iterator[Item]:
-    head, chunks = streams.peek(iter(lambda: stream.read(streams.CHUNK_BYTES), b""))
-    whole = streams.as_stream(chunks)
+    head, chunks = streams.peek(iter(lambda: stream.read(_PIECE_BYTES), b""))
     start = head.decode(errors="ignore")
     if EXPORT.search(start):
         export = Export()
-        exported = export.samples(whole, warn)
+        exported = export.samples(streams.as_stream(chunks), warn)
         yield from labelled.items("prometheus", export.series, exported, hints, from_query=True)
     elif _JSON.search(start):
         reply = QueryReply(Caveats(warn))
-        parsed = _query_samples(reply, whole, warn)
+        parsed = _query_samples(reply, streams.as_stream(chunks), warn)
         yield from labelled.items("prometheus", reply.series, parsed, hints, from_query=True)
     else:
         scrapes = Scrapes(labelled.interval_ms(hints, 30), hints.timezone)
-        parsed = _scraped_samples(scrapes, whole, warn)
+        parsed = _scraped_samples(scrapes, chunks, warn)
         yield from labelled.items("prometheus", scrapes.series, parsed, hints)
         labelled.warn_of_lines(scrapes.unreadable, "the sample is damaged or cut short", warn)
 
 
-def _scraped_samples(scrapes: Scrapes, stream: BinaryIO, warn: Warn) -> Iterator[Samples]:
-    lines = chain.from_iterable(map(split_lines, _pieces(stream, warn)))
+def _scraped_samples(scrapes: Scrapes, chunks: streams.Chunks, warn: Warn) -> Iterator[Samples]:
+    lines = chain.from_iterable(map(split_lines, _pieces(chunks, warn)))
     for first in lines:
         yield scrapes.feed(chain([first], islice(lines, labelled.BATCH_LINES - 1)))
 
 
-def _pieces(stream: BinaryIO, warn: Warn) -> Iterator[bytes]:
+def _pieces(chunks: streams.Chunks, warn: Warn) -> Iterator[bytes]:
     """Runs of whole lines. A line that is too long comes in parts, to bound memory."""
-    whole = held = b""
-    while more := stream.read(min(_PIECE_BYTES, labelled.MAX_LINE_LENGTH - len(held))):
-        text = held + more
-        end = max(text.rfind(b"\n"), text.rfind(b"\r", 0, -1)) + 1  # An LF may follow a last CR.
-        if not end and len(text) < labelled.MAX_LINE_LENGTH:
-            held = text
-            continue
-        whole, held = (text[:end], text[end:]) if end else (text, b"")
-        yield whole
+    whole, held, most = b"", b"", labelled.MAX_LINE_LENGTH
+    for chunk in chunks:
+        held += chunk
+        if len(held) > most and not _LINE_END.search(held, 0, most):
+            yield held[:most]
+            held = held[most:]
+        if end := max(held.rfind(b"\n"), held.rfind(b"\r", 0, -1)) + 1:  # LF may follow a last CR.
+            whole, held = held[:end], held[end:]
+            yield whole
     if whole and not held.endswith(b"\r") and _is_cut(whole.splitlines()[-1], held):
         warn("the last line is cut short and was skipped")
     else:

@@ -123,7 +123,7 @@ def parse(
     if any("\n" in text.strip() for text in misfits) and not losses.strict:
         table = read(False)  # A stray quote has swallowed the lines after it.
     places = _Places(lines, frozenset(text.encode().rstrip(b"\r\n") for text in misfits))
-    columns = [column.combine_chunks() for column in table.columns]
+    columns = [c.chunk(0) if c.num_chunks == 1 else c.combine_chunks() for c in table.columns]
     batch = Batch(names, columns, places, grouping)
     if any(map(LOST_HANDLE.search, misfits)):
         rows = 0
