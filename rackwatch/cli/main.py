@@ -38,6 +38,7 @@ COMMANDS = [
     "watchlist",
     "dashboards",
     "config",
+    "store",
     "topology",
 ]
 

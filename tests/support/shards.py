@@ -4,8 +4,10 @@ Both shards are the engine itself, so Distributed tables, their keys, the split 
 planning of queries, the merging of answers and the user's rights are ClickHouse's own. What stands
 in is this:
 
-- Statements lose `ON CLUSTER`, tables are not replicated, and `SYSTEM SYNC REPLICA` only looks
-  whether its table holds rows of its own.
+- Statements lose `ON CLUSTER`, and `SYSTEM SYNC REPLICA` only looks whether its table holds rows.
+- Tables are not replicated, though their engines are named as if they were.
+  Given a ZooKeeper, tables are replicated, but chDB leaves them read-only, and so `ALTER` and
+  `INSERT` are only parsed.
 - A shard's macro `shard` is its number.
 - The shards share each table, and a filter made from its key shows each shard only its own rows.
 - chDB lets any user read any system table, so the rights to those are checked here. It takes
@@ -45,15 +47,18 @@ def grafana_user():
     return settings, [query.text for query in made.iterfind("users/grafana/grants/query")]
 
 
-def write_config(path, port, shards, user):
-    """`port` must be bound and not listening. chDB has one user, so `user` takes its place."""
+def write_config(path, ports, user, more=""):
+    """A shard at the first port is the engine itself, and one at any other is down.
+
+    The ports must be bound and not listening. chDB has one user, so `user` takes its place.
+    """
     settings, grants = user
     profile = "".join(f"<{k}>{value}</{k}>" for k, value in settings.items() if k != "readonly")
-    shard = f"<shard><replica><host>127.0.0.1</host><port>{port}</port></replica></shard>"
+    shard = "<shard><replica><host>127.0.0.1</host><port>{}</port></replica></shard>"
     path.write_text(
         f"""<clickhouse>
-        <tcp_port>{port}</tcp_port>
-        <remote_servers><{CLUSTER}>{shard * shards}</{CLUSTER}></remote_servers>
+        <tcp_port>{ports[0]}</tcp_port>{more}
+        <remote_servers><{CLUSTER}>{"".join(map(shard.format, ports))}</{CLUSTER}></remote_servers>
         <background_pool_size>2</background_pool_size>
         <readonly>{settings.get("readonly", 0)}</readonly>
         <users_config>{path}</users_config>
@@ -75,7 +80,8 @@ class Emulation:
         self.readable = OPEN_SYSTEM_TABLES | set(re.findall(r"SELECT ON system\.(\w+)", grants))
         self.may_use_cluster = bool(re.search(r"\bCLUSTER\b", grants))
         self.may_sync = "SYSTEM SYNC REPLICA" in grants
-        self.shards = len(list(config.iter("shard")))
+        self.shards = len(config.findall("remote_servers/*/shard"))
+        self.has_zookeeper = config.find("zookeeper") is not None
         self.readonly = config.findtext("readonly")
         self.filters = None
 
@@ -90,13 +96,13 @@ class Emulation:
                 raise refusal("SYSTEM SYNC REPLICA")
             sql = f"""SELECT throwIf(countIf(endsWith(engine, 'MergeTree')) = 0, 'Not replicated')
                 FROM system.tables WHERE database = currentDatabase() AND name = '{synced[1]}'"""
-        sql = re.sub(r"Replicated(\w*MergeTree)\('[^']*', '[^']*'(?:, )?", r"\1(", sql)
         sql = sql.replace("getMacro('shard')", "toString(shard_num)")
-        # Rackwatch tells a database that is not replicated by the engines that it reads here.
-        sql = sql.replace(
-            "SELECT name, engine FROM",
-            "SELECT name, replaceRegexpOne(engine, '.*MergeTree', 'Replicated\\\\0') FROM",
-        )
+        if not self.has_zookeeper:
+            sql = re.sub(r"Replicated(\w*MergeTree)\('[^']*', '[^']*'(?:, )?", r"\1(", sql)
+            shown = r"replaceRegexpOne(engine, '.*MergeTree', 'Replicated\\0')"
+            sql = sql.replace("SELECT name, engine FROM", f"SELECT name, {shown} FROM")
+        elif sql.startswith(("ALTER", "INSERT")):
+            sql = f"EXPLAIN AST {sql}"
         if sql.startswith("CREATE"):
             self.filters = None
         elif self.shards > 1:

@@ -46,28 +46,34 @@ def server_settings():
 class Hosts:
     """The bridge as a server, or as emulated shards, with only the rights that the manual gives."""
 
-    def __init__(self, directory, count, sharded=True):
-        self.directory, self.count, self.user = directory, count, shards.rackwatch_user(sharded)
-        self._held = socket.socket()  # The shards' port, to which nothing must ever connect.
-        self._held.bind(("127.0.0.1", 0))
-        self.bridge = Bridge(directory / "data", config=self._configure(self.user))
+    def __init__(self, directory, count, sharded=True, user=None, more=""):
+        directory.mkdir(exist_ok=True)
+        self.count, self._user, self._more = count, user or shards.rackwatch_user(sharded), more
+        self._config = directory / "clickhouse.xml"
+        self._held = socket.socket(), socket.socket()  # The ports of a shard that is up, and down.
+        for each in self._held:
+            each.bind(("127.0.0.1", 0))
+        self._configure(self._user)
+        self.bridge = Bridge(directory / "data", config=self._config)
         cluster = shards.CLUSTER if sharded else None
         self.settings = bridge_settings(self.bridge, directory, cluster=cluster)
 
-    def _configure(self, user):
-        config = self.directory / "clickhouse.xml"
-        shards.write_config(config, self._held.getsockname()[1], self.count, user)
-        return config
+    def _configure(self, user, down=0):
+        ports = [each.getsockname()[1] for each in self._held]
+        listed = ports[:1] * (self.count - down) + ports[1:] * down
+        shards.write_config(self._config, listed, user, self._more)
 
-    def restart(self, count=None, user=None):
+    def restart(self, count=None, user=None, down=0):
+        """`down` is how many of the last shards refuse connections."""
         self.count = count or self.count
         self.bridge.kill()
-        self._configure(user or self.user)
+        self._configure(user or self._user, down)
         self.bridge.start()
 
     def close(self):
         self.bridge.kill()
-        self._held.close()
+        for each in self._held:
+            each.close()
 
 
 _HOSTS = {}  # Of each running store that has them.
@@ -89,7 +95,7 @@ def running_store(backend, directory):
             stack.callback(store.database.command, drop)
         if backend == "grown":
             hosts.restart(count=2)
-            arrangement.extend(store.database, table_names(), T0)
+            arrangement.extend(store.database, table_names(), settings, T0 - DAY)
         if hosts:
             _HOSTS[store] = hosts
             stack.callback(_HOSTS.pop, store)

@@ -19,7 +19,9 @@ class StoreSettings(Section):
 
     raw_retention_days: int = Field(7, ge=1, description="How long every sample is kept")
     rollup_retention_months: int = Field(13, ge=1, description="How long minute rollups are kept")
-    query_memory_mib: int = Field(768, ge=512, description="The most that queries use at once")
+    query_memory_mib: int = Field(
+        768, ge=512, description="The most that queries use at once; on a server, each query"
+    )
     reserve_mib: int = Field(64, ge=1, description="Disk that the embedded store holds back")
     url: Annotated[Url, AfterValidator(check_no_query)] | None = Field(
         None, description="A ClickHouse server, in place of the embedded store"
@@ -31,7 +33,7 @@ class StoreSettings(Section):
     )
     password_env: str | None = Field(None, description="Or an environment variable that holds it")
     ca_file: SitePath | None = Field(None, description="The CA of the server's certificate, in PEM")
-    cluster: Identifier | None = Field(None, description="Replicate tables over this cluster")
+    cluster: Identifier | None = Field(None, description="Shard and replicate over this cluster")
 
     @model_validator(mode="after")
     def _check_server(self) -> Self:

@@ -192,6 +192,16 @@ class Database:
             with self._client() as client:
                 self._engine.insert(client, table, rows.slice(start, step))
 
+    def insert_selected(self, sql: str, **parameters: object) -> None:
+        """Runs an `INSERT ... SELECT` whose every group is of one owner and within one day.
+
+        Such a group lies on one shard, which therefore finishes it, and sends only the result.
+        """
+        settings = {"distributed_group_by_no_merge": 2} if self.is_sharded else {}
+        with self._client() as client:
+            self._engine.keep_reserve()
+            client.command(sql, parameters, settings=settings)
+
     def close(self) -> None:
         """Waits for the calls in progress."""
         with self._changed:

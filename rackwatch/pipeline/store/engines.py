@@ -33,6 +33,9 @@ class Engine(Protocol):
     def insert(self, client: Client, table: str, rows: pa.Table) -> None:
         """Raises `OSError` if there is no room."""
 
+    def keep_reserve(self) -> None:
+        """Comes before rows are stored by a statement. Raises `OSError` if there is no room."""
+
     def disk_is_full(self) -> None: ...
 
     def close(self) -> None: ...
@@ -84,14 +87,14 @@ class Embedded:
     def insert(self, client: Client, table: str, rows: pa.Table) -> None:
         columns = ", ".join(f"`{name}`" for name in rows.column_names)
         source = f"INFILE '/proc/self/fd/{self._staging.fileno()}' FORMAT ArrowStream"
-        self._restore_reserve()
+        self.keep_reserve()
         with self._staging_lock:
             self._staging.seek(0)  # A stream marks its end, so a longer one's tail is never read.
             _write_stream(rows, self._staging)
             self._staging.flush()
             client.command(f"INSERT INTO {table} ({columns}) FROM {source}")
 
-    def _restore_reserve(self) -> None:
+    def keep_reserve(self) -> None:
         with self._reserve_lock:
             if self._reserve.exists() and self._reserve.stat().st_size == self._reserve_bytes:
                 return
@@ -154,6 +157,9 @@ class Server:
         _write_stream(rows, sink)
         data: Any = memoryview(sink.getvalue())
         client.raw_insert(table, rows.column_names, data, fmt="ArrowStream")
+
+    def keep_reserve(self) -> None:
+        pass
 
     def disk_is_full(self) -> None:
         pass

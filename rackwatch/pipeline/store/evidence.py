@@ -98,7 +98,8 @@ def _nodes(database: Database, rack: str, topology: Topology) -> list[str]:
 
 
 def _from_raw(tables: Tables, incident: Incident, around: Selection) -> Iterator[Block]:
-    whole = f"""(device = {{target:String}} OR layout IN (
+    # GLOBAL, since a copy is made once, and another host's replica of `layouts` may lag.
+    whole = f"""(device = {{target:String}} OR layout GLOBAL IN (
         SELECT layout FROM layouts WHERE length(metrics) <= {MAX_NEIGHBOUR_METRICS}))"""
     for condition, names in ((whole, tables.raw), (f"NOT {whole}", list(tables.columns))):
         for item in scan.read(tables, around.narrowed(condition, target=incident.target), names):

@@ -51,6 +51,7 @@ def held_ms(tables: Tables, names: Sequence[str]) -> list[int]:
 
 
 def horizons(tables: Tables, settings: StoreSettings, now_ms: int) -> Horizons:
+    tables.check_shards()  # A writer comes here each minute, and the cluster may have changed.
     return Horizons(
         horizon_ms(held_ms(tables, tables.raw), now_ms, settings.raw_retention_ms, HOUR_MS),
         horizon_ms(held_ms(tables, ["rollups"]), now_ms, settings.rollup_retention_ms, DAY_MS),

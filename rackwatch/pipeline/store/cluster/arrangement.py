@@ -6,19 +6,21 @@ every host a replica of everything stays so, and needs no right to ask other hos
 
 from collections.abc import Collection, Mapping
 
-from rackwatch.core.errors import InputError
+from rackwatch.core.errors import InputError, UnavailableError
+from rackwatch.core.settings.storage import StoreSettings
 from rackwatch.pipeline.store.cluster import hosts
 from rackwatch.pipeline.store.cluster.shard_map import ShardMap, is_sharded, local_name
 from rackwatch.pipeline.store.cluster.statements import Rewriter
-from rackwatch.pipeline.store.database import DAY_MS, Database
+from rackwatch.pipeline.store.database import DAY_MS, HOUR_MS, Database
 
 # The first sharded table to be made, and the last that a new host is given. So its engine shows
 # the arrangement, and a host without it is one of a new cluster or one that has yet to join.
 _WITNESS = "packed_samples"
+_SPARE_MS = HOUR_MS  # Writers go on storing while the tables change.
 
 
 def settle(database: Database, tables: Collection[str]) -> None:
-    """Sets `database.is_sharded`. Raises `InputError` if the hosts do not fit what is stored."""
+    """Sets `database.is_sharded`, and checks the settings and the hosts against the tables."""
     engines = database.engines()
     if not database.cluster:
         if engines.get(_WITNESS) == "Distributed":
@@ -37,9 +39,15 @@ def settle(database: Database, tables: Collection[str]) -> None:
 
 
 def check(database: Database) -> None:
-    """Raises `InputError` if the cluster's shards are no longer those that hold the rows."""
-    if database.is_sharded:
-        hosts.check(hosts.listed(database), shard_maps(database).values())
+    """Raises `UnavailableError` if the cluster's shards are no longer those that hold the rows.
+
+    It is an outage, so that detection and paging go on while the cluster is put right.
+    """
+    if database.is_sharded and (maps := shard_maps(database)):
+        try:
+            hosts.check(hosts.listed(database), maps.values())
+        except InputError as error:
+            raise UnavailableError(str(error)) from None
 
 
 def rewriter(database: Database, tables: Collection[str]) -> Rewriter | None:
@@ -54,18 +62,19 @@ def rewriter(database: Database, tables: Collection[str]) -> Rewriter | None:
     return Rewriter(database.name, database.cluster, maps.get(_WITNESS, shards), maps)
 
 
-def extend(database: Database, tables: Collection[str], latest_ms: int) -> None:
-    """Gives new hosts the tables, and new shards a share of the days after `latest_ms`.
-
-    That must be later than any row that is stored, or that a writer would now accept.
-    """
+def extend(
+    database: Database, tables: Collection[str], settings: StoreSettings, now_ms: int
+) -> None:
+    """Gives new hosts the tables, and new shards a share of the days that can have no rows yet."""
     check(database)
     _give_tables(database, tables)
     if not (database.cluster and database.is_sharded):
         return
-    shards = hosts.shards_of(hosts.listed(database))
-    since_s = (latest_ms // DAY_MS + 1) * DAY_MS // 1000
-    for table, before in shard_maps(database).items():
+    shards, maps = hosts.shards_of(hosts.listed(database)), shard_maps(database)
+    newest = " UNION ALL ".join(f"SELECT toInt64(max(time)) * 1000 FROM {table}" for table in maps)
+    latest_ms = settings.latest_ms(max(now_ms, *(at_ms for (at_ms,) in database.rows(newest))))
+    since_s = ((latest_ms + _SPARE_MS) // DAY_MS + 1) * DAY_MS // 1000
+    for table, before in maps.items():
         if (after := before.extended(shards, since_s)) != before:
             front = Rewriter(database.name, database.cluster, after).front
             database.define(front("CREATE OR REPLACE TABLE", table), alp=True)

@@ -1,5 +1,6 @@
 """A cluster's hosts: whether they are set up to hold shards, and which tables they lack."""
 
+from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from itertools import combinations
 from typing import NamedTuple
@@ -44,15 +45,16 @@ def listed(database: Database) -> list[Host]:
         Host(address, number, weight, bool(internal), names.get((address, number)))
         for address, number, weight, internal in defined
     ]
-    if fault := _fault(hosts):
-        raise InputError(f"store.cluster: in the cluster {database.cluster!r}, {fault}")
+    if found := fault(hosts):
+        raise InputError(f"store.cluster: in the cluster {database.cluster!r}, {found}")
     return hosts
 
 
-def _fault(hosts: Sequence[Host]) -> str | None:
-    by_number: dict[int, Host] = {}
+def fault(hosts: Sequence[Host]) -> str | None:
+    """What would double or hide rows, or write them to each replica apart."""
+    sizes = Counter(host.shard_number for host in hosts)
     for host in hosts:
-        if by_number.setdefault(host.shard_number, host) is not host and not host.replicates_itself:
+        if sizes[host.shard_number] > 1 and not host.replicates_itself:
             return f"shard {host.shard_number} needs internal_replication set to true"
         if not host.weight:
             return f"shard {host.shard_number} needs a weight above 0"

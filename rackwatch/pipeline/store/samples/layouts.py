@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from rackwatch.core.blocks import Schema
 from rackwatch.core.errors import UnavailableError
+from rackwatch.pipeline.store.cluster import arrangement
 from rackwatch.pipeline.store.cluster.shard_map import holds_rollups
 from rackwatch.pipeline.store.database import Database
 
@@ -74,6 +75,13 @@ class Tables:
         self.rollups = sorted(filter(holds_rollups, database.engines()))
         self._registered: set[tuple[int, int]] = set()  # Layouts and days.
         self._known_homes = lru_cache(maxsize=256)(self._find_homes)
+        self._shards_fit = True
+
+    def check_shards(self) -> None:
+        """Once this has failed, no sample is stored until it passes."""
+        self._shards_fit = False
+        arrangement.check(self.database)
+        self._shards_fit = True
 
     def width(self, table: str) -> int:
         """The most values in one row."""
@@ -100,6 +108,8 @@ class Tables:
 
         It comes before the rows that refer to them, so that no row is ever without its names.
         """
+        if not self._shards_fit:
+            self.check_shards()
         new = set()
         rows: dict[str, list[dict[str, object]]] = {"layouts": [], "chunks": []}
         for schema, chunks, day in layouts:
@@ -125,21 +135,27 @@ class Tables:
                 self.database.command(f"ALTER TABLE {table} DELETE WHERE {expired}")
 
     def homes(self, metric: str) -> Homes:
-        """Asking costs as much as reading a short series, but on a server others add layouts."""
-        return (self._find_homes if self.database.is_shared else self._known_homes)(metric)
+        return self.homes_of([metric])[metric]
 
-    def _find_homes(self, metric: str) -> Homes:
+    def homes_of(self, metrics: Iterable[str]) -> Mapping[str, Homes]:
+        """Asking costs as much as reading a short series, but on a server others add layouts."""
+        return (self._find_homes if self.database.is_shared else self._known_homes)(tuple(metrics))
+
+    def _find_homes(self, metrics: tuple[str, ...]) -> Mapping[str, Homes]:
         sent = self.database.rows(
-            """SELECT DISTINCT kind, 0 AS at FROM layouts WHERE has(metrics, {metric:String})
-            UNION ALL SELECT DISTINCT '', indexOf(metrics, {metric:String}) AS at
-            FROM chunks WHERE at > 0""",
-            metric=metric,
+            """SELECT DISTINCT metric, kind, 0 AS at
+            FROM layouts ARRAY JOIN {wanted:Array(String)} AS metric WHERE has(metrics, metric)
+            UNION ALL SELECT DISTINCT metric, '', indexOf(metrics, metric) AS at
+            FROM chunks ARRAY JOIN {wanted:Array(String)} AS metric WHERE at > 0""",
+            wanted=list(metrics),
         )
-        tables = (wide_table(kind) for kind, at in sent if not at)
-        return Homes(
-            [table for table in tables if metric in self.columns.get(table, ())],
-            [at for _, at in sent if at],
-        )
+        homes = {metric: Homes([], []) for metric in metrics}
+        for metric, kind, at in sent:
+            if at:
+                homes[metric].positions.append(at)
+            elif metric in self.columns.get(wide_table(kind), ()):
+                homes[metric].tables.append(wide_table(kind))
+        return homes
 
     def schemas(self, layouts: Iterable[int]) -> dict[int, Schema]:
         found = self._find("layout", layouts, "source, kind, metrics")
