@@ -19,6 +19,7 @@ from rackwatch.models.baselines.gpu_heating import (
 )
 from rackwatch.models.baselines.rack_load import FRESH_S
 from rackwatch.models.engine.window import Window
+from rackwatch.models.missing import filled
 
 BEAT_S = 10
 SETTLED = 0.1  # A load has settled when no more than this share of the heat is from another.
@@ -97,11 +98,7 @@ class Coolant(NamedTuple):
 def _follow(average: Floats, value: Floats, weight: Floats) -> None:
     """Moves an average in place. It starts at its first value, and ignores NaN."""
     moved = average + weight * (value - average)
-    np.copyto(average, _or(moved, value), where=~np.isnan(value + weight))
-
-
-def _or(values: Floats, otherwise: Floats | float) -> Floats:
-    return np.where(np.isnan(values), otherwise, values)
+    np.copyto(average, filled(moved, value), where=~np.isnan(value + weight))
 
 
 class Beat:
@@ -114,7 +111,7 @@ class Beat:
         gap_s = time_s - memory.read_s
         self.fresh = beat | (gap_s <= FRESH_S)
         # This, and so every weight, is NaN for a GPU that has no beat.
-        self._gap_s = np.where(beat, np.maximum(_or(gap_s, BEAT_S), 1), np.nan)
+        self._gap_s = np.where(beat, np.maximum(filled(gap_s, BEAT_S), 1), np.nan)
         self._smoothing = np.minimum(self._weight(_SMOOTH_S), 0.5)
         np.copyto(memory.read_s, time_s, where=beat)
 
@@ -155,7 +152,7 @@ class Beat:
         common_c = self._follow_room(suspect)
 
         variance += _READING_C**2 + (_UNSEEN_C * now.unseen) ** 2 + common_c**2 + change
-        variance += _or(memory.jitter + memory.stray, 0)
+        variance += filled(memory.jitter + memory.stray, 0)
         taught = ~(suspect | (now.warm > 0))[gpus]
         gpus, leverage = gpus[taught], leverage[taught]
         heating.learn(gpus, leverage, memory.error_c[gpus], variance[gpus], self._gap_s[gpus])
@@ -167,7 +164,7 @@ class Beat:
         _follow(self._memory.use_pct, use_pct, self._smoothing)
         _follow(now.sink_w, power_w, self._weight(SINK_LAG_S))
         _follow(now.chassis_w, power_w, slowly)
-        faded = _or(now.unseen * (1 - slowly), 1)
+        faded = filled(now.unseen * (1 - slowly), 1)
         self._set(now.unseen, np.where(self._gap_s > FRESH_S, np.maximum(faded, slowly), faded))
         # The lags cross when a load comes back, and that is not yet rest.
         apart = np.abs(now.sink_w - now.chassis_w) / np.maximum(now.sink_w, now.chassis_w)
@@ -187,7 +184,7 @@ class Beat:
             _follow(memory.idle_inlet_c, inlet_c, self._smoothing)
             _follow(now.idle_offset_c, offset_c, self._smoothing)
             _follow(now.idle_w, now.power_w + offset_c * 0, self._smoothing)
-        rise_c = now.temperature_c - _or(supply_c, _or(memory.idle_inlet_c, DEFAULT_INLET_C))
+        rise_c = now.temperature_c - filled(supply_c, filled(memory.idle_inlet_c, DEFAULT_INLET_C))
         self._set(now.rise_c, np.where(busy & (rise_c >= _LOADED_RISE_C), rise_c, np.nan))
 
     def _loaded(self, values: Floats) -> Floats:
@@ -216,14 +213,14 @@ class Beat:
         sure, over_c = memory.unsure_c < 2 * _READING_C, now.warming_c - _RECENT_GATE_C
         # Under another load, as in a checkpoint, it takes minutes of cool readings to clear.
         cooling = np.where(now.warming_doubt_c > _RECENT_GATE_C, self._gap_s / _PAUSE_S, 1)
-        warm = np.maximum(_or(now.warm, 0) - cooling * (over_c < 0), 0)
+        warm = np.maximum(filled(now.warm, 0) - cooling * (over_c < 0), 0)
         self._set(now.warm, np.where(sure & (over_c > now.warming_doubt_c), 1, warm))
         # The errors of a fit that is still unsure say little of those to come. A load that stays
         # starts the minutes again, but a pause must not, or a fault would slip in behind it.
         passing = (now.unsettled > SETTLED) & (memory.recent_s > CHASSIS_LAG_S)
         calm = self._beat & ~(now.warm > 0) & (sure | ~passing)
         kept = passing | (sure & (np.abs(moved_c) < _RECENT_GATE_C))
-        np.copyto(memory.recent_s, _or(memory.recent_s, 0) * kept + self._gap_s, where=calm)
+        np.copyto(memory.recent_s, filled(memory.recent_s, 0) * kept + self._gap_s, where=calm)
         weight = np.where(calm, self._mean_weight(memory.recent_s, _RECENT_S), np.nan)
         _follow(memory.recent_error_c, error_c, weight)
         _follow(memory.recent_fit_c, fit_c, weight)
@@ -233,12 +230,12 @@ class Beat:
     def _against_neighbours(self, error_c: Floats) -> tuple[Floats, Floats]:
         """Returns this beat's own excess, and its weight: noisy readings count for less."""
         now, memory = self._now, self._memory
-        self._set(memory.error_c, error_c - _or(memory.room_c, 0))
+        self._set(memory.error_c, error_c - filled(memory.room_c, 0))
         shared_c = self._shared_c(self._loaded(memory.error_c))
         excess_c = memory.error_c - shared_c
         wanted = 2 * (_PRECISION * now.rise_c) ** 2 / memory.jitter
         patience = np.fmin(np.maximum(wanted, self._weight(_PATIENT_S)), self._smoothing)
-        self._set(now.excess_c, _or(now.excess_c, excess_c * 0))
+        self._set(now.excess_c, filled(now.excess_c, excess_c * 0))
         _follow(now.excess_c, excess_c, patience)
         _follow(memory.shared_c, shared_c, patience)
         return excess_c, patience
@@ -249,7 +246,7 @@ class Beat:
         both, loaded = np.stack([error_c, error_c / rise_c]), ~np.isnan(error_c)
         peers = window.nodes.median_of_others(both)
         if (loaded & np.isnan(peers[0])).any():
-            peers = _or(peers, window.rack_groups.median_of_others(both))
+            peers = filled(peers, window.rack_groups.median_of_others(both))
         # Warmer air adds to every rise and slower fans multiply it: allow for the worse.
         shared_c = np.maximum(peers[0], peers[1] * rise_c)
         # Of two, the one that is cooler than its fit proves nothing against the other.
@@ -264,15 +261,15 @@ class Beat:
         # A fault is a step or a drift, so what changes from beat to beat is noise.
         jump = (excess_c - memory.last_excess_c) ** 2 / 2
         self._set(memory.last_excess_c, excess_c)
-        self._set(memory.judged_s, _or(memory.judged_s, 0) + _or(self._gap_s + jump * 0, 0))
+        self._set(memory.judged_s, filled(memory.judged_s, 0) + filled(self._gap_s + jump * 0, 0))
         weight = self._mean_weight(memory.judged_s, _NOISE_S) + jump * 0
-        _follow(memory.jitter, np.minimum(jump, 1 + _SIGMAS**2 * _or(memory.jitter, 1)), weight)
+        _follow(memory.jitter, np.minimum(jump, 1 + _SIGMAS**2 * filled(memory.jitter, 1)), weight)
         # No fault makes a GPU cooler, so the cool side is half of how far the fit strays.
         # That of its first minutes will not come again.
         cool = np.maximum(np.clip(now.excess_c, -3, 0) ** 2 - memory.unsure_c**2, 0)
         cool *= now.unseen < 0.1
         _follow(memory.stray, np.where(now.suspect > 0, np.nan, 2 * cool), weight)
-        return _or(np.fmax(memory.jitter * patience / (2 - patience), memory.stray), 0)
+        return filled(np.fmax(memory.jitter * patience / (2 - patience), memory.stray), 0)
 
     def _change_of_load(self, patience: Floats) -> Floats:
         """The variance from loads that change apart. What a node's GPUs do together cancels out."""
@@ -288,7 +285,7 @@ class Beat:
         # Sampled power misses a part of each job, and not the same part of the next.
         _follow(memory.moved, moved, patience)
         moved_c = now.rise_c * np.minimum(np.maximum(np.abs(memory.moved), moved), _MOST_MOVED)
-        return _or(_OF_MOVING * moving_c, 0) ** 2 + _or(_OF_MOVED * moved_c, 0) ** 2
+        return filled(_OF_MOVING * moving_c, 0) ** 2 + filled(_OF_MOVED * moved_c, 0) ** 2
 
     def _pace(self, sudden: Bools, was_cool: Bools) -> Floats:
         """The variance from a large change, which each card takes at its own pace.
@@ -317,13 +314,13 @@ class Beat:
         cleared = (now.excess_c < least_c) & ~hidden
         self._set(now.suspect, over | ((now.suspect > 0) & ~cleared))
         loss = np.where(now.excess_c > now.doubt_c, now.excess_c / now.rise_c, np.nan)
-        self._set(memory.loss, np.where(now.suspect > 0, _or(loss, memory.loss), np.nan))
+        self._set(memory.loss, np.where(now.suspect > 0, filled(loss, memory.loss), np.nan))
         return np.asarray(now.suspect > 0)
 
     def _sudden(self, excess_c: Floats, variance: Floats) -> Bools:
         """A step must not be learned before the average shows it."""
         gate_c = np.hypot(_GATE * self._now.rise_c, 2 * np.sqrt(variance))
-        jitter_c = np.sqrt(_or(self._memory.jitter, 1))
+        jitter_c = np.sqrt(filled(self._memory.jitter, 1))
         return np.asarray(excess_c > np.hypot(1.5 * gate_c, _SIGMAS * jitter_c))
 
     def _follow_room(self, suspect: Bools) -> Floats:
@@ -331,7 +328,7 @@ class Beat:
         memory = self._memory
         calm_c = np.where(self.fresh & ~suspect, memory.error_c, np.nan)
         both = np.stack([calm_c, calm_c / (1 + (memory.unsure_c / _READING_C) ** 2)])
-        medians = _or(self._window.nodes.median(both), 0)
-        self._set(memory.room_c, _or(memory.room_c, 0) + self._weight(_ROOM_S) * medians[1])
+        medians = filled(self._window.nodes.median(both), 0)
+        self._set(memory.room_c, filled(memory.room_c, 0) + self._weight(_ROOM_S) * medians[1])
         common_c: Floats = medians[0]
         return common_c

@@ -55,16 +55,19 @@ def _places(table: Table, slots: Ints, node: Ints) -> Ints:
 
 def same_slot(window: Window) -> Groups:
     """The GPUs with the same index in a rack's nodes."""
-    return window.shared(_same_slot)
+    return window.seated(_same_slot)
 
 
-def _same_slot(window: Window) -> Groups:
-    return Groups(window.rack_column * (_NO_INDEX + 1) + _indices(window.table, window.slots))
+def _same_slot(table: Table, slots: Ints) -> Groups:
+    return Groups(_places(table, slots, table.group[slots]))
 
 
 def sides(window: Window) -> Groups:
     """The halves of each board, each behind its own fans."""
-    table, slots = window.table, window.slots
+    return window.seated(_sides)
+
+
+def _sides(table: Table, slots: Ints) -> Groups:
     return Groups(_places(table, slots, table.owner[slots]) // (_BOARD // 2))
 
 

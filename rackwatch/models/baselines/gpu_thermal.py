@@ -11,6 +11,7 @@ from rackwatch.models.baselines.gpu_heating import Heating
 from rackwatch.models.baselines.rack_load import loop_reading
 from rackwatch.models.engine.table import RACKS
 from rackwatch.models.engine.window import Window
+from rackwatch.models.missing import filled
 
 METRICS = ("temperature_c", "power_w", "utilization_pct")
 INLET_DOUBT_C = 12  # An error in the inlet matters as far as two loads differ.
@@ -72,7 +73,7 @@ def _means(window: Window) -> tuple[Ints, Bools, Floats]:
     sums = np.empty((len(totals), len(rows), window.shape[1]))
     for i, total in enumerate(totals):
         at_beats = np.where(beat[rows], total[rows], np.nan)
-        sums[i] = at_beats - np.nan_to_num(window.previous(f"heating total {i}", at_beats))
+        sums[i] = at_beats - filled(window.previous(f"heating total {i}", at_beats), 0)
     return rows, sums[3] > 0, sums[:3] / sums[[3, 3, 4]]
 
 
@@ -81,5 +82,5 @@ def _coolant(window: Window) -> Coolant:
     supply, racks = loop_reading(window, "supply_temperature_c"), window.related[RACKS]
     known = racks.previous("supply", supply)
     first = racks.latest("first supply", np.where(np.isnan(known), supply, np.nan))
-    shift = np.nan_to_num(racks.latest("supply", supply) - first)
+    shift = filled(racks.latest("supply", supply) - first, 0)
     return Coolant(supply, shift, loop_reading(window, "flow_lpm"))

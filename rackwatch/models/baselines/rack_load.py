@@ -7,6 +7,7 @@ import numpy as np
 from rackwatch.core.arrays import Floats, Ints
 from rackwatch.models.engine.table import RACKS
 from rackwatch.models.engine.window import Window
+from rackwatch.models.missing import filled
 
 FRESH_S = 100  # A reading stands for the present this long: three slow scrapes.
 
@@ -45,7 +46,7 @@ class Load:
 def _load(racks: Window) -> Load:
     gpus = racks.related["gpu"]
     power = fresh(gpus, "power_w")
-    kw = gpus.by_rack(np.nan_to_num(power) / 1000, np.add)
+    kw = gpus.by_rack(filled(power, 0) / 1000, np.add)
     # Only a rack's own reports move its averages, so other racks' timing cannot matter.
     total = np.where(np.isnan(gpus.by_rack(gpus.mean("power_w"))), np.nan, kw)
     now = racks.average("load", total, 30, readings=2, start=False)

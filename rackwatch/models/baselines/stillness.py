@@ -45,5 +45,8 @@ def _still_s(window: Window, metric: str) -> Floats:
     # It held a value like those before it, and before that it moved in most readings.
     restless = window.average(f"{metric} moves", np.where(read, changed, np.nan), 60, readings=8)
     alike = np.abs(value - window.previous(metric, value)) <= 0.15 * np.abs(value)
-    noisy = when_it_last_moved("noisily", np.where(alike | (value % 1 != 0), restless, 0)) > 0.5
+    noisy = (
+        when_it_last_moved("noisily", np.where(alike | (value != np.floor(value)), restless, 0))
+        > 0.5
+    )
     return np.where(read & noisy & is_lively(window, metric), since_s, np.nan)

@@ -20,6 +20,7 @@ from rackwatch.core.arrays import Bools, Floats, Ints
 from rackwatch.core.devices import PLANT_KINDS
 from rackwatch.models.engine.intake import JUDGED, JUDGED_STEP_S, MAX_LAG_S, Rows
 from rackwatch.models.engine.table import OWNERS, RACKS, Table
+from rackwatch.models.missing import filled
 
 CURRENT_MS = 60_000  # What is no older than this on arrival is the present.
 PACE_MS = 10_000  # A stream that keeps its distance for this long has a wrong clock.
@@ -85,7 +86,7 @@ def _follow(
     np.maximum.at(newest_ms, slot, time_ms)
     slots = np.flatnonzero(newest_ms >= 0)
     memory = table.column(f"{JUDGED} clock {source}", len(_FIELDS))
-    streams = _Streams(*memory[slots].T)
+    streams = _Streams(*memory.take(slots, axis=0).T.copy())
     if (new := np.isnan(streams.newest_ms)).any():
         oldest_ms = np.full(len(table.names), float(now_ms))
         np.minimum.at(oldest_ms, slot, time_ms)
@@ -116,7 +117,7 @@ def _follow(
         spliced_ms = owners.column(SPLICED_MS)
         in_backlog = (now_ms - known_ms > CURRENT_MS) | (now_ms - spliced_ms[owner] <= CURRENT_MS)
         spliced_ms[owner[moved & in_backlog]] = now_ms
-    return np.nan_to_num(memory[:, _FIELDS.index("shift_ms")]).astype(np.int64)
+    return filled(memory[:, _FIELDS.index("shift_ms")], 0).astype(np.int64)
 
 
 def _classify(

@@ -59,9 +59,11 @@ def follow(
     settings_of: Callable[[int], HoldSettings],
 ) -> Iterator[Finding]:
     """Brings `episodes`, which are by slot, up to the end of the window."""
-    troubled = condition.bad.any(axis=0)
-    if episodes:
-        troubled |= np.isin(window.slots, list(episodes))
+    if not episodes and not np.count_nonzero(condition.bad):
+        return
+    troubled = np.zeros(len(window.table.names), bool)
+    troubled[list(episodes)] = True
+    troubled = troubled[window.at] | condition.bad.any(axis=0)
     for column in np.flatnonzero(troubled).tolist():
         settings = settings_of(int(window.slots[column]))
         for row, episode, interval_s in _turns(condition, window, column, episodes, settings):

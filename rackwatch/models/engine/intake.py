@@ -42,8 +42,9 @@ class Narrower:
     def __call__(self, block: Block) -> Block:
         schema, columns = self._plans.get(block.schema) or self._plan(block.schema)
         narrow = replace(block, schema=schema, values=block.values[:, columns])
-        blank = np.asarray(np.isnan(narrow.values).all(axis=1))
+        blank = np.asarray(np.isnan(narrow.values[:, :1]).all(axis=1))  # Those that may be.
         if blank.any():
+            blank &= np.isnan(narrow.values).all(axis=1)
             blank[blank] = np.isnan(block.values[blank]).all(axis=1)
             narrow = narrow.take(~blank)
         return narrow.within_bounds()[0]

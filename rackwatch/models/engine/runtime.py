@@ -56,6 +56,7 @@ class Runtime:
         self._summariser = Summariser(self.state)
         self._unsummarised: list[Rows] = []  # GPUs' rows that the other rules have judged.
         self._follow(site)
+        self.state.unlocate()
 
     def reconfigure(self, site: Site) -> None:
         """Takes new settings and keeps all that has been learned."""
@@ -212,7 +213,7 @@ class Runtime:
             steps_s = _steps_s([rows for each in kept.values() for rows in each])
             for related in windows(tables, steps_s):
                 for window in related.values():
-                    yield from self._apply_rules(window)
+                    yield from self._apply_rules(window) if len(window.slots) else ()
 
     def _presence(self, rows: Rows, time_ms: Ints | int) -> Rows:
         """When each owner was heard. A tray's BMC speaks for a dead node too, so it is left out."""
@@ -236,13 +237,28 @@ class Runtime:
             related[OWNERS].census = self._census
             yield from self._apply_rules(related[OWNERS])
 
-    def _apply_rules(self, window: Window) -> Iterator[Finding]:
+    def _apply_rules(self, window: Window) -> list[Finding]:
         sight.note_metrics(self.state, window)
-        for rule in self._rules:
-            watched = rule.watches.get(window.kind)
-            if watched is not None and window.has_any(watched):
-                findings = self._apply_rule(rule, window)
-                yield from self._failures.guard(rule.name, findings, window.steps_s)
+        window.live, window.troubled = self._live, self._troubled_metrics(window.kind)
+        found: list[Finding] = []
+        with np.errstate(all="ignore"):  # NaN is how a rule says "unknown".
+            for rule in self._rules:
+                watched = rule.watches.get(window.kind)
+                if watched is not None and window.has_any(watched):
+                    findings = self._apply_rule(rule, window)
+                    found += self._failures.guard(rule.name, findings, window.steps_s)
+        return found
+
+    def _troubled_metrics(self, kind: str) -> set[str]:
+        """An episode follows the metric that its signal names, or else all of its rule's."""
+        metrics: set[str] = set()
+        for key, episodes in self.state.episodes.items():
+            if episodes:
+                name, its_kind, signal = key.split(" ", 2)
+                if its_kind == kind and isinstance(rule := all_rules().get(name), SampleRule):
+                    watched = rule.watches.get(kind, ())
+                    metrics.update((signal,) if signal in watched else watched)
+        return metrics
 
     def _apply_rule(self, rule: SampleRule, window: Window) -> Iterator[Finding]:
         # The window keeps these functions, so one that named it would keep it from being freed.
@@ -251,7 +267,8 @@ class Runtime:
         def setting(name: str) -> Floats:
             numbers = self._scopes.numbers(rule.name, name)
             if len(numbers) == 1:
-                return np.broadcast_to(numbers, slots.shape)
+                # What `np.broadcast_to` gives, in a tenth of its time.
+                return np.ndarray(slots.shape, float, numbers, strides=(0,))
             return numbers[table.scope[slots]]
 
         def settings_of(slot: int) -> HoldSettings:
@@ -264,9 +281,8 @@ class Runtime:
             at_ms = LATEST_MS if self._live else at_s * 1000  # Its clock may not be its job's.
             return has_partners(self.state.identities, table.names[slot], at_ms)
 
-        window.setting, window.live, window.has_partners = setting, self._live, is_in_job
-        with np.errstate(all="ignore"):  # NaN is how a rule says "unknown".
-            conditions = list(rule.judge(window))
+        window.setting, window.has_partners = setting, is_in_job
+        conditions = list(rule.judge(window))
         sight.note_judged(window, rule.name, conditions, self.state.ticks, self._scopes)
         if conditions and isinstance(rule, OwnRule):
             sight.note_metric(self.state, window.kind, rule.entry.metric)

@@ -70,5 +70,6 @@ class Scopes:
         """One setting in every scope. Where it is unset it is NaN, which no comparison passes."""
         if (rule, name) not in self._numbers:
             values = [getattr(settings[rule], name) for settings in self.settings]
-            self._numbers[rule, name] = np.array(values, float)
+            self._numbers[rule, name] = numbers = np.array(values, float)
+            numbers.flags.writeable = False
         return self._numbers[rule, name]

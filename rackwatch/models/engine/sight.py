@@ -30,13 +30,14 @@ _MAX_LINE_LENGTH = 300
 def note_judged(
     window: Window, rule: str, conditions: Sequence[Condition], tick: int, scopes: Scopes
 ) -> None:
-    seen = window.table.column(_SEEN + rule)
-    if not conditions or tick - seen[window.at].min(initial=tick) < LATELY_TICKS / 3:
+    seen = window.table.column(_SEEN + rule)[window.at]
+    if not conditions or (lately := seen > tick - LATELY_TICKS / 3).all():
         return  # Most calls would change nothing.
     known = np.zeros(window.shape, bool)
     for condition in conditions:
         known |= condition.known
-    note_seen(window.table, window.slots[known.any(axis=0)], rule, tick, scopes)
+    if np.count_nonzero(known & ~lately):
+        note_seen(window.table, window.slots[known.any(axis=0)], rule, tick, scopes)
 
 
 def note_seen(table: Table, slots: Ints, rule: str, tick: int, scopes: Scopes) -> None:

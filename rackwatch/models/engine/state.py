@@ -14,7 +14,7 @@ from rackwatch.models.engine.identity import Identities
 from rackwatch.models.engine.intake import JUDGED, JUDGED_STEP_S, Rows
 from rackwatch.models.engine.repeats import Repeats
 from rackwatch.models.engine.table import OWNERS, RACKS, Table
-from rackwatch.models.engine.window import HEARD_S
+from rackwatch.models.engine.window import HEARD_S, RESTING
 from rackwatch.models.jobs.memory import JobMemory
 
 MAX_AHEAD_MS = 60_000  # A tick from further ahead is from a wrong clock.
@@ -48,9 +48,14 @@ class State:
         return self.tables[kind]
 
     def unlocate(self) -> None:
-        """Has every device placed again before it is next judged."""
+        """Has every device placed again before it is next judged.
+
+        Its settings may then be new, so no metric stays at rest.
+        """
         for table in self.tables.values():
             table.places.clear()
+            for name in [name for name in table.memory if name.startswith(RESTING)]:
+                del table.memory[name]
 
     def take(self, until_s: int, max_ticks: int | None = None) -> list[Rows]:
         """Removes the waiting rows up to a time, and those that have waited long enough."""

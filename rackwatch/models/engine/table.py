@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from itertools import compress
+from typing import Any
 
 import numpy as np
 
@@ -33,15 +34,20 @@ class Table:
         self.group: Ints = np.zeros(0, np.int64)  # A slot in the table of racks.
         self.scope: Ints = np.zeros(0, np.int64)  # Which set of rule settings applies.
         self.racks: Ints = np.zeros(0, np.int64)  # How many racks it stands for; 0 for a part.
+        self._seated: tuple[Ints, dict[Any, Any]] | None = None
+        self._looked_up: tuple[Sequence[str], Ints] | None = None
 
     def slots(self, names: Sequence[str]) -> Ints:
         """Adds any names that are new."""
+        if self._looked_up and self._looked_up[0] == names:  # As a fleet's are, second by second.
+            return self._looked_up[1]
         try:
-            return np.fromiter(map(self.slot_of.__getitem__, names), np.int64, len(names))
+            slots = np.fromiter(map(self.slot_of.__getitem__, names), np.int64, len(names))
         except KeyError:
-            for name in names:
-                self.slot(name)
-            return self.slots(names)
+            slots = np.fromiter(map(self.slot, names), np.int64, len(names))
+        slots.flags.writeable = False
+        self._looked_up = tuple(names), slots
+        return slots
 
     def slot(self, name: str) -> int:
         slot = self.slot_of.setdefault(name, len(self.names))
@@ -52,13 +58,19 @@ class Table:
     def locate(self, describe: Callable[[str], tuple[Place, int, int, int, int]]) -> None:
         """Gives each new device its place, owner, group, scope and number of racks."""
         if new := self.names[len(self.places) :]:
-            known = len(self.places)
+            known, self._seated = len(self.places), None
             places, owner, group, scope, racks = zip(*map(describe, new), strict=True)
             self.places += places
             self.owner = np.concatenate([self.owner[:known], owner])
             self.group = np.concatenate([self.group[:known], group])
             self.scope = np.concatenate([self.scope[:known], scope])
             self.racks = np.concatenate([self.racks[:known], racks])
+
+    def seating(self, slots: Ints) -> dict[Any, Any]:
+        """A cache for what follows from the places of these slots, kept until others come."""
+        if self._seated is None or not np.array_equal(self._seated[0], slots):
+            self._seated = slots, {}
+        return self._seated[1]
 
     def column(self, name: str, *shape: int) -> Floats:
         """A remembered number, or array of `shape`, for each slot. It starts as NaN."""
@@ -82,4 +94,5 @@ class Table:
         self.names = list(compress(self.names, kept))
         self.slot_of = {name: slot for slot, name in enumerate(self.names)}
         self.owner = self.group = self.scope = self.racks = np.zeros(0, np.int64)
+        self._seated = self._looked_up = None
         return np.cumsum(kept) - 1

@@ -5,9 +5,9 @@ window before. So a rule's result does not depend on where the stream was cut. G
 between rules, and must not be written to.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
@@ -15,12 +15,15 @@ import numpy as np
 from rackwatch.core.arrays import Bools, Floats, Ints
 from rackwatch.models.engine.groups import Groups
 from rackwatch.models.engine.table import RACKS, Table
+from rackwatch.models.missing import filled
 
 if TYPE_CHECKING:
     from rackwatch.models.engine.census import Census
 
 EVERY_METRIC = ("*",)
 HEARD_S = "heard_s"
+RESTING = "resting at "  # With a metric: its value, where the last two readings were the same.
+_WAKE_EVERY_S = 120  # So that `sight` goes on seeing that a resting metric is judged.
 _UNKNOWN_PERIOD_S = 300.0  # The slowest scrape that anyone uses.
 _LOOP_ROWS = 16  # Up to this many rows, a loop over them beats numpy's accumulate.
 _MARKS = 10  # How many earlier levels `lowest_lately` keeps.
@@ -72,6 +75,8 @@ class Window:
         self.faulty = np.zeros(self.shape, bool)
         # Whether arrivals are known, as they are in a live stream and not in a replay.
         self.live = False
+        # The metrics that open episodes follow. They never rest.
+        self.troubled: set[str] = set()
         # The runtime points this at the settings of the rule that it is about to call.
         self.setting: Callable[[str], Floats]
         # Whether the GPU in a slot is compared within its job at a time, in seconds.
@@ -85,36 +90,89 @@ class Window:
         return not self.metrics.isdisjoint(metrics)
 
     def _cached(self, how: str, name: str, make: Callable[[], T]) -> T:
-        if (how, name) not in self._grids:
-            self._grids[how, name] = make()
-        found: T = self._grids[how, name]
+        found: T | None = self._grids.get((how, name))
+        if found is None:
+            found = self._grids[how, name] = make()
         return found
+
+    def awake(self, metrics: Iterable[str]) -> list[str]:
+        """Those of these metrics that the window has, less those that rest.
+
+        A metric rests while no device's reading of it changes and no episode follows it. A rule
+        may pass it over if only a change in it can make a condition bad, and if it looks back on
+        it through nothing but `increase`, `rate_per_min` and the methods that ignore time.
+        """
+        present = filter(self.metrics.__contains__, metrics)
+        return [m for m in present if not self._cached("rests", m, partial(self._rests, m))]
+
+    def _rests(self, metric: str) -> bool:
+        value, resting = self.peak(metric), self.table.column(RESTING + metric)
+        read = ~np.isnan(value)
+        if np.count_nonzero(read & (value != resting[self.at])):
+            # Two like readings come first, so that `increase` has remembered a change of zero.
+            moved = (read & (value != self.previous(metric, value))).any(axis=0)
+            level = np.fmax(resting[self.at], np.fmax.reduce(value))
+            resting[self.at] = np.where(moved, np.nan, level)
+            return False
+        if metric in self.troubled or self._is_waking:
+            return False
+        skipped_s = self.table.column(f"{metric} skipped_s")
+        if np.count_nonzero(read[-1]) == self.shape[1]:
+            skipped_s[self.at] = self.steps_s[-1]
+        else:
+            read_s = np.fmax.reduce(self._times_s(~read))
+            skipped_s[self.at] = np.fmax(skipped_s[self.at], read_s)
+        return True
+
+    @cached_property
+    def _is_waking(self) -> bool:
+        return self.live and bool(self.beats(_WAKE_EVERY_S).any())
 
     def shared(self, compute: Callable[["Window"], T]) -> T:
         """Something that several rules need, computed once."""
         return self._cached(compute.__module__, compute.__qualname__, lambda: compute(self))
+
+    def seated(self, compute: Callable[[Table, Ints], T]) -> T:
+        """Something that follows from the devices' places alone, kept while they stay the same."""
+        if compute not in self._seating:
+            self._seating[compute] = compute(self.table, self.slots)
+        found: T = self._seating[compute]
+        return found
+
+    @cached_property
+    def _seating(self) -> dict[Any, Any]:
+        return self.table.seating(self.slots)
+
+    @cached_property
+    def _is_plain(self) -> bool:
+        """Whether no cell has more than one sample."""
+        return len(self.readings) <= 1 and not self._crowded
+
+    @cached_property
+    def _unread(self) -> Floats:
+        return np.full(self.shape, np.nan)
 
     @cached_property
     def _crowded(self) -> bool:
         """Whether a source has several samples in one cell, as at 10 Hz."""
         return any((each.cells[1:] == each.cells[:-1]).any() for each in self.readings)
 
-    def _grid(self, metric: str, mean: bool, test: Callable[[Floats], Bools] | None) -> Floats:
+    def _grid(self, metric: str, mean: bool, test: Callable[[Ints], Bools] | None) -> Floats:
         size = self.shape[0] * self.shape[1]
         found = [
             (r.cells, r.values[r.columns[metric]]) for r in self.readings if metric in r.columns
         ]
         if not found:
-            return np.full(self.shape, np.nan)
+            return self._unread
         cells, values = (
             found[0] if len(found) == 1 else map(np.concatenate, zip(*found, strict=True))
         )
         if test:
-            values = np.where(np.isnan(values), np.nan, test(_or(values, 0)))
+            values = np.where(np.isnan(values), np.nan, test(_bits(values)))
         is_plain = len(found) == 1 and not self._crowded
         if is_plain and len(cells) == size:
             return values.reshape(self.shape)
-        grid = np.full(size, np.nan)
+        grid = self._unread.flatten()
         if is_plain:
             grid[cells] = values
         elif mean:
@@ -127,7 +185,7 @@ class Window:
         return grid.reshape(self.shape)
 
     def mean(self, metric: str) -> Floats:
-        if len(self.readings) <= 1 and not self._crowded:
+        if self._is_plain:
             return self.peak(metric)
         return self._cached("mean", metric, lambda: self._grid(metric, True, None))
 
@@ -137,10 +195,12 @@ class Window:
     def share(self, metric: str, any_of: int, none_of: int = 0) -> Floats:
         """The share of a bit mask's samples in each second that have such bits."""
 
-        def test(values: Floats) -> Bools:
-            bits = values.astype(np.int64)
+        def test(bits: Ints) -> Bools:
             return np.asarray((bits & any_of != 0) & (bits & none_of == 0))
 
+        if self._is_plain:
+            mask = self.peak(metric)
+            return mask * 0 + test(self._cached("bits", metric, lambda: _bits(mask)))
         return self._grid(metric, True, test)
 
     def previous(self, name: str, grid: Floats) -> Floats:
@@ -149,16 +209,18 @@ class Window:
         def make() -> Floats:
             column = self.table.column(name)
             before = np.empty(grid.shape)
-            before[0], before[1:] = column[self.at], grid[:-1]
-            before = _fill_down(before)
-            column[self.at] = _or(grid[-1], before[-1])
+            before[0] = column[self.at]
+            if len(grid) > 1:
+                before[1:] = grid[:-1]
+                before = _fill_down(before)
+            column[self.at] = filled(grid[-1], before[-1])
             return before
 
         return self._cached("previous", name, make)
 
     def latest(self, name: str, grid: Floats) -> Floats:
         """The grid, with each gap filled by the last number above it."""
-        return _or(grid, self.previous(name, grid))
+        return filled(grid, self.previous(name, grid))
 
     def highest(self, name: str, grid: Floats) -> Floats:
         """The greatest number so far in each column."""
@@ -188,22 +250,23 @@ class Window:
 
     def _running(self, name: str, combine: np.ufunc, grid: Floats | Bools, start: float) -> Floats:
         column = self.table.column(name)
-        running: Floats = np.vstack([_or(column[self.at], start), grid])
-        if len(running) > _LOOP_ROWS:
-            running = combine.accumulate(running)
+        before = filled(column[self.at], start)
+        running: Floats = np.empty(grid.shape)
+        if len(grid) >= _LOOP_ROWS:
+            running = combine.accumulate(np.vstack([before, grid]))[1:]
         else:
-            for row in range(1, len(running)):
-                combine(running[row - 1], running[row], out=running[row])
+            for row in range(len(grid)):
+                before = combine(before, grid[row], out=running[row])
         column[self.at] = _finite(running[-1])
-        return running[1:]
+        return running
 
     def smoothed(self, name: str, keep: Floats, add: Floats) -> Floats:
         """The series `y = keep * y_before + add`, from zero. Neither grid may hold NaN."""
 
         def make() -> Floats:
             column = self.table.column(name)
-            factor, result = keep.copy(), add.copy()
-            result[0] += factor[0] * _or(column[self.at], 0)
+            factor, result = keep.copy() if len(keep) > 1 else keep, add.copy()
+            result[0] += factor[0] * filled(column[self.at], 0)
             stride = 1
             while stride < len(result):  # A prefix scan: log2(rows) passes in place of a loop.
                 result[stride:] += factor[stride:] * result[:-stride]
@@ -224,15 +287,20 @@ class Window:
         def make() -> Floats:
             column = self.table.column(f"{name} read_s")
             reached_s = column[self.at].copy()
-            before_s = self.previous(
-                f"{name} read_s", np.where(np.isnan(grid), np.nan, self.time_s)
-            )
-            if (reached_s >= self.steps_s[0]).any():
+            before_s = self.previous(f"{name} read_s", self._times_s(np.isnan(grid)))
+            if np.count_nonzero(reached_s >= self.time_s[0]):
                 before_s = np.fmax(before_s, reached_s)
                 column[self.at] = np.fmax(column[self.at], reached_s)
             return self.time_s - before_s
 
         return self._cached("gap", name, make)
+
+    def _times_s(self, missing: Bools) -> Floats:
+        """A grid of each cell's time, but NaN where it is missing."""
+        times_s = np.empty(missing.shape)
+        times_s[:] = self.time_s
+        times_s[missing] = np.nan
+        return times_s
 
     def average(
         self, name: str, grid: Floats, over_s: float, *, readings: float = 1, start: bool = True
@@ -242,18 +310,19 @@ class Window:
         It starts at the first reading, or else from zero, and holds its value through gaps.
         """
         gap_s = self.gap_s(name, grid)
-        read = ~np.isnan(grid) & ~(gap_s <= 0)
+        unread = np.isnan(grid) | (gap_s <= 0)
         keep = np.maximum(np.exp(gap_s / -over_s), 1 - 1 / readings)
         first = np.isnan(keep)
-        if read.all() and not first.any():
-            return self.smoothed(f"{name} {over_s}", keep, (1 - keep) * grid)
-        keep = np.where(read, np.where(first, 0 if start else 1, keep), 1)
-        mean = self.smoothed(f"{name} {over_s}", keep, np.where(read, (1 - keep) * grid, 0))
-        return np.where(first & ~read, np.nan, mean)
+        keep[first] = 0 if start else 1
+        keep[unread] = 1
+        add = (1 - keep) * grid
+        add[unread] = 0
+        mean = self.smoothed(f"{name} {over_s}", keep, add)
+        return np.where(never, np.nan, mean) if np.count_nonzero(never := first & unread) else mean
 
     def beats(self, every_s: int) -> Bools:
         """Each device's first report in each stretch of `every_s`: where slow models look."""
-        before = (self.time_s - self.quiet_s) // every_s
+        before = np.floor((self.time_s - self.quiet_s) / every_s)  # `//` takes ten times as long.
         new: Bools = self.time_s // every_s != before
         return self.heard & new
 
@@ -270,7 +339,7 @@ class Window:
             value = self.peak(metric)
             change = value - self.previous(metric, value)
             before = self.previous(f"{metric} change", change)
-            if not (change < 0).any() and not (before < 0).any():
+            if not np.count_nonzero(np.fmin(change, before) < 0):
                 return change
             return np.where((change < 0) | (change == -before), 0, change)
 
@@ -282,8 +351,10 @@ class Window:
         gap_s, name = self.gap_s(metric, value), f"{metric} rate {over_s}"
         if name not in self.table.memory and not (rise > 0).any():
             return value * 0
-        keep = _or(np.exp((gap_s + rise * 0) / -over_s), 1)
-        add = _or((1 - keep) * 60 * rise / gap_s, 0)
+        keep = filled(np.exp((gap_s + rise * 0) / -over_s), 1)
+        # The rate has faded all through a rest, but the rise came after its last reading.
+        rise_s = np.fmin(gap_s, self.time_s - self.table.column(f"{metric} skipped_s")[self.at])
+        add = filled((1 - np.exp(rise_s / -over_s)) * 60 * rise / rise_s, 0)
         return value * 0 + self.smoothed(name, keep, add)
 
     @cached_property
@@ -297,7 +368,7 @@ class Window:
     @cached_property
     def quiet_s(self) -> Floats:
         """The time since a device last reported before this second."""
-        return self.time_s - self.previous(HEARD_S, np.where(self.heard, self.time_s, np.nan))
+        return self.time_s - self.previous(HEARD_S, self._times_s(~self.heard))
 
     @cached_property
     def period_s(self) -> Floats:
@@ -305,7 +376,7 @@ class Window:
         gap_s = np.where(self.heard, self.quiet_s, np.nan)
         longer_s = np.fmax(gap_s, self.previous("gap_s", gap_s))
         period_s = self.previous("period_s", np.where(self.heard, longer_s, np.nan))
-        return np.where(np.isnan(period_s), _UNKNOWN_PERIOD_S, period_s)
+        return filled(period_s, _UNKNOWN_PERIOD_S)
 
     @cached_property
     def overdue(self) -> Bools:
@@ -315,16 +386,16 @@ class Window:
     @cached_property
     def newest(self) -> Bools:
         """Where a node reported for the last time in this window."""
-        reports = self.nodes.total(self.heard) > 0
-        return np.asarray(reports & (reports[::-1].cumsum(axis=0)[::-1] == 1))
+        reports_s = self._times_s(self.nodes.total(self.heard) == 0)
+        return np.asarray(reports_s == np.fmax.reduce(reports_s))
 
     @cached_property
     def nodes(self) -> Groups:
-        return Groups(self.table.owner[self.slots])
+        return self.seated(_nodes)
 
     @cached_property
     def rack_groups(self) -> Groups:
-        return Groups(self.table.group[self.slots])
+        return self.seated(_rack_groups)
 
     @cached_property
     def rack_column(self) -> Ints:
@@ -335,14 +406,10 @@ class Window:
         """Rows of a grid with each rack's devices combined, laid out as the window of racks is."""
         laid = np.full((len(grid), self.related[RACKS].shape[1]), np.nan)
         if self.shape[1]:
-            order, columns, starts = self._rack_runs
-            laid[:, columns] = combine.reduceat(grid[:, order], starts, axis=1)
+            order, racks, starts = self.seated(_rack_runs)
+            columns = self.related[RACKS].slots.searchsorted(racks)
+            laid[:, columns] = combine.reduceat(grid.take(order, axis=1), starts, axis=1)
         return laid
-
-    @cached_property
-    def _rack_runs(self) -> tuple[Ints, Ints, Ints]:
-        order = np.argsort(self.rack_column, kind="stable")
-        return order, *np.unique(self.rack_column[order], return_index=True)
 
     @cached_property
     def racks(self) -> Floats:
@@ -352,23 +419,44 @@ class Window:
 
     @cached_property
     def on_node(self) -> Bools:
-        return np.array([bool(self.table.places[slot].node) for slot in self.slots.tolist()])
+        return self.seated(_on_node)
 
     @cached_property
     def on_cdu(self) -> Bools:
-        places = map(self.table.places.__getitem__, self.slots.tolist())
-        return np.array([bool(place.cdu and not place.rack) for place in places])
+        return self.seated(_on_cdu)
 
 
-def _or(values: Floats, otherwise: Floats | float) -> Floats:
-    """The values with their NaNs replaced. It may be the same array."""
-    missing = np.isnan(values)
-    return np.where(missing, otherwise, values) if missing.any() else values
+def _nodes(table: Table, slots: Ints) -> Groups:
+    return Groups(table.owner[slots])
+
+
+def _rack_groups(table: Table, slots: Ints) -> Groups:
+    return Groups(table.group[slots])
+
+
+def _rack_runs(table: Table, slots: Ints) -> tuple[Ints, Ints, Ints]:
+    """The columns in order of rack, the racks' slots, and where each rack starts in that order."""
+    order = np.argsort(table.group[slots], kind="stable")
+    return order, *np.unique(table.group[slots[order]], return_index=True)
+
+
+def _on_node(table: Table, slots: Ints) -> Bools:
+    return np.array([bool(table.places[slot].node) for slot in slots.tolist()])
+
+
+def _on_cdu(table: Table, slots: Ints) -> Bools:
+    places = map(table.places.__getitem__, slots.tolist())
+    return np.array([bool(place.cdu and not place.rack) for place in places])
+
+
+def _bits(values: Floats) -> Ints:
+    return filled(values, 0).astype(np.int64)
 
 
 def _finite(values: Floats) -> Floats:
     """An infinity would stay in a memory for ever. NaN starts it again."""
-    return np.where(np.isinf(values), np.nan, values)
+    infinite = np.isinf(values)
+    return np.where(infinite, np.nan, values) if np.count_nonzero(infinite) else values
 
 
 def _fill_down(grid: Floats) -> Floats:

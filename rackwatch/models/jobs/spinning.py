@@ -47,7 +47,7 @@ def _learn_work(beat: Beat) -> tuple[float, float]:
     if beat.fresh.any():
         level_w = middle(beat["busy_w"], at_least=2)
         held_w = np.minimum(level_w, beat.recall("level_w"))
-        beat.remember("level_w", np.nan_to_num(level_w))
+        beat.remember("level_w", 0 if np.isnan(level_w) else level_w)
         if held_w > 0 and not held_w <= beat.recall("working_w"):
             beat.remember("working_w", held_w)
             beat.remember("working_mhz", middle(beat["busy_mhz"]))

@@ -15,6 +15,7 @@ from rackwatch.models.engine.state import State
 from rackwatch.models.engine.table import OWNERS
 from rackwatch.models.jobs.beat import BUSY_PCT, BUSY_W, FORGET_S, LOCKED, POWER_CAP
 from rackwatch.models.jobs.ranks import Roster
+from rackwatch.models.missing import filled
 
 _STANDS_S = 120  # A reading stands for the present this long, for the sake of slow scrapes.
 
@@ -59,7 +60,7 @@ class Summariser:
                 added[1, column] += counts
                 if (missing := np.isnan(values)).any():
                     added[1, column] -= np.bincount(rows.slot[missing], minlength=len(sums))
-                    values = np.where(missing, 0, values)
+                    values = filled(values, 0)
                 added[0, column] += np.bincount(rows.slot, values, len(sums))
         sums += added.transpose(2, 0, 1)
 
@@ -145,7 +146,7 @@ def _terms(rows: Rows) -> Iterator[tuple[int, Floats]]:
         clock = read("sm_clock_mhz")
         terms["busy_mhz"] = np.where(busy & (clock > 0), clock, np.nan)
     if "clock_event_reasons" in columns:
-        told, bits = busy & ~np.isnan(reasons), np.nan_to_num(reasons).astype(np.int64)
+        told, bits = busy & ~np.isnan(reasons), filled(reasons, 0).astype(np.int64)
         terms["busy_locked"] = np.where(told, bits & LOCKED > 0, np.nan)
         terms["busy_capped"] = np.where(told, bits & POWER_CAP > 0, np.nan)
     return ((_SUMMED.index(name), values) for name, values in terms.items())

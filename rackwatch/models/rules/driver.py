@@ -66,7 +66,7 @@ class HealthSettings(HoldSettings):
 
 def _health(window: Window) -> Iterator[Condition]:
     kind = "gpu.hardware_error"
-    if (metric := "recovery_action") in window.metrics:
+    if window.awake([metric := "recovery_action"]):
         action = window.peak(metric)
         asks = "The driver asks for recovery action {value} on {device}"
         is_mild = action != _RECOVER_IMEX
@@ -81,7 +81,7 @@ def _health(window: Window) -> Iterator[Condition]:
         )
         mild = raised("mild_action", kind, "warning", summary, action * is_mild)
         yield at_once(mild, first_sight(window))
-    if (metric := "healthy") in window.metrics:
+    if window.awake([metric := "healthy"]):
         summary = "Its maker's own health check has failed {device}; see the maker's tools for why."
         verdict = window.peak(metric)
         failed = raised(

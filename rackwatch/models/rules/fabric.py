@@ -8,6 +8,7 @@ from rackwatch.core.arrays import Bools, Floats, Ints
 from rackwatch.core.findings import Severity, split_advice
 from rackwatch.models.engine.window import Window
 from rackwatch.models.limits import at_once, first_sight
+from rackwatch.models.missing import filled
 from rackwatch.models.rule import Condition, HoldSettings, SampleRule, hold
 
 _STATE, _STATUS = "fabric_state", "fabric_status"
@@ -51,6 +52,8 @@ def _is_read(*grids: Floats) -> Bools:
 
 
 def _fabric(window: Window) -> Iterator[Condition]:
+    if not window.awake(_METRICS) and window.metrics.issuperset((_STATE, _STATUS)):
+        return
     state, status = window.peak(_STATE), window.peak(_STATUS)
     # Until registration is over, the other fields mean nothing.
     settled = ~(window.latest(_STATE, state) < _COMPLETED)
@@ -66,7 +69,7 @@ def _fabric(window: Window) -> Iterator[Condition]:
 
 def _health(window: Window, settled: Bools) -> Iterator[Condition]:
     known = _is_read(window.peak(_MASK), overall := window.peak(_SUMMARY))
-    mask: Ints = np.nan_to_num(window.peak(_MASK)).astype(np.int64)
+    mask: Ints = filled(window.peak(_MASK), 0).astype(np.int64)
 
     def says(field: int) -> Bools:
         return np.asarray(mask >> field & 0b11 == 1)

@@ -10,6 +10,7 @@ from rackwatch.core.findings import with_advice
 from rackwatch.core.job_summaries import BEAT_S
 from rackwatch.models.jobs.beat import Beat, Verdict, middle
 from rackwatch.models.jobs.spinning import Doing, doing
+from rackwatch.models.missing import filled
 from rackwatch.models.rule import HoldSettings, JobRule, hold
 
 _FROZEN = 0.025  # The most that waiting ranks' power varies. Light work varies more.
@@ -45,7 +46,7 @@ def _judge(beat: Beat) -> Iterator[Verdict]:
 def _is_frozen(beat: Beat, ranks: Doing) -> bool:
     """Whether those that spin show no trace of work: by their activity, or else by their power."""
     power, before = np.where(ranks.spins, beat["power_w"], np.nan), beat.column("spin_w")
-    step_w = np.nan_to_num(power - before)
+    step_w = filled(power - before, 0)
     # The first step is left out: the die cools, and leaks less.
     settled = beat.column("spun before")
     before[beat.fresh] = np.where(settled > 0, power, np.nan)[beat.fresh]

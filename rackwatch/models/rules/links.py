@@ -48,7 +48,7 @@ class ErrorSettings(HoldSettings):
 
 def _errors(window: Window) -> Iterator[Condition]:
     counters = _COUNTERS[window.kind]
-    for metric in window.metrics.intersection(counters):
+    for metric in window.awake(counters):
         noun, setting = counters[metric]
         rate, limit = window.rate_per_min(metric, _AVERAGE_S), window.setting(setting)
         yield Condition(

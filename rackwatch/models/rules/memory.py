@@ -31,7 +31,7 @@ class Settings(HoldSettings):
 
 
 def _ecc(window: Window) -> Iterator[Condition]:
-    for metric in window.metrics.intersection(_COUNTERS):
+    for metric in window.awake(_COUNTERS):
         rise, total = window.increase(metric), window.peak(metric)
         yield Condition(
             signal=metric,
@@ -48,7 +48,7 @@ def _ecc(window: Window) -> Iterator[Condition]:
 
 
 def _remapping(window: Window) -> Iterator[Condition]:
-    for metric in window.metrics.intersection(_FLAGS):
+    for metric in window.awake(_FLAGS):
         flag = raised(metric, _KIND, *_FLAGS[metric], window.peak(metric))
         yield replace(flag, rung="person") if flag.severity == "critical" else flag
 

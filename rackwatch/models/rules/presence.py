@@ -9,6 +9,7 @@ from rackwatch.core.arrays import Bools, Floats
 from rackwatch.models.engine.clocks import SKEW_MS, SKEWED_MS
 from rackwatch.models.engine.table import OWNERS
 from rackwatch.models.engine.window import Window
+from rackwatch.models.missing import filled
 from rackwatch.models.rule import Condition, HoldSettings, SampleRule, hold, seconds
 
 _SKEW_LASTS_S = 600  # Longer than the slowest source waits between readings.
@@ -45,7 +46,7 @@ def _when_last_heard(window: Window, metric: str) -> Floats:
     name, value = f"{metric} last heard", window.peak(metric)
     if name not in window.table.memory and not (value > 0).any():
         return np.zeros(window.shape)
-    return window.latest(name, np.where(window.heard, np.nan_to_num(value), np.nan))
+    return window.latest(name, np.where(window.heard, filled(value, 0), np.nan))
 
 
 def _was_sliced(window: Window) -> Bools:

@@ -13,6 +13,7 @@ from rackwatch.core.arrays import Bools, Floats
 from rackwatch.core.findings import with_advice
 from rackwatch.models.jobs.beat import BUSY_PCT, Beat, Verdict, middle
 from rackwatch.models.jobs.spinning import doing
+from rackwatch.models.missing import filled
 
 MORE_POWER, MORE_WORK = 1.05, 1.1  # Above its peers by this much, a GPU has heavier work.
 LESS_POWER = 0.97
@@ -70,7 +71,7 @@ def judge(beat: Beat) -> Iterator[Verdict]:
     steady = ~np.isnan(beat["busy_w"]) & ~(beat["utilization_pct"] < BUSY_PCT)
     steady &= steady.sum() >= max(_LEAST_RANKS, len(steady) / 2)
     signs = [_by_clock(beat), *(_by_shares(beat, steady) if steady.any() else ())]
-    sizes = np.nan_to_num([sign.size for sign in signs])
+    sizes = filled(np.array([sign.size for sign in signs]), 0)
     size = sizes.max(axis=0)
     # Only a beat that could have shown a rank's sign can show that it has gone.
     by_clock = beat.column("slow by clock")

@@ -165,7 +165,7 @@ def _rule(name: str, settings: type[HoldSettings], *slowdowns: _Slowdown) -> Sam
     def judge(window: Window) -> Iterator[Condition]:
         for slowdown in slowdowns:
             yield _flagged(window, slowdown)
-            if slowdown.timer in window.metrics:
+            if window.awake([slowdown.timer]):
                 yield _timed(window, slowdown)
 
     timers = (slowdown.timer for slowdown in slowdowns if slowdown.timer)

@@ -8,6 +8,7 @@ from pydantic import Field
 from rackwatch.core.arrays import Floats
 from rackwatch.models.engine.window import Window
 from rackwatch.models.limits import beyond
+from rackwatch.models.missing import filled
 from rackwatch.models.rule import Condition, HoldSettings, SampleRule, hold, seconds
 
 _NOW_S, _USUAL_S = 60, 6 * 3600
@@ -63,9 +64,9 @@ _REMAPS = (
 
 def _memory(window: Window) -> Iterator[Condition]:
     kind, advice = "gpu.memory_failing", "watch it, and plan to replace it"
-    for metric in window.metrics.intersection(_CORRECTED):
+    for metric in window.awake(_CORRECTED):
         yield _accelerating(window, metric, kind, "corrected ECC errors", advice)
-    for metric in window.metrics.intersection(_REMAPS):
+    for metric in window.awake(_REMAPS):
         count = window.rate_per_min(metric, _DAY_S) * _DAY_S / 60
         summary = "{device} has retired about {value:.0f} memory rows in a day; " + advice + "."
         limit = window.setting("remaps_per_day") - 0.5  # The count fades as it ages.
@@ -98,7 +99,7 @@ def _pcie_top(window: Window, metric: str, loaded: Floats) -> Floats:
 
 def _degraded(window: Window) -> Iterator[Condition]:
     kind, advice = "link.degraded", "watch it, and reseat or replace the link"
-    for metric in window.metrics.intersection((*_CRC, "fec_corrected_total")):
+    for metric in window.awake((*_CRC, "fec_corrected_total")):
         yield _accelerating(window, metric, kind, "corrected link errors", advice)
     for metric in window.metrics.intersection(_PCIE):
         # An idle GPU narrows and slows its link to save power, so only load proves anything.
@@ -134,12 +135,12 @@ def _flapping(window: Window) -> Iterator[Condition]:
     up = window.peak("up" if window.kind == "link" else "nvlink_links_up")
     # Links are down after a reboot, but then the node has been away too.
     watched = window.gap_s("flap up", up) <= 1.5 * window.period_s
-    seen = (up < window.previous("flap up", up)) & watched
-    counted = np.where(watched | np.isnan(up), window.increase("downs_total"), 0)
-    # A port that counts its own drops also catches those between readings.
-    drops: Floats = np.where(np.isnan(window.peak("downs_total")), seen, np.nan_to_num(counted))
+    drops = ((up < window.previous("flap up", up)) & watched).astype(float)
+    if "downs_total" in window.metrics:  # A port's own count also has those between readings.
+        counted = np.where(watched | np.isnan(up), window.increase("downs_total"), 0)
+        drops = np.where(np.isnan(window.peak("downs_total")), drops, filled(counted, 0))
     if "drops" in window.table.memory or drops.any():
-        keep = np.exp(np.nan_to_num(window.quiet_s) * window.heard / -window.setting("within_s"))
+        keep = np.exp(filled(window.quiet_s, 0) * window.heard / -window.setting("within_s"))
         recent = np.where(window.heard, window.smoothed("drops", keep, drops), np.nan)
         summary = (
             "A link of {device} has dropped about {value:.0f} times lately; replace its cable."
