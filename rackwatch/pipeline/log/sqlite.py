@@ -4,10 +4,14 @@ import itertools
 import shutil
 import struct
 import threading
+import time
+from bisect import bisect_left
+from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from pathlib import Path
+from weakref import WeakSet
 
 from rackwatch.core.errors import UnavailableError
 from rackwatch.core.times import now_ms
@@ -28,8 +32,14 @@ MAX_DEAD_LETTER_BYTES = 64 * 2**10
 POLL_BYTES = 4 * 2**20
 
 _ROW_BYTES = 2**20
+_FRESH_BYTES = 16 * 2**20  # A reader that is further behind reads the file.
+_RECORD_BYTES = 130  # What Python adds to each.
+# Each waking costs as much as hundreds of messages, and the writer waits for seconds anyway.
+_GATHER_S = {"writer": 0.25}
 # Telemetry leaves this much of the disk to the store and to the control log.
 _RESERVE_SHARE, _MAX_RESERVE_BYTES = 0.05, 512 * 2**20
+
+_Row = tuple[list[Record], int]  # The records in one row of the file, and its size in bytes.
 
 
 @dataclass
@@ -43,12 +53,14 @@ class _TopicState:
     committing: threading.Lock = field(default_factory=threading.Lock)
     holder: Appender | None = None
     holding: threading.Lock = field(default_factory=threading.Lock)
+    readers: WeakSet["_Reader"] = field(default_factory=WeakSet)
 
 
 class SqliteLog:
     """The `Log` of a single machine, kept in SQLite.
 
-    Appends that arrive while the disk syncs share the next transaction, and one row of it.
+    Appends that arrive while the disk syncs share the next transaction, and one row of it. Once
+    that is on disk, the readers that keep up are handed its records in memory.
     """
 
     def __init__(self, directory: Path, max_backlog_bytes: int = 8 * 2**30) -> None:
@@ -104,18 +116,20 @@ class SqliteLog:
             raise UnavailableError(f"{self._directory}: the disk is full")
 
     def _insert(self, topic: Topic, state: _TopicState, values: list[bytes]) -> None:
-        end_offset, added_bytes = state.end_offset, 0
+        end_offset, rows = state.end_offset, []
         with self._database.transaction() as database:
             for run in _runs(values):
                 data = b"".join([struct.pack(f"<{len(run)}I", *map(len, run)), *run])
+                rows.append((_numbered(run, end_offset), len(data)))
                 end_offset += len(run)
-                added_bytes += len(data)
                 database.execute(
                     "INSERT INTO batches VALUES (?, ?, ?, ?)", (topic, end_offset, len(run), data)
                 )
         with state.grown:
             state.end_offset = end_offset
-            state.size_bytes += added_bytes
+            state.size_bytes += sum(size_bytes for _, size_bytes in rows)
+            for reader in state.readers:
+                reader.offer(rows)
             state.grown.notify_all()
 
     def broadcast(self, topic: Topic, value: bytes) -> None:
@@ -157,17 +171,19 @@ class SqliteLog:
 
 
 def _runs(values: list[bytes]) -> Iterator[list[bytes]]:
-    start = size = 0
-    for end, value in enumerate(values, 1):
-        size += len(value)
-        if size >= _ROW_BYTES or end == len(values):
-            yield values[start:end]
-            start, size = end, 0
+    start, edges = 0, [0, *itertools.accumulate(map(len, values))]
+    while start < len(values):
+        end = bisect_left(edges, edges[start] + _ROW_BYTES)
+        yield values[start:end]
+        start = end
 
 
 def _unpack(data: bytes, first_offset: int, count: int) -> list[Record]:
     edges = itertools.accumulate(struct.unpack_from(f"<{count}I", data), initial=4 * count)
-    values = [data[start:end] for start, end in itertools.pairwise(edges)]
+    return _numbered([data[start:end] for start, end in itertools.pairwise(edges)], first_offset)
+
+
+def _numbered(values: list[bytes], first_offset: int) -> list[Record]:
     # `Record(...)` would run Python code for each.
     return list(map(tuple.__new__, itertools.repeat(Record), enumerate(values, first_offset)))
 
@@ -201,12 +217,42 @@ class _Reader:
         self._database, self._topic, self._state, self._group = database, topic, state, group
         with state.committing:
             self._next_offset = state.committed.setdefault(group, min(state.committed.values()))
+        self._fresh: deque[_Row] = deque()  # With gaps, where it has fallen too far behind.
+        self._fresh_bytes = 0
+        with state.grown:
+            state.readers.add(self)
+
+    def offer(self, rows: list[_Row]) -> None:
+        """The caller holds `grown`."""
+        for records, size_bytes in rows:
+            if self._fresh_bytes < _FRESH_BYTES:
+                self._fresh.append((records, size_bytes))
+                self._fresh_bytes += size_bytes + _RECORD_BYTES * len(records)
 
     def poll(self, timeout_s: float) -> dict[int, list[Record]]:
+        if not self.lag() and (gather_s := min(timeout_s, _GATHER_S.get(self._group, 0))):
+            time.sleep(gather_s)
+            timeout_s -= gather_s
         with self._state.grown:
             if not self._state.grown.wait_for(self.lag, timeout_s):
                 return {}
-            known_end = self._state.end_offset
+            records = self._take_fresh()
+            gap_end = self._fresh[0][0][0].offset if self._fresh else self._state.end_offset
+        records = records or self._read(gap_end)
+        return {PARTITION: records} if records else {}
+
+    def _take_fresh(self) -> list[Record]:
+        taken: list[Record] = []
+        fresh, taken_bytes = self._fresh, 0
+        while fresh and fresh[0][0][0].offset == self._next_offset and taken_bytes < POLL_BYTES:
+            records, size_bytes = fresh.popleft()
+            taken += records
+            taken_bytes += size_bytes
+            self._next_offset += len(records)
+        self._fresh_bytes -= taken_bytes + _RECORD_BYTES * len(taken)
+        return taken
+
+    def _read(self, known_end: int) -> list[Record]:
         records: list[Record] = []
         next_offset, size_bytes = self._next_offset, 0
         with self._database.rows(
@@ -222,7 +268,7 @@ class _Reader:
             else:
                 next_offset = known_end
         self._next_offset = next_offset
-        return {PARTITION: records} if records else {}
+        return records
 
     def partitions(self) -> frozenset[int]:
         return frozenset([PARTITION])
@@ -261,4 +307,5 @@ class _Reader:
         return self._state.end_offset - self._next_offset
 
     def close(self) -> None:
-        """A reader holds nothing but its place."""
+        with self._state.grown:
+            self._state.readers.discard(self)
