@@ -30,6 +30,7 @@ _COUNTERS = {
     "frames_set_aside": "Frames that the writer set aside as unreadable or out of time",
     "failed_pages": "Attempts to deliver a page that failed or were refused",
     "failed_drains": "Calls to drain or release that failed or were refused",
+    "judged_rows": "Rows that the detectors have read",
     "late_rows": "Rows that came too late to be judged",
 }
 

@@ -152,7 +152,12 @@ class Service:
         if "detector" in self.roles:
             detector = partial(DetectorWorker, decompress=self._decompress)
             yield "detector", lambda: self._following_the_site(detector)
-            yield "assembler", lambda: AssemblerWorker(self.log, self.ingest, self.site)
+            yield (
+                "assembler",
+                lambda: AssemblerWorker(
+                    self.log, self.ingest, self.site, cache=self.remote_write.cache
+                ),
+            )
             yield "ticker", lambda: Ticker(self.log)
         if "controller" in self.roles:
             controller = partial(
@@ -258,6 +263,7 @@ class Service:
                 counters["values_rejected"] = runner.worker.values_rejected
                 counters["frames_set_aside"] = runner.worker.frames_set_aside
             elif isinstance(runner.worker, DetectorWorker):
+                counters["judged_rows"] = runner.worker.judged_rows
                 counters["late_rows"] = runner.worker.late_rows
             elif isinstance(runner.worker, AssemblerWorker):
                 counters["ignored_series"] = runner.worker.ignored_series

@@ -3,9 +3,8 @@
 import logging
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import groupby
 
 import numpy as np
 
@@ -14,6 +13,7 @@ from rackwatch.core.clock import service_ms
 from rackwatch.core.decisions import Pulse, encode_control
 from rackwatch.core.errors import UnavailableError
 from rackwatch.core.findings import DetectorOutput, Renewal
+from rackwatch.core.frames.wire import SAMPLES
 from rackwatch.core.names import renamed
 from rackwatch.core.records import Tick
 from rackwatch.core.settings.site import Site
@@ -26,10 +26,12 @@ from rackwatch.pipeline.log.protocol import Log, Record
 
 logger = logging.getLogger(__name__)
 
-CHECKPOINT_EVERY_S = 30.0
+CHECKPOINT_EVERY_S = 60.0
 PULSE_EVERY_S = 15
 MAX_UNTIMED_ROWS = 200_000  # Agents go on sending while no detector runs to write ticks.
 
+_MAX_UNDECODED_BYTES = 8 * 2**20
+_SAMPLES = bytes([SAMPLES])  # The sixth byte of such a frame.
 _MOVE_S = 86_400  # How long agents may take to follow a change of the site file.
 _AT_HOME_S = "at_home_s"  # When the site file last placed an owner in this partition.
 
@@ -42,6 +44,9 @@ class _Partition:
     saved_offset: int = 0  # Saved and committed by this worker.
     untimed_rows: int = 0
     pulsed_s: int = 0
+    # Samples are judged only at a tick, and cost far less to decode together than as they come.
+    undecoded: list[bytes] = field(default_factory=list)
+    undecoded_bytes: int = 0
     uncommitted: deque[tuple[int, int]] = field(default_factory=deque)  # Ticks and their offsets.
 
     def take_safe_offset(self) -> int | None:
@@ -85,7 +90,7 @@ class DetectorWorker:
         self._partitions: dict[int, _Partition] = {}
         self._work = _Work()
         self._checkpoint_due = clock() + CHECKPOINT_EVERY_S
-        self.late_rows = 0
+        self.judged_rows = self.late_rows = 0
 
     def reconfigure(self, site: Site) -> None:
         self._wanted_site = site
@@ -144,32 +149,57 @@ class DetectorWorker:
             return
         if records[0].offset < partition.next_offset:
             records = self._unseen(partition, records)
-        runtime, outputs = partition.runtime, self._work.outputs
-        for _, run in groupby((record.value for record in records), frames.is_tick):
-            for decoded in self._decoder.batches(run):
-                runtime.names.meet(spellings := decoded.spellings, decoded.inventories)
-                renames = runtime.names.renames(spellings)
-                for record in decoded.records:
-                    if isinstance(record, Tick):
-                        outputs += self._tick(partition, record.time_ms)
-                    else:
-                        outputs += runtime.add_record(renamed(record, renames), self._clock_ms())
-                for summary in decoded.summaries:
-                    if self._is_credible(summary.time_ms):
-                        runtime.add_summary(summary)
-                for block in decoded.blocks:
-                    runtime.add_samples(renamed(runtime.narrow(block), renames))
-                    partition.untimed_rows += len(block)
-                if partition.untimed_rows >= MAX_UNTIMED_ROWS:
-                    times_ms = np.concatenate([block.time_ms for block in decoded.blocks])
-                    now_ms = self._clock_ms()
-                    reached_ms = min(int(np.median(times_ms)), now_ms)
-                    outputs += runtime.judge_backlog(reached_ms - SETTLE_MS, now_ms)
-                    partition.untimed_rows = 0
-        self.late_rows += runtime.late_rows
-        runtime.late_rows = 0
+        news: list[bytes] = []  # Events, inventories and summaries.
+        for _, frame in records:
+            if frame[5:6] == _SAMPLES:
+                partition.undecoded.append(frame)
+                partition.undecoded_bytes += len(frame)
+            elif frames.is_tick(frame):
+                self._catch_up(partition, news)
+                self._take(partition, self._decoder.decode([frame]))
+                news = []
+            else:
+                news.append(frame)
+        for decoded in self._decoder.batches(news):
+            if decoded.spellings <= partition.runtime.names.settled.keys():
+                self._take(partition, decoded)
+            else:  # The samples before it have a say in its name, as they do in the writer.
+                self._catch_up(partition, decoded.frames)
+        if partition.undecoded_bytes >= _MAX_UNDECODED_BYTES:
+            self._catch_up(partition)
         if records:
             partition.next_offset = records[-1].offset + 1
+
+    def _catch_up(self, partition: _Partition, news: Sequence[bytes] = ()) -> None:
+        """Takes these frames, and all the samples that have been put off."""
+        samples, partition.undecoded, partition.undecoded_bytes = partition.undecoded, [], 0
+        for decoded in self._decoder.batches([*news, *samples]):
+            self._take(partition, decoded)
+
+    def _take(self, partition: _Partition, decoded: frames.Decoded) -> None:
+        runtime, outputs = partition.runtime, self._work.outputs
+        runtime.names.meet(spellings := decoded.spellings, decoded.inventories)
+        renames = runtime.names.renames(spellings)
+        for record in decoded.records:
+            if isinstance(record, Tick):
+                outputs += self._tick(partition, record.time_ms)
+            else:
+                outputs += runtime.add_record(renamed(record, renames), self._clock_ms())
+        for summary in decoded.summaries:
+            if self._is_credible(summary.time_ms):
+                runtime.add_summary(summary)
+        for block in decoded.blocks:
+            runtime.add_samples(renamed(runtime.narrow(block), renames))
+            partition.untimed_rows += len(block)
+            self.judged_rows += len(block)
+        if partition.untimed_rows >= MAX_UNTIMED_ROWS:
+            times_ms = np.concatenate([block.time_ms for block in decoded.blocks])
+            now_ms = self._clock_ms()
+            reached_ms = min(int(np.median(times_ms)), now_ms)
+            outputs += runtime.judge_backlog(reached_ms - SETTLE_MS, now_ms)
+            partition.untimed_rows = 0
+        self.late_rows += runtime.late_rows
+        runtime.late_rows = 0
 
     def _unseen(self, partition: _Partition, records: list[Record]) -> list[Record]:
         """Skips what the checkpoint reflects, unless a new tick shows that offsets began again."""
@@ -259,6 +289,8 @@ class DetectorWorker:
 
     def _checkpoint(self) -> None:
         """Publish, checkpoint, commit. A crash between any two only repeats findings."""
+        for partition in self._partitions.values():
+            self._catch_up(partition)
         self._publish()
         for number, partition in self._partitions.items():
             unsaved = partition.saved_offset < partition.next_offset

@@ -188,7 +188,7 @@ def test_records_of_a_partition_that_was_lost_are_left_to_its_new_holder(log):
 def test_a_node_that_moves_to_another_partition_is_not_silent_but_a_dead_one_is(log, restart):
     moved = site_of(r0=["b"], r1=["a", "c"])
     worker = start(log)
-    log.run(40)
+    log.run(int(CHECKPOINT_EVERY_S) + 10)
     worker.step()
     if restart:
         worker = start(log, moved)
@@ -268,7 +268,7 @@ def test_a_topic_that_was_made_again_is_read_from_its_start(log):
     worker.step()
     log.telemetry, log.committed = {0: [], 1: []}, defaultdict(int)
     worker = start(log)
-    log.run(40, failing="a")
+    log.run(int(CHECKPOINT_EVERY_S) + 10, failing="a")
     worker.step()
     assert log.found("gpu.memory_failing") == ["a/gpu0"]
     assert log.committed[0] == len(log.telemetry[0])
