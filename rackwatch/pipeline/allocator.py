@@ -4,6 +4,7 @@ import ctypes
 import gc
 import os
 import platform
+import sys
 
 import pyarrow as pa
 
@@ -25,3 +26,21 @@ def keep_for_reuse() -> None:
         mallopt(_M_TRIM_THRESHOLD, 512 * 2**20)
     # A batch makes thousands of tuples and no cycles; by default each 700 start a collection.
     gc.set_threshold(50_000, 10, 10)
+    _leave_pandas_out()
+
+
+class _NoPandas:
+    """An import hook that makes pandas seem not to be installed."""
+
+    def find_spec(self, name: str, *_: object, **__: object) -> None:
+        if name == "pandas":
+            raise ModuleNotFoundError(name=name)
+
+
+def _leave_pandas_out() -> None:
+    """pyarrow looks for pandas once, at its first array, and would load 35 MB of it for nothing."""
+    sys.meta_path.insert(0, hook := _NoPandas())
+    try:
+        pa.array([])
+    finally:
+        sys.meta_path.remove(hook)

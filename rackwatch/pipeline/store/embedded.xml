@@ -10,6 +10,10 @@
     <query_condition_cache_size>8388608</query_condition_cache_size>
     <compiled_expression_cache_size>16777216</compiled_expression_cache_size>
     <memory_worker_use_cgroup>0</memory_worker_use_cgroup>
+    <!-- Idle, each table would wake three tasks every second. An insert starts merges at once. -->
+    <memory_worker_period_ms>2000</memory_worker_period_ms>
+    <background_processing_pool_thread_sleep_seconds_if_nothing_to_do>10</background_processing_pool_thread_sleep_seconds_if_nothing_to_do>
+    <background_streaming_processing_pool_thread_sleep_seconds_if_nothing_to_do>600</background_streaming_processing_pool_thread_sleep_seconds_if_nothing_to_do>
     <merge_tree>
         <auto_statistics_types></auto_statistics_types>
     </merge_tree>

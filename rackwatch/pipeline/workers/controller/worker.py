@@ -28,6 +28,8 @@ SAVED_READING = "scheduler"  # The name under which the nodes that are out of se
 
 _SNAPSHOT = "controller"
 _POLL_S = 0.1  # Also the longest that an effect's outcome waits to be noticed.
+# Long after the last finding, command or effect, only slow timers run. A new one ends the wait.
+_IDLE_AFTER_MS, _IDLE_POLLS = 30_000, 5
 
 
 class ControllerWorker:
@@ -78,6 +80,7 @@ class ControllerWorker:
         self._unrecorded: Decision | None = None
         self._saved_out: dict[str, NodeState] | None = None
         self._has_new_reading = False
+        self._busy_ms = self._clock_ms()
         self._next_offset = self._snapshot_offset = 0
         self._snapshot_due_ms = self._clock_ms() + SNAPSHOT_EVERY_MS
 
@@ -105,7 +108,9 @@ class ControllerWorker:
 
     def _step(self) -> None:
         self._record()
-        self._polled = self._polled or self._reader.poll(_POLL_S).get(0, [])
+        is_idle = self._clock_ms() - self._busy_ms > _IDLE_AFTER_MS
+        poll_s = _POLL_S * (_IDLE_POLLS if is_idle else 1)
+        self._polled = self._polled or self._reader.poll(poll_s).get(0, [])
         if 0 not in self._reader.partitions():
             self._stand_by()
             return
@@ -187,6 +192,8 @@ class ControllerWorker:
             effects.reconfigure(site, self._adapters)
         findings = [each for each in self._undecided.values() if isinstance(each, Finding)]
         inputs = [*effects.results(findings), *self._pulses.values(), *self._undecided.values()]
+        if not all(isinstance(each, Pulse | SchedulerReading) for each in inputs):
+            self._busy_ms = self._clock_ms()
         self._pulses, self._undecided = {}, {}
         self._has_new_reading |= any(isinstance(each, SchedulerReading) for each in inputs)
         now_ms = self._clock_ms()
@@ -208,6 +215,8 @@ class ControllerWorker:
             self._appender.append([encode_control(decision)])
             self._unrecorded = None
             self._effects.start(decision)
+            if decision.holds or decision.outbox:
+                self._busy_ms = self._clock_ms()
             for incident in decision.incidents.values():
                 if incident.revision == 1 and not incident.shadow:
                     logger.info("%s %s: %r", incident.severity, incident.kind, incident.summary)
