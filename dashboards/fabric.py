@@ -4,6 +4,7 @@ from grafana_foundation_sdk.models.dashboard import Dashboard
 
 from dashboards import sql
 from dashboards.parts import bars, board, lines, rows
+from rackwatch.pipeline.store.rolled import summed_up
 
 _PORT_ERRORS = {
     "symbol_errors_total": "symbol errors",
@@ -15,41 +16,47 @@ _GPU_ERRORS = {"nvlink_errors_total": "NVLink errors", "pcie_replays_total": "PC
 _CONGESTION = {"tx_wait_total": "wait ticks", "rx_pauses_total": "pauses received"}
 _TRAFFIC = {"tx_bytes_total": "sent", "rx_bytes_total": "received"}
 
+_STEPS = sql.OF_THE_FLEET
 # For counters that rise all the time, on every port: the slope within each minute needs no sorting.
-_RATE = "(max - min) * count / (count - 1) / 60"
-_HAS_RATE = "count > 1 AND last = max"  # Else it was reset.
 _ABOUT_RATES = "From the slope within each minute, so it needs two readings a minute or more."
 
 
 def _errors(kind: str, labels: dict[str, str]) -> str:
-    return f"""SELECT $__timeInterval(minute) AS time, {sql.labelled(labels)} AS series,
+    return f"""SELECT {_STEPS.of("minute")} AS time, {sql.labelled(labels)} AS series,
     sum(increase) AS value
-FROM {sql.increases([kind], labels)} GROUP BY time, series ORDER BY time, series"""
+FROM {sql.increases(kind, list(labels), _STEPS)} GROUP BY time, series ORDER BY time, series"""
 
 
 def _worst(kind: str, column: str, labels: dict[str, str]) -> str:
     each = ", ".join(f"sumIf(increase, metric = '{m}') AS `{name}`" for m, name in labels.items())
     return f"""SELECT device AS {column}, {sql.OWNER} AS node, {each}, max(minute) AS latest
-FROM {sql.increases([kind], labels)} GROUP BY device ORDER BY sum(increase) DESC, device LIMIT 50"""
+FROM {sql.increases(kind, list(labels))}
+GROUP BY device ORDER BY sum(increase) DESC, device LIMIT 50"""
 
 
 def _rates(labels: dict[str, str]) -> str:
-    return f"""SELECT $__timeInterval(minute) AS time, {sql.labelled(labels)} AS series,
-    avg(rate) AS value
-FROM (SELECT time AS minute, metric, sum({_RATE}) AS rate
-    FROM {sql.minutes("link", labels)} AND {_HAS_RATE} GROUP BY minute, metric)
-GROUP BY time, series ORDER BY time, series"""
+    totals = summed_up(
+        sql.rollups("link", labels, _STEPS),
+        {**_STEPS.by_hour, "metric": "metric"},
+        {"rates": "sum(sum_of_rates)", "rated": "groupBitOr(rated_minutes)"},
+    )
+    return f"""SELECT step AS time, {sql.labelled(labels)} AS series,
+    sum(rates) / sum(bitCount(rated)) AS value
+FROM {totals} WHERE rated > 0 GROUP BY time, series ORDER BY time, series"""
 
 
 def build() -> Dashboard:
     is_link = "startsWith(kind, 'link.')"
+    waits = summed_up(
+        sql.rollups("link", _CONGESTION),
+        sql.SERIES,
+        {"rates": "sum(sum_of_rates)", "rated": "sum(bitCount(rated_minutes))"},
+    )
     congested = f"""SELECT device AS port, {sql.OWNER} AS node,
-    {sql.labelled(_CONGESTION)} AS counter, rate AS `per second`
-FROM (SELECT device, metric, avg({_RATE}) AS rate
-    FROM {sql.minutes("link", _CONGESTION)} AND {_HAS_RATE} GROUP BY device, metric)
-WHERE rate > 0 ORDER BY counter, rate DESC, port LIMIT 25 BY counter"""
+    {sql.labelled(_CONGESTION)} AS counter, rates / rated AS `per second`
+FROM {waits} WHERE rates > 0 ORDER BY counter, `per second` DESC, port LIMIT 25 BY counter"""
     down = f"""SELECT device AS port, {sql.OWNER} AS node, max(time) AS seen
-FROM {sql.minutes("link", ["up"], sql.LATELY)}
+FROM {sql.lately("link", ["up"])}
 GROUP BY device HAVING argMax(last, time) = 0 ORDER BY port LIMIT 500"""
     panels = [
         rows(

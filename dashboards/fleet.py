@@ -4,18 +4,19 @@ from grafana_foundation_sdk.models.dashboard import Dashboard
 
 from dashboards import sql
 from dashboards.parts import bars, board, figure, lines, rows
-from rackwatch.pipeline.store.reliability import MAY_BE_THROTTLED, THROTTLED_GPU_HOURS
+from rackwatch.pipeline.store.reliability import THROTTLED_GPU_HOURS
+from rackwatch.pipeline.store.rolled import summed_up
 
 _OPEN = f"{sql.INCIDENTS} AND {sql.OPEN}"
-_GPU_POWER = sql.minutes("gpu", ["power_w"])
-_THROTTLED = f"rollups FINAL WHERE {MAY_BE_THROTTLED} AND {sql.IN_RANGE}"
+_STEPS = sql.OF_THE_FLEET
+_BY_STEP = {"step": _STEPS.of()}
 _ABOUT_THROTTLING = "Time with a slowdown flag set, power capping apart: the most that it cost."
 
 _GPUS_NOW = f"""(SELECT device, any(owner) AS node,
     argMaxOrNullIf(max, time, metric = 'temperature_c') AS hottest,
     argMaxOrNullIf(sum / count, time, metric = 'utilization_pct') AS busy,
     argMaxOrNullIf(sum / count, time, metric = 'power_w') AS watts
-FROM {sql.minutes("gpu", ["temperature_c", "utilization_pct", "power_w"], sql.LATELY)}
+FROM {sql.lately("gpu", ["temperature_c", "utilization_pct", "power_w"])}
 GROUP BY device)"""
 
 _RACKS = f"""SELECT rack,
@@ -39,16 +40,41 @@ FROM (
 ) AS held USING rack
 ORDER BY critical DESC, warnings DESC, state DESC, `nodes out` DESC, rack"""
 
-_METERS = f"""(SELECT time AS step, device, sum / count AS mean
-FROM {sql.minutes("power", ["power_kw"])}
-    AND owner NOT IN (SELECT owner FROM places WHERE kind != 'rack'))"""
-_SUPPLY = f"""(SELECT step AS minute, sumIf(kw, owner = 'facility') AS facility_kw,
-    sumIf(kw, owner != 'facility') AS racks_kw
-FROM {sql.rack_power(_METERS)} GROUP BY minute)"""
+_MEANS = {"means": "sum(sum_of_means)", "heard": "groupBitOr(minutes)"}
+_GPU_POWER = summed_up(sql.rollups("gpu", ["power_w"], _STEPS), _STEPS.by_hour, _MEANS)
+_GPU_ENERGY = summed_up(
+    sql.rollups("gpu", ["power_w"]), {}, {"means": "sum(sum_of_means)", "found": "count()"}
+)
+_UTILISATION = summed_up(
+    sql.rollups("gpu", ["utilization_pct"], _STEPS),
+    _BY_STEP,
+    {"means": "sum(sum_of_means)", "gpu_minutes": "sum(bitCount(minutes))"},
+)
+
+_OF_RACKS = f"{sql.OWNER} NOT IN (SELECT owner FROM places WHERE kind != 'rack')"
+_METERS = summed_up(
+    sql.rollups("power", ["power_kw"], _STEPS, _OF_RACKS),
+    {"time": "time", "device": "device"},
+    _MEANS,
+)
+# By minute, or by hour. A rack's own meter counts, and its shelves for the minutes that it lacks.
+_SUPPLY = f"""(SELECT {_STEPS.of()} AS step,
+    sumIf(kw_minutes, owner = 'facility') AS facility_kw_minutes,
+    sumIf(kw_minutes, owner != 'facility') AS racks_kw_minutes,
+    groupBitOrIf(metered, owner = 'facility' AND kw_minutes > 0) AS facility_heard,
+    groupBitOrIf(metered, owner != 'facility' AND kw_minutes > 0) AS racks_heard
+FROM (SELECT time, owner, groupBitOr(heard) AS metered,
+        sum(means * if(device = owner, 1, bitCount(bitAnd(heard, bitNot(own))) / bitCount(heard)))
+            AS kw_minutes
+    FROM (SELECT *, {sql.OWNER} AS owner,
+        groupBitOrIf(heard, device = owner) OVER (PARTITION BY time, owner) AS own FROM {_METERS})
+    GROUP BY time, owner
+) GROUP BY time)"""
 
 
 def build() -> Dashboard:
-    causes = ", ".join(f"('{cause}', {hours})" for cause, hours in THROTTLED_GPU_HOURS.items())
+    by_cause = zip(THROTTLED_GPU_HOURS, sql.THROTTLED, strict=True)
+    causes = ", ".join(f"('{cause}', {hours})" for cause, hours in by_cause)
     panels = [
         figure("Critical incidents", sql.count(f"{_OPEN} AND severity = 'critical'"), alarm="red"),
         figure("Warnings", sql.count(f"{_OPEN} AND severity = 'warning'"), alarm="orange"),
@@ -61,11 +87,13 @@ def build() -> Dashboard:
         figure("GPUs reporting", sql.count(_GPUS_NOW), "locale"),
         figure(
             "GPU-hours lost to throttling",
-            f"SELECT {' + '.join(THROTTLED_GPU_HOURS.values())} AS value FROM {_THROTTLED}",
+            f"SELECT {' + '.join(sql.THROTTLED)} AS value FROM {sql.throttled({})}",
             about=_ABOUT_THROTTLING,
         ),
         figure(
-            "GPU energy", f"SELECT sumOrNull(sum / count) / 60 AS value FROM {_GPU_POWER}", "watth"
+            "GPU energy",
+            f"SELECT if(found > 0, means / 60, NULL) AS value FROM {_GPU_ENERGY}",
+            "watth",
         ),
         rows("Open incidents", sql.incidents(sql.OPEN), ["node", "rack"]),
         rows(
@@ -77,36 +105,37 @@ def build() -> Dashboard:
         ),
         lines(
             "Utilisation",
-            f"""SELECT step AS time, 'mean of all GPUs' AS series, value FROM (
-    SELECT $__timeInterval(time) AS step, avg(sum / count) AS value
-    FROM {sql.minutes("gpu", ["utilization_pct"])} GROUP BY step) ORDER BY time""",
+            f"""SELECT step AS time, 'mean of all GPUs' AS series, means / gpu_minutes AS value
+FROM {_UTILISATION} ORDER BY time""",
             "percent",
         )
         .min(0)
         .max(100),
         bars(
             "GPU-hours lost to throttling, by cause",
-            f"""SELECT step AS time, cause.1 AS series, cause.2 AS value FROM (
-    SELECT $__timeInterval(time) AS step, [{causes}] AS causes FROM {_THROTTLED} GROUP BY step
-) ARRAY JOIN causes AS cause ORDER BY time, series""",
+            f"""SELECT step AS time, cause.1 AS series, cause.2 AS value
+FROM {sql.throttled(_BY_STEP, _STEPS)} ARRAY JOIN [{causes}] AS cause ORDER BY time, series""",
             "none",
             about=_ABOUT_THROTTLING,
         ),
         lines(
             "Power",
-            f"""SELECT $__timeInterval(minute) AS time, series, avg(kw) AS value FROM (
-    SELECT time AS minute, 'GPUs' AS series, sum(sum / count) / 1000 AS kw
-    FROM {_GPU_POWER} GROUP BY minute
-    UNION ALL SELECT minute, name, kw FROM {_SUPPLY}
-    ARRAY JOIN ['racks', 'facility'] AS name, [racks_kw, facility_kw] AS kw WHERE kw > 0
-) GROUP BY time, series ORDER BY time, series""",
+            f"""SELECT step AS time, series, sum(kw_minutes) / sum(bitCount(heard)) AS value FROM (
+    SELECT step, 'GPUs' AS series, means / 1000 AS kw_minutes, heard FROM {_GPU_POWER}
+    UNION ALL SELECT step, name, total, bits FROM {_SUPPLY}
+    ARRAY JOIN ['racks', 'facility'] AS name, [racks_kw_minutes, facility_kw_minutes] AS total,
+        [racks_heard, facility_heard] AS bits
+    WHERE bits > 0
+) GROUP BY step, series ORDER BY time, series""",
             "kwatt",
         ).min(0),
         lines(
             "PUE",
-            f"""SELECT $__timeInterval(minute) AS time, 'PUE' AS series,
-    sum(facility_kw) / sum(racks_kw) AS value
-FROM {_SUPPLY} WHERE facility_kw > 0 AND racks_kw > 0 GROUP BY time ORDER BY time""",
+            f"""WITH bitCount(bitAnd(facility_heard, racks_heard)) AS shared
+SELECT step AS time, 'PUE' AS series,
+    sum(shared * facility_kw_minutes / bitCount(facility_heard))
+        / sum(shared * racks_kw_minutes / bitCount(racks_heard)) AS value
+FROM {_SUPPLY} WHERE shared > 0 GROUP BY step ORDER BY time""",
             "none",
             about="The power of the device `facility` over that of all metered racks.",
         ).no_value("Needs power_kw from a device named facility, and from the racks"),

@@ -4,7 +4,7 @@ from grafana_foundation_sdk.models.dashboard import Dashboard
 
 from dashboards import sql
 from dashboards.parts import bars, board, choice, lines, rows
-from rackwatch.pipeline.store.reliability import MAY_BE_THROTTLED, THROTTLED_GPU_HOURS
+from rackwatch.pipeline.store.rolled import summed_up
 
 _NODE, _GPU = sql.variable("node"), sql.variable("gpu")
 _OWN = sql.part_of(_NODE)
@@ -50,8 +50,10 @@ def build() -> Dashboard:
     nodes = f"""SELECT DISTINCT node FROM (SELECT node FROM {sql.NODES} UNION ALL
     SELECT {sql.OWNER} FROM (SELECT DISTINCT device FROM rollups
         WHERE kind = 'gpu' AND metric IN ('temperature_c', 'power_w') AND {last_hour}))"""
+    alive = sql.rollups("gpu", _SIGNS_OF_LIFE, None, _OWN, final=False)
+    steps = sql.OF_A_RACK
     gpus = f"""SELECT DISTINCT gpu FROM (SELECT gpu FROM ({_CARDS}) UNION ALL
-    SELECT device::String FROM {sql.minutes("gpu", _SIGNS_OF_LIFE)} AND {_OWN})"""
+    SELECT device::String FROM {summed_up(alive, {"device": "device"}, {})})"""
     panels = [
         rows("Incidents", sql.incidents(f"{sql.OPEN_IN_RANGE} AND {_CONCERNED}"), ["rack"]).height(
             7
@@ -65,18 +67,17 @@ def build() -> Dashboard:
         lines("Utilisation", sql.each_device("gpu", "utilization_pct", _OWN), "percent", 8),
         bars(
             "Time throttled",
-            f"""SELECT step AS time, device AS series, 3600 * hours AS value FROM (
-    SELECT $__timeInterval(time) AS step, device,
-        {" + ".join(THROTTLED_GPU_HOURS.values())} AS hours
-    FROM rollups FINAL WHERE {MAY_BE_THROTTLED} AND {sql.IN_RANGE} AND {_OWN} GROUP BY step, device
-) WHERE value > 0 ORDER BY time, series""",
+            f"""SELECT step AS time, device AS series, 3600 * ({" + ".join(sql.THROTTLED)}) AS value
+FROM {sql.throttled({"step": steps.of(), "device": "device"}, steps, _OWN)}
+WHERE value > 0 ORDER BY time, series""",
             "s",
         ),
         bars(
             "New errors",
-            f"""SELECT $__timeInterval(minute) AS time,
+            f"""SELECT {steps.of("minute")} AS time,
     concat(device, ' ', {sql.labelled(_ERRORS)}) AS series, sum(increase) AS value
-FROM {sql.increases(["gpu"], _ERRORS, _OWN)} GROUP BY time, series ORDER BY time, series""",
+FROM {sql.increases("gpu", list(_ERRORS), steps, _OWN)}
+GROUP BY time, series ORDER BY time, series""",
             "short",
         ),
         rows(

@@ -4,6 +4,7 @@ from grafana_foundation_sdk.models.dashboard import Dashboard
 
 from dashboards import sql
 from dashboards.parts import board, figure, lines, rows
+from rackwatch.pipeline.store.rolled import summed_up
 
 _THROUGHPUT = {"ingest_samples_per_s": "taken over HTTP", "stored_samples_per_s": "stored"}
 _REFUSALS = {
@@ -18,8 +19,19 @@ _WORKERS = """(SELECT process, worker, argMaxIf(value, time, metric = 'up') AS u
 FROM vitals WHERE metric IN ('up', 'lag_records') AND time > $__toTime - 60 AND time <= $__toTime
 GROUP BY process, worker)"""
 _SOURCES_DOWN = f"""(SELECT device AS source, {sql.OWNER} AS node, max(time) AS reported
-FROM {sql.minutes("source", ["up"], sql.LATELY)} GROUP BY device HAVING argMax(last, time) = 0)"""
-_GPUS = sql.minutes("gpu", ["temperature_c"])
+FROM {sql.lately("source", ["up"])} GROUP BY device HAVING argMax(last, time) = 0)"""
+_STEPS = sql.OF_THE_FLEET
+# GPUs that were heard in the same minutes of an hour are counted together.
+_GPUS = summed_up(
+    sql.rollups("gpu", ["temperature_c"], _STEPS),
+    {**_STEPS.by_hour, "heard": "minutes"},
+    {"alike": "count()"},
+)
+_READINGS = summed_up(
+    sql.rollups("source", ["duration_s"], _STEPS),
+    {"step": _STEPS.of(), "series": "splitByChar('/', device)[2]"},
+    {"value": "max(max)"},
+)
 
 
 def _rates(labels: dict[str, str]) -> str:
@@ -49,8 +61,7 @@ HAVING count() > 0""",
         figure("Incidents of silent nodes", sql.count(silent), alarm="orange"),
         figure(
             "Size of the store",
-            """SELECT sum(total_bytes) AS value FROM system.tables
-WHERE database = currentDatabase()""",
+            "SELECT sum(bytes) AS value FROM table_sizes",
             "bytes",
         ),
         lines(
@@ -65,17 +76,15 @@ WHERE database = currentDatabase()""",
         lines("Refused or late", _rates(_REFUSALS), "cps").min(0),
         lines(
             "GPUs reporting",
-            f"""SELECT $__timeInterval(minute) AS time, 'fewest in a minute' AS series,
-    min(gpus) AS value
-FROM (SELECT time AS minute, count() AS gpus FROM {_GPUS} GROUP BY minute)
+            f"""SELECT step AS time, 'fewest in a minute' AS series, min(gpus) AS value
+FROM (SELECT step, sum(alike) AS gpus FROM {_GPUS}
+    ARRAY JOIN bitPositionsToArray(heard) AS minute GROUP BY step, hour, minute)
 GROUP BY time ORDER BY time""",
             "locale",
         ).min(0),
         lines(
             "Slowest reading of each source",
-            f"""SELECT step AS time, series, value FROM (
-    SELECT $__timeInterval(time) AS step, splitByChar('/', device)[2] AS series, max(max) AS value
-    FROM {sql.minutes("source", ["duration_s"])} GROUP BY step, series) ORDER BY time, series""",
+            f"SELECT step AS time, series, value FROM {_READINGS} ORDER BY time, series",
             "s",
             24,
         ).min(0),

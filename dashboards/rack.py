@@ -18,9 +18,11 @@ _LOOPS = f"({_OWN} OR device IN ({_CDU}))"
 _TEMPERATURES = {"supply_temperature_c": "supply", "return_temperature_c": "return"}
 _HEAT = sql.means("loop", ["flow_lpm", *_TEMPERATURES, "heat_removed_kw"], f"device = {_RACK}")
 
+# A rack's own meter, else its shelves' sum.
 _BALANCE = f"""SELECT step AS time, series, value FROM (
-    SELECT step, 'power drawn' AS series, kw AS value
-    FROM {sql.rack_power(sql.means("power", ["power_kw"], _OWN))}
+    SELECT step, 'power drawn' AS series,
+        if(countIf(device = {_RACK}) > 0, sumIf(mean, device = {_RACK}), sum(mean)) AS value
+    FROM {sql.means("power", ["power_kw"], _OWN)} GROUP BY step
     UNION ALL SELECT step, 'heat removed', coalesce(anyOrNullIf(mean, metric = 'heat_removed_kw'),
         {_KW_PER_LPM_K} * anyOrNullIf(mean, metric = 'flow_lpm') * (
             anyOrNullIf(mean, metric = 'return_temperature_c')
@@ -33,7 +35,7 @@ _SHELVES_NOW = f"""SELECT device AS shelf,
     argMaxOrNullIf(last, time, metric = 'supplies') AS supplies,
     argMaxOrNullIf(last, time, metric = 'supplies_failed') AS `failed supplies`,
     argMaxOrNullIf(last, time, metric = 'load_pct') AS load
-FROM {sql.minutes("power", ["power_kw", "supplies", "supplies_failed", "load_pct"], sql.LATELY)}
+FROM {sql.lately("power", ["power_kw", "supplies", "supplies_failed", "load_pct"])}
     AND {_SHELVES} GROUP BY shelf ORDER BY shelf"""
 
 

@@ -1,11 +1,41 @@
 """SQL that several dashboards share. What begins with `$` is Grafana's to fill in."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from rackwatch.pipeline.store import rolled
+from rackwatch.pipeline.store.reliability import MAY_BE_THROTTLED, THROTTLED_GPU_HOURS
+from rackwatch.pipeline.store.rolled import Source
 
 IN_RANGE = "$__timeFilter(time)"
 # "Now" is the end of the range. A minute is rolled up soon after it ends.
 LATELY = "time >= $__toTime - 180 AND time <= $__toTime"
 OWNER = "splitByChar('/', device)[1]"
+SERIES = {"device": "device", "metric": "metric"}
+THROTTLED = {f"hours_{n}": each for n, each in enumerate(THROTTLED_GPU_HOURS.values())}
+
+
+class Steps(NamedTuple):
+    """A chart's steps: Grafana's own, but whole hours in a range that has too many minutes."""
+
+    longest_by_minutes_s: int
+
+    @property
+    def length_s(self) -> str:
+        is_long = f"$__toTime - $__fromTime > {self.longest_by_minutes_s}"
+        return f"if({is_long}, intDiv($__interval_s + 3599, 3600) * 3600, $__interval_s)"
+
+    def of(self, time: str = "time") -> str:
+        return f"toStartOfInterval(toDateTime({time}), toIntervalSecond({self.length_s}))"
+
+    @property
+    def by_hour(self) -> dict[str, str]:
+        """Keys under which a bit of `minutes` stands for one minute."""
+        return {"step": self.of(), "hour": "toStartOfHour(time)"}
+
+
+# Each has some slack, since Grafana may round a range.
+OF_THE_FLEET, OF_A_RACK = Steps(6 * 3600 + 60), Steps(48 * 3600 + 60)
 
 
 def variable(name: str) -> str:
@@ -45,27 +75,52 @@ def part_of_any(nodes: str) -> str:
     AND {OWNER} IN ({nodes})"""
 
 
-def minutes(kind: str, metrics: Iterable[str], when: str = IN_RANGE) -> str:
-    return f"rollups FINAL WHERE kind = '{kind}' AND metric IN ({listed(metrics)}) AND {when}"
+def lately(kind: str, metrics: Iterable[str]) -> str:
+    return f"rollups FINAL WHERE kind = '{kind}' AND metric IN ({listed(metrics)}) AND {LATELY}"
+
+
+def rollups(
+    kind: str,
+    metrics: Iterable[str],
+    steps: Steps | None = None,
+    devices: str = "1",
+    where: str = "1",
+    start: str = "$__fromTime",
+    final: bool = True,
+) -> list[Source]:
+    """Those of the range. Without `steps`, the figures are of the whole of it."""
+    series = f"metric IN ({listed(metrics)}) AND {devices}"
+    fits = rolled.within_a_step(f"1000 * {steps.length_s}") if steps else "1"
+    return rolled.rollups(
+        series, start, "$__toTime + 1", f"kind = '{kind}' AND {where}", final, fits
+    )
+
+
+def throttled(keys: Mapping[str, str], steps: Steps | None = None, devices: str = "1") -> str:
+    """A table of the keys, and of the GPU-hours for each cause in `THROTTLED`."""
+    sources = rollups("gpu", ["clock_event_reasons"], steps, devices, MAY_BE_THROTTLED)
+    return rolled.summed_up(sources, keys, THROTTLED)
 
 
 def means(kind: str, metrics: Iterable[str], devices: str) -> str:
-    """A table of each `step`, `device`, `metric` and `mean`.
+    """A table of each `step`, `device`, `metric` and `mean`, for a rack's devices or fewer.
 
     Steps under a minute read samples, as far back as those are kept. The rest reads rollups.
     In both, where rows share an instant, the larger value counts.
     """
     metrics, table = list(metrics), f"{kind}_samples"
     oldest = f"SELECT if(count() = 0, $__toTime, toStartOfMinute(min(time))) FROM {table}"
-    return f"""(SELECT step, device, metric, sum(total) / sum(readings) AS mean FROM (
-    SELECT $__timeInterval(time) AS step, device, metric, max(assumeNotNull(reading)) AS total,
-        1 AS readings
+    samples = f"""(SELECT time, device, metric, max(assumeNotNull(reading)) AS sum,
+        toUInt32(1) AS count
     FROM {table} FINAL ARRAY JOIN [{listed(metrics)}] AS metric, [{", ".join(metrics)}] AS reading
-    WHERE $__interval_s < 60 AND {IN_RANGE} AND {devices} AND reading IS NOT NULL
-    GROUP BY time, device, metric
-    UNION ALL SELECT $__timeInterval(time), device::String, metric::String, sum, count
-    FROM {minutes(kind, metrics)} AND ($__interval_s >= 60 OR time < ({oldest})) AND {devices}
-) GROUP BY step, device, metric)"""
+    PREWHERE $__interval_s < 60 AND {IN_RANGE} AND {devices} WHERE reading IS NOT NULL
+    GROUP BY time, device, metric)"""
+    expired = f"($__interval_s >= 60 OR time < ({oldest})) AND {devices}"
+    sources = [*rollups(kind, metrics, OF_A_RACK, expired), Source(samples, {})]
+    figures = {"total": "sum(sum)", "readings": "sum(count)"}
+    return f"""(SELECT step, device::String AS device, metric::String AS metric,
+    total / readings AS mean
+FROM {rolled.summed_up(sources, {"step": OF_A_RACK.of(), **SERIES}, figures)})"""
 
 
 def each_device(kind: str, metric: str, devices: str) -> str:
@@ -73,33 +128,26 @@ def each_device(kind: str, metric: str, devices: str) -> str:
     FROM {means(kind, [metric], devices)} ORDER BY time, series"""
 
 
-def increases(kinds: Iterable[str], metrics: Iterable[str], devices: str = "1") -> str:
+def increases(
+    kind: str, metrics: Sequence[str], steps: Steps | None = None, devices: str = "1"
+) -> str:
     """A table of each `minute`, `device`, `metric` and `increase` above zero, across resets.
 
     It is for errors: few of those counters move, and only they are put in order.
     """
-    chosen = f"""kind IN ({listed(kinds)}) AND metric IN ({listed(metrics)}) AND {devices}
-        AND time >= $__fromTime - 60 AND time <= $__toTime"""
-    return f"""(SELECT reading.1 AS minute, device, metric,
-    if(reading.2 >= before, reading.2 - before, greatest(reading.4 - before, 0) + reading.2)
-        AS increase
-FROM (
-    SELECT device::String AS device, metric::String AS metric,
-        arraySort(groupArray((time, last, min, max))) AS readings
-    FROM (SELECT * FROM rollups FINAL WHERE {chosen} AND (metric, device) IN (
-        SELECT metric, device FROM rollups WHERE {chosen}
-        GROUP BY metric, device HAVING min(min) != max(max)))
-    GROUP BY device, metric
-) ARRAY JOIN readings AS reading,
-    arrayPushFront(arrayPopBack(readings.2), readings[1].3) AS before
-WHERE $__timeFilter(minute) AND increase > 0)"""
-
-
-def rack_power(readings: str) -> str:
-    """From a table of `step`, `device` and `mean`: a rack's own meter, else its shelves' sum."""
-    return f"""(SELECT step, {OWNER} AS owner,
-    if(countIf(device = owner) > 0, sumIf(mean, device = owner), sum(mean)) AS kw
-FROM {readings} GROUP BY step, owner)"""
+    before = "$__fromTime - 60"
+    ranges = rolled.summed_up(
+        rollups(kind, metrics, None, devices, "1", f"toStartOfHour({before})", final=False),
+        SERIES,
+        {"lowest": "min(min)", "highest": "max(max)"},
+    )
+    moving = (
+        f"(metric, device) GLOBAL IN (SELECT metric, device FROM {ranges} WHERE lowest != highest)"
+    )
+    sources = rollups(kind, metrics, steps, f"{devices} AND {moving}", start=before)
+    counters = rolled.summed_up(sources, SERIES, {"readings": rolled.READINGS})
+    return f"""(SELECT minute, device::String AS device, metric::String AS metric, increase
+FROM {rolled.increases(counters)} WHERE $__timeFilter(minute) AND increase > 0)"""
 
 
 INCIDENTS = "incidents FINAL WHERE merged_into = '' AND NOT shadow"

@@ -72,7 +72,7 @@ class SeriesReader:
                 raise TimeoutError
             if not (selection := self._selection(query, kind)):
                 continue
-            wanted = Wanted(kind, metric, selection, buckets, raw_from_ms)
+            wanted = Wanted(kind, [metric], selection, buckets, raw_from_ms)
             points = self._store.points(wanted, self._points_left, left_s)
             self._points_left -= points.num_rows
             found = dict(self._by_device(points))
@@ -86,8 +86,8 @@ class SeriesReader:
     def _metrics(self, matchers: Sequence[Matcher]) -> dict[tuple[DeviceKind, str], Labels]:
         """Those that are asked for, each with the labels that all its series have.
 
-        Prometheus adds its external labels to every selector, and nothing tells them from a
-        user's. So an exact label that no metric of these names has is taken to be true of them all.
+        Prometheus sends a user's labels, then the metric's name, and then its external labels. So
+        an exact label after the name that no metric of these names has is true of them all.
         """
         exact = selectors.exactly(matchers)
         known = {(kind, name) for kind, metrics in CATALOGUE.items() for name in metrics}
@@ -95,7 +95,11 @@ class SeriesReader:
         labelled = {each: selectors.metric_labels(*each) for each in sorted(known)}
         named = selectors.matching((each for each in matchers if each.label == NAME), labelled)
         own = {*DEVICE_LABELS, *(label for each in named for label in labelled[each])}
-        external = {label: value for label, value in exact.items() if label not in own}
+        named_at = max(at for at, each in enumerate(matchers) if each.label == NAME)
+        added = selectors.exactly(
+            each for at, each in enumerate(matchers) if at > named_at or each.label == RESOLUTION
+        )
+        external = {label: value for label, value in added.items() if label not in own}
         labelled = {each: labelled[each] | external for each in named}
         others = (each for each in matchers if each.label not in DEVICE_LABELS)
         if len(chosen := selectors.matching(others, labelled)) > MAX_METRICS:

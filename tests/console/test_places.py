@@ -141,11 +141,6 @@ def readings(*rows):
     return Grid(Span(0, 60_000 * values.shape[1], 60_000), devices, *[values] * 4)
 
 
-def test_a_counter_counts_across_gaps_and_resets():
-    increases = readings([NAN, 5, 7, NAN, 8, 2, 2]).increases()
-    np.testing.assert_array_equal(increases, [[NAN, 0, 2, NAN, 1, 2, 0]])
-
-
 def test_a_sum_is_left_out_where_a_part_of_it_is_unknown():
     grid = readings([1, 1, 1, 1, NAN], [2, NAN, NAN, 2, NAN])
     np.testing.assert_array_equal(grid.total(grid.mean), [3, 3, NAN, 3, NAN])

@@ -118,7 +118,8 @@ def _of_slowdown(directory: Directory, ranks: Ranks, delay: Delay) -> Cost:
 
 def _pace(reader: Reader, ranks: Ranks, odd: str, metric: str, span: Span) -> Floats:
     """The median of the other ranks, in each step."""
-    grid = reader.grid("gpu", metric, span).only(lambda gpu: gpu != odd and gpu in ranks.spells)
+    grid = reader.grids("gpu", [metric], span)[metric]
+    grid = grid.only(lambda gpu: gpu != odd and gpu in ranks.spells)
     return median(carried(ranks.own(grid, grid.mean), FRESH_MS // grid.span.step_ms))
 
 

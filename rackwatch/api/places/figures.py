@@ -36,7 +36,7 @@ def overall(values: Floats, statistic: str) -> float | None:
 
 
 def values_of(grid: Grid, statistic: str) -> Floats:
-    values: Floats = grid.increases() if statistic == "increase" else getattr(grid, statistic)
+    values: Floats = getattr(grid, statistic)
     return values
 
 

@@ -2,8 +2,9 @@
 
 import statistics
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from functools import partial
 from itertools import pairwise
+from operator import call
 from typing import Any
 
 import numpy as np
@@ -128,10 +129,12 @@ class Node:
         reader = self._directory.reader(
             [self.name, *around(rack, self.name, max(count, _LEAST_NODES))]
         )
-        # Errors are rare, so whole minutes will do for them, and those cost far less to read.
-        spans = dict.fromkeys(_GAUGES, span)
-        spans |= dict.fromkeys(_ERRORS, replace(span, least_step_ms=MINUTE_MS))
-        return together(lambda metric: reader.grid("gpu", metric, spans[metric]), spans)
+        reads = [
+            partial(reader.grids, "gpu", list(_GAUGES), span),
+            partial(reader.increases, list(_ERRORS), span),
+        ]
+        gauges, errors = together(call, reads).values()
+        return gauges | errors
 
     def _plots(self, own: Mapping[str, Grid], peers: Mapping[str, Grid]) -> Iterator[Plot | None]:
         for metric, grid in own.items():
@@ -205,7 +208,7 @@ def _figures(grids: Mapping[str, Grid]) -> dict[str, Any]:
         }
         for metric in _GAUGES
     }
-    errors = {metric: overall(grids[metric].increases(), "increase") for metric in _ERRORS}
+    errors = {metric: overall(grids[metric].increase, "increase") for metric in _ERRORS}
     return {**levels, "new_errors": errors}
 
 

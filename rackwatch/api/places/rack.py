@@ -21,11 +21,10 @@ from rackwatch.models.baselines.coolant_loop import KW_PER_LPM_K
 from rackwatch.pipeline.store import place_history
 
 _SUPPLY, _RETURN, _FLOW = "supply_temperature_c", "return_temperature_c", "flow_lpm"
-_METRICS: dict[str, DeviceKind] = {
-    "temperature_c": "gpu",
-    "power_w": "gpu",
-    "power_kw": "power",
-    **dict.fromkeys((_SUPPLY, _RETURN, _FLOW, "pressure_drop_kpa", "heat_removed_kw"), "loop"),
+_METRICS: dict[DeviceKind, tuple[str, ...]] = {
+    "gpu": ("temperature_c", "power_w"),
+    "power": ("power_kw",),
+    "loop": (_SUPPLY, _RETURN, _FLOW, "pressure_drop_kpa", "heat_removed_kw"),
 }
 _ENOUGH_GPUS = 0.75  # With fewer of them reporting, their sum is not given.
 
@@ -84,9 +83,11 @@ class Rack:
     def past(self, span: Span, with_plots: bool) -> dict[str, Any]:
         gpus = self._directory.reader(self.nodes)
         plant = self._directory.reader({self.name, *self.racks})
-        grids = together(
-            lambda m: (gpus if _METRICS[m] == "gpu" else plant).grid(_METRICS[m], m, span), _METRICS
+        by_kind = together(
+            lambda kind: (gpus if kind == "gpu" else plant).grids(kind, _METRICS[kind], span),
+            _METRICS,
         )
+        grids = {metric: grid for own in by_kind.values() for metric, grid in own.items()}
         happened = self._happenings(span.start_ms, span.end_ms)
         heat_kw = self._of_whole(lambda owner: _heat_kw(grids, owner))
         power_kw = self._of_whole(lambda owner: _power_kw(grids["power_kw"], owner, "mean"))
@@ -136,7 +137,7 @@ class Rack:
         loops = {
             metric: grid.only(lambda each: owner_of(each) == self.name or not own)
             for metric, grid in grids.items()
-            if _METRICS[metric] == "loop"
+            if metric in _METRICS["loop"]
         }
         lines = self._lines(loops[_SUPPLY], "max", "supply")
         lines |= self._lines(loops[_RETURN], "max", "return")

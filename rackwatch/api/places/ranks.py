@@ -8,9 +8,9 @@ import numpy as np
 
 from rackwatch.api.places.figures import duration
 from rackwatch.api.places.lookup import Directory
-from rackwatch.api.places.readings import Grid, around, together
+from rackwatch.api.places.readings import Grid, HeardMinutes, around
 from rackwatch.core import hostlist
-from rackwatch.core.arrays import Bools, Floats, Ints
+from rackwatch.core.arrays import Floats, Ints
 from rackwatch.core.devices import gpu_name, owner_of
 from rackwatch.core.job_history import Job
 from rackwatch.core.jobs import SOME_GPUS
@@ -21,9 +21,9 @@ Spell = tuple[int, int]  # A start and an end, in milliseconds.
 # Without the first two, no fault of cooling or of speed could have been found.
 _NEEDED = {"temperature_c": "temperature", "sm_clock_mhz": "clock"}
 _WANTED = {"ecc_uncorrected_total": "ECC error count"}
-_MOST_GPU_MINUTES = 1_000_000  # That are checked for gaps.
+_MOST_GPU_HOURS = 400_000  # That are checked for gaps.
 _MOST_UNROLLED_GPUS = 1024  # A larger job's newest minutes would be too many samples to read.
-_MOST_NAMED = 8
+_LAST_BIT = 59  # Of an hour's minutes.
 
 
 class Ranks:
@@ -62,13 +62,11 @@ class Ranks:
         end_ms = min(self.end_ms, now_ms)
         if about > _MOST_UNROLLED_GPUS:
             end_ms = min(end_ms, reader.rolled_to_ms)
-        longest_ms = max(_MOST_GPU_MINUTES // max(about, 1) * MINUTE_MS, HOUR_MS // 4)
-        self._checked = max(self.start_ms, end_ms - longest_ms), end_ms
-        self._minutes = together(
-            lambda metric: reader.minutes(metric, *self._checked) if end_ms > self.start_ms else {},
-            _NEEDED | _WANTED,
-        )
-        heard = {gpu for each in self._minutes.values() for gpu in each}
+        earliest_ms = (end_ms // HOUR_MS - max(_MOST_GPU_HOURS // max(about, 1), 1)) * HOUR_MS
+        self._checked = max(self.start_ms, earliest_ms), end_ms
+        metrics = [*_NEEDED, *_WANTED]
+        self._minutes = reader.minutes(metrics, *self._checked) if end_ms > self.start_ms else {}
+        heard = {gpu for each in self._minutes.values() for gpu in each.gpus}
         for gpu in heard - self.spells.keys():
             if spells := self._on_node.get(owner_of(gpu)):
                 self.spells[gpu] = spells
@@ -118,7 +116,9 @@ class Ranks:
             return ["Its run is too short for its readings to be judged."], []
         grave = list(dict.fromkeys(self._gaps(_NEEDED)))
         if self._unheard:
-            grave.insert(0, f"No GPU of {_some(self._unheard)} gave a reading while it ran.")
+            grave.insert(
+                0, f"No GPU of {hostlist.some(self._unheard)} gave a reading while it ran."
+            )
         if start_ms > self.start_ms:
             checked = duration(end_ms - start_ms)
             grave.append(f"It is so large that only its last {checked} were checked for gaps.")
@@ -129,48 +129,38 @@ class Ranks:
         for metric, noun in metrics.items():
             if not (lacking := self._lacking_minutes(self._minutes[metric])):
                 continue
-            if not self._minutes[metric]:
+            if not self._minutes[metric].gpus:
                 gaps["No source gave its GPUs' {}."].append(noun)
                 continue
             longest = duration(max(lacking.values()) * MINUTE_MS)
-            nodes = _some(set(map(owner_of, lacking))).replace("{}", "")
+            nodes = hostlist.some(set(map(owner_of, lacking))).replace("{}", "")
             count = f"{len(lacking):,} of its {len(self.spells):,} GPUs"
             gaps[f"{count}, on {nodes}, gave no {{}} for up to {longest}."].append(noun)
         return (words.replace("{}", " or ".join(nouns)) for words, nouns in gaps.items())
 
     @cached_property
-    def _due(self) -> tuple[int, Bools]:
-        """The first minute that is checked, and from it those in which the job had each GPU."""
-        first, beyond = -(-self._checked[0] // MINUTE_MS), self._checked[1] // MINUTE_MS
-        due = np.zeros((len(self.spells), beyond - first), bool)
-        for row, spells in enumerate(self.spells.values()):
-            for start_ms, end_ms in spells:
-                start, end = -(-start_ms // MINUTE_MS) - first, end_ms // MINUTE_MS - first
-                due[row, max(0, start) : max(0, end)] = True
-        return first, due
+    def _due(self) -> Ints:
+        """By GPU and hour that is checked, a bit for each whole minute in which the job had it."""
+        start_ms, end_ms = self._checked
+        hours_ms = np.arange(start_ms - start_ms % HOUR_MS, end_ms, HOUR_MS)
+        spells_ms = self._all.clip(start_ms, end_ms)
+        first = (-((hours_ms - spells_ms[:, :1]) // MINUTE_MS)).clip(0, 60)
+        beyond = ((spells_ms[:, 1:] - hours_ms) // MINUTE_MS).clip(first, 60)
+        counts = [len(own) for own in self.spells.values()]
+        firsts = np.cumsum(counts) - counts
+        return np.asarray(np.bitwise_or.reduceat((1 << beyond) - (1 << first), firsts))
 
-    def _lacking_minutes(self, heard: dict[str, Ints]) -> dict[str, int]:
+    def _lacking_minutes(self, heard: HeardMinutes) -> dict[str, int]:
         """By GPU, how many of the minutes that are due have no reading."""
         if not self.spells:
             return {}
-        first, due = self._due[0], self._due[1].copy()
-        gpus, nothing = list(self.spells), np.zeros(0, int)
-        wanted = due.sum(axis=1)
-        own = [heard.get(gpu, nothing) for gpu in gpus]
-        rows, minutes = (
-            np.repeat(range(len(gpus)), list(map(len, own))),
-            np.concatenate(own) - first,
-        )
-        within = (minutes >= 0) & (minutes < due.shape[1])
-        due[rows[within], minutes[within]] = False
+        gpus, row_of = list(self.spells), {gpu: row for row, gpu in enumerate(heard.gpus)}
+        # The spare row is for those that were never heard.
+        hours = np.pad(heard.hours, ((0, 1), (0, 0)))[[row_of.get(gpu, -1) for gpu in gpus]]
+        lacking = self._due & ~hours
         # One minute alone may be a slow scrape's, unless the GPU has no other.
-        lone = due & ~np.pad(due, ((0, 0), (1, 0)))[:, :-1] & ~np.pad(due, ((0, 0), (0, 1)))[:, 1:]
-        lacking = due.sum(axis=1)
-        is_short = (lacking > lone.sum(axis=1)) | ((lacking == wanted) & (wanted > 0))
-        return {gpus[row]: int(lacking[row]) for row in np.flatnonzero(is_short)}
-
-
-def _some(nodes: set[str]) -> str:
-    named = sorted(nodes, key=hostlist.natural_order)
-    more = f" and {len(named) - _MOST_NAMED:,} more" if len(named) > _MOST_NAMED else ""
-    return hostlist.compact(named[:_MOST_NAMED]) + more
+        follows = lacking << 1 | np.pad(lacking >> _LAST_BIT, ((0, 0), (1, 0)))[:, :-1]
+        has_none = self._due.any(axis=1) & (lacking == self._due).all(axis=1)
+        rows = np.flatnonzero((lacking & follows).any(axis=1) | has_none)
+        counts = np.bitwise_count(lacking[rows]).sum(axis=1)
+        return {gpus[row]: count for row, count in zip(rows.tolist(), counts.tolist(), strict=True)}

@@ -1,12 +1,13 @@
 """A range of time, and devices' readings over it as grids with a column for each step."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from typing import Self, TypeVar
+from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from fastapi import HTTPException
 
 from rackwatch.core.arrays import Bools, Floats, Ints
@@ -25,10 +26,11 @@ FRESH_MS = 90_000  # A reading stands for this long: three of the slowest usual 
 _MOST_STEPS = 300
 _STEPS_S = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 1800, 3600, 10_800, 21_600, 43_200)
 _TIMEOUT_S = 15
-_STATISTICS = ("min", "max", "mean", "last")
+_STATISTICS = ("min", "max", "mean", "increase")
 
 K = TypeVar("K")
 V = TypeVar("V")
+_Read = Callable[[Wanted, float], pa.Table]
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,33 +67,35 @@ class Span:
 
 @dataclass(frozen=True, slots=True)
 class Grid:
-    """One metric: a row for each device, and a column for each step. Missing is NaN."""
+    """One metric: a row for each device, and a column for each step. Missing is NaN.
+
+    A counter has only `increase`, and any other metric has only the rest.
+    """
 
     span: Span
     devices: list[str]
     min: Floats
     max: Floats
     mean: Floats
-    last: Floats
+    increase: Floats
 
     def only(self, wanted: Callable[[str], bool]) -> "Grid":
         rows = [row for row, device in enumerate(self.devices) if wanted(device)]
         grids = (getattr(self, name)[rows] for name in _STATISTICS)
         return Grid(self.span, [self.devices[row] for row in rows], *grids)
 
-    def increases(self) -> Floats:
-        """Of a counter, in each step. One that has fallen was reset, and counts on from zero."""
-        before = np.roll(carried(self.last, self.last.shape[1]), 1, axis=1)
-        before[:, :1] = np.nan
-        before = np.where(np.isnan(before), self.min, before)
-        until_reset = np.where(self.max > self.last, np.maximum(self.max - before, 0), 0)
-        return np.where(self.min < before, until_reset + self.last, self.max - before)
-
     def total(self, values: Floats, least_share: float = 1) -> Floats:
         """The sum over devices, where enough of them have a reading that still stands."""
         standing = carried(values, FRESH_MS // self.span.step_ms)
         enough = (~np.isnan(standing)).sum(axis=0) >= least_share * len(self.devices)
         return np.where(enough & is_heard(values), np.nansum(standing, axis=0), np.nan)
+
+
+class HeardMinutes(NamedTuple):
+    """The minutes in which GPUs have a reading of one metric."""
+
+    gpus: list[str]
+    hours: Ints  # By GPU and hour of the range, a bit for each minute.
 
 
 def is_heard(values: Floats) -> Bools:
@@ -122,7 +126,7 @@ def around(names: Sequence[str], name: str | None, count: int) -> list[str]:
 
 
 def together(work: Callable[[K], V], keys: Iterable[K]) -> dict[K, V]:
-    """A query has one thread, so a page runs a few at once."""
+    """Much of a query's time is spent in one thread, so a page runs a few at once."""
     keys = list(keys)
     with ThreadPoolExecutor(4, "places") as pool:
         return dict(zip(keys, pool.map(work, keys), strict=True))
@@ -143,55 +147,66 @@ class Reader:
         is_old = span.start_ms < self._samples_from_ms
         return replace(span, least_step_ms=MINUTE_MS) if is_old else span
 
-    def grid(self, kind: DeviceKind, metric: str, span: Span) -> Grid:
-        span = self.fitted(span)
-        found = self._ask(self._store.spreads, kind, metric, span)
-        stored = found["device"].combine_chunks().dictionary_encode()
-        named = [self._name(device) for device in stored.dictionary.to_pylist()]
-        devices = sorted(set(filter(None, named)), key=natural_order)
-        # The spare row takes whatever else lies in the range of names.
-        row_of = {device: row for row, device in enumerate(devices)}
-        rows = np.array([row_of.get(each, -1) for each in named], int)[stored.indices.to_numpy()]
-        times_ms = span.times_ms
-        grids = np.full((len(_STATISTICS), len(devices) + 1, len(times_ms)), np.nan)
-        if devices:
-            steps = (found["time_ms"].to_numpy() - times_ms[0]) // span.step_ms
-            grids[:, rows, steps] = [found[name].to_numpy() for name in _STATISTICS]
-        grids[np.isinf(grids)] = np.nan
-        return Grid(span, devices, *grids[:, :-1])
-
     def grids(self, kind: DeviceKind, metrics: Sequence[str], span: Span) -> dict[str, Grid]:
-        return together(lambda metric: self.grid(kind, metric, span), metrics)
+        return self._grids(self._store.spreads, kind, metrics, self.fitted(span))
 
-    def minutes(self, metric: str, start_ms: int, end_ms: int) -> dict[str, Ints]:
-        """By GPU, the minutes since the epoch in which it has a reading, in no order."""
-        found = self._ask(self._store.minutes, "gpu", metric, Span(start_ms, end_ms, MINUTE_MS))
-        if not found.num_rows:
-            return {}
-        lists = found["minutes"].combine_chunks()
-        minutes, offsets = lists.values.to_numpy().astype(int), lists.offsets.to_pylist()
-        heard: dict[str, Ints] = {}
-        for row, device in enumerate(found["device"].to_pylist()):
-            if name := self._name(device):
-                own = minutes[offsets[row] : offsets[row + 1]]
-                heard[name] = np.union1d(heard[name], own) if name in heard else own
+    def increases(self, counters: Sequence[str], span: Span) -> dict[str, Grid]:
+        """Of GPUs, in steps of a minute or more."""
+        span = replace(span, least_step_ms=MINUTE_MS)
+        return self._grids(self._store.increases, "gpu", counters, span)
+
+    def _grids(
+        self, read: _Read, kind: DeviceKind, metrics: Sequence[str], span: Span
+    ) -> dict[str, Grid]:
+        grids, times_ms = {}, span.times_ms
+        for metric, devices, rows, found in self._ask(read, kind, metrics, span):
+            values = np.full((len(_STATISTICS), len(devices), len(times_ms)), np.nan)
+            for own, name in zip(values, _STATISTICS, strict=True):
+                if name in found.column_names:
+                    steps = (found["time_ms"].to_numpy() - times_ms[0]) // span.step_ms
+                    own[rows, steps] = found[name].to_numpy()
+            values[np.isinf(values)] = np.nan
+            grids[metric] = Grid(span, devices, *values)
+        return grids
+
+    def minutes(
+        self, metrics: Sequence[str], start_ms: int, end_ms: int
+    ) -> dict[str, HeardMinutes]:
+        span, heard = Span(start_ms, end_ms, MINUTE_MS), {}
+        for metric, gpus, rows, found in self._ask(self._store.minutes, "gpu", metrics, span):
+            hours = np.zeros((len(gpus), -(-end_ms // HOUR_MS) - start_ms // HOUR_MS), np.int64)
+            if gpus:  # A GPU has a row for each spelling.
+                stored = found["hours"].combine_chunks().flatten().to_numpy().view(np.int64)
+                np.bitwise_or.at(hours, rows, stored.reshape(len(rows), -1))
+            heard[metric] = HeardMinutes(gpus, hours)
         return heard
 
     def _ask(
-        self, read: Callable[[Wanted, float], pa.Table], kind: DeviceKind, metric: str, span: Span
-    ) -> pa.Table:
+        self, read: _Read, kind: DeviceKind, metrics: Sequence[str], span: Span
+    ) -> Iterator[tuple[str, list[str], Ints, pa.Table]]:
+        """One query gives each metric's devices, the device of each of its rows, and those rows."""
         start_ms, end_ms, raw_from_ms = span.start_ms, span.end_ms, 0
         if span.step_ms >= MINUTE_MS:
             end_ms, raw_from_ms = end_ms + -end_ms % MINUTE_MS, self.rolled_to_ms
-        owners = list(self._names)
-        selection = Selection.around(start_ms, end_ms, owners)
-        if not self._names:  # No owners would mean all.
-            selection = selection.narrowed("0")
+        selection = Selection.around(start_ms, end_ms, list(self._names))
+        wanted = Wanted(kind, metrics, selection, Buckets(span.step_ms, (-1,)), raw_from_ms)
         try:
-            wanted = Wanted(kind, metric, selection, Buckets(span.step_ms), raw_from_ms)
-            return read(wanted, _TIMEOUT_S)
+            found = read(wanted, _TIMEOUT_S) if self._names else None  # No owners would mean all.
         except TimeoutError:
             raise HTTPException(503, "the store is slow to answer; try a shorter range") from None
+        if not found:
+            yield from ((metric, [], np.zeros(0, int), pa.table({})) for metric in metrics)
+            return
+        stored = found["device"].combine_chunks().dictionary_encode()
+        named = [self._name(device) for device in stored.dictionary.to_pylist()]
+        devices = sorted(set(filter(None, named)), key=natural_order)
+        # Whatever else lies in the range of names has no number.
+        number_of = {device: number for number, device in enumerate(devices)}
+        numbers = np.array([number_of.get(each, -1) for each in named])[stored.indices.to_numpy()]
+        for metric in metrics:
+            own = pc.equal(found["metric"], metric).to_numpy() & (numbers >= 0)
+            present, rows = np.unique(numbers[own], return_inverse=True)
+            yield metric, [devices[each] for each in present.tolist()], rows, found.filter(own)
 
     def _name(self, device: str) -> str:
         owner = owner_of(device)

@@ -9,43 +9,49 @@ from rackwatch.core.arrays import Floats, Ints
 from rackwatch.models.rules.throttling import HW_SLOWDOWN, HW_THERMAL, SW_THERMAL
 from rackwatch.models.trends.cards import Cards
 from rackwatch.models.trends.days import COLUMNS, NEEDS, Days, summarise
-from rackwatch.pipeline.store.database import Database
+from rackwatch.pipeline.store import rolled
+from rackwatch.pipeline.store.database import HOUR_MS, Database
 
 _ROWS_AT_ONCE = 50_000_000  # Of all metrics' rollups. It keeps each query short.
+_ROWS_AT_ONCE_BY_HOURS = 10 * _ROWS_AT_ONCE
 _DAYS_AT_ONCE = 30
+_FIRST_REVISION = 2**32  # Above the block numbers that were revisions until schema 10.
 
 _THROTTLED = HW_SLOWDOWN | HW_THERMAL | SW_THERMAL
-_AGGREGATES = {
-    "minutes": "count()",
-    "mean": "avg(sum / count)",
-    "lowest": "min(sum / count)",
-    "highest": "max(sum / count)",
-    "first": "argMin(min, time)",
-    "last": "argMax(last, time)",
-    "throttled_minutes": f"""sum(arraySum((mask, n) -> n * (bitAnd(mask, {_THROTTLED}) > 0),
-        mapKeys(masks), mapValues(masks)) / count)""",
+_FIGURES = {
+    "heard": "sum(bitCount(minutes))",
+    "means": "sum(sum_of_means)",
+    "lowest": "min(min_mean)",
+    "highest": "max(max_mean)",
+    "opening": "argMin(first_min, time)",
+    "closing": "argMax(last, time)",
+    "throttled": f"""sum(arraySum((mask, n) -> n * (bitAnd(mask, {_THROTTLED}) > 0),
+        mapKeys(mask_minutes), mapValues(mask_minutes)))""",
 }
+_NEEDS = {"minutes": "heard", "mean": "means / heard", "lowest": "lowest", "highest": "highest"}
+_NEEDS |= {"first": "opening", "last": "closing", "throttled_minutes": "throttled"}
 
 
 def catch_up(database: Database, first_day: int) -> Iterator[None]:
-    """Summarises each day whose rollups have changed, and pauses after each read.
-
-    A partition's highest block number rises with every insert and with no merge.
-    """
+    """Summarises each day whose rollups have changed, and pauses after each read."""
     summarised = database.rows(
         """SELECT toUInt32(day), max(revision) FROM gpu_days
         WHERE toUInt32(day) >= {first:Int64} GROUP BY day""",
         first=first_day,
     )
     done = {row[0]: row[1] for row in summarised}
-    partitions = database.rows(
-        """SELECT toUInt32(toDate(partition)) AS day, max(max_block_number), sum(rows)
-        FROM system.parts WHERE database = currentDatabase() AND table = 'rollups' AND active
-        GROUP BY day ORDER BY day DESC"""
+    changed = database.rows(
+        """SELECT toUInt32(toDate(time)) AS day, count(), uniqExactIf(time, NOT done)
+        FROM rollup_changes FINAL WHERE day >= {first:Int64} GROUP BY day ORDER BY day DESC""",
+        first=first_day,
     )
-    for day, revision, rows in partitions:
-        if day >= first_day and revision > done.get(day, -1):
-            hours_at_once = max(1, min(24, 24 * _ROWS_AT_ONCE // max(1, rows)))
+    for day, changes, unready_hours in changed:
+        if (revision := _FIRST_REVISION + changes) > done.get(day, -1):
+            [(rows,)] = database.rows(
+                "SELECT count() FROM rollups WHERE toDate(time) = toDate({day:UInt16})", day=day
+            )
+            at_once = _ROWS_AT_ONCE if unready_hours > 2 else _ROWS_AT_ONCE_BY_HOURS
+            hours_at_once = max(1, min(24, 24 * at_once // max(1, rows)))
             yield from _summarise_day(database, day, revision, hours_at_once)
 
 
@@ -53,14 +59,18 @@ def _summarise_day(database: Database, day: int, revision: int, at_once: int) ->
     devices: dict[str, int] = {}
     grids = {metrics: np.empty((len(metrics), len(NEEDS[metrics]), 24, 0)) for metrics in NEEDS}
     for hour in range(0, 24, at_once):
-        start_s, end_s = ((24 * day + each) * 3600 for each in (hour, min(hour + at_once, 24)))
+        start, end = (
+            rolled.seconds((24 * day + each) * HOUR_MS) for each in (hour, min(hour + at_once, 24))
+        )
+        sources = rolled.rollups("metric IN {metrics:Array(String)}", start, end, "kind = 'gpu'")
+        keys = {"device": "device", "metric": "metric", "hour_of_day": "toHour(time)"}
         for metrics, needs in NEEDS.items():
+            wanted = ", ".join(_NEEDS[need] for need in needs)
+            figures = {name: figure for name, figure in _FIGURES.items() if name in wanted}
             rows = database.arrow(
-                f"""SELECT device::String AS name, metric::String AS measure, toHour(time) AS hour,
-                    {", ".join(_AGGREGATES[need] for need in needs)}
-                FROM rollups FINAL WHERE kind = 'gpu' AND metric IN {{metrics:Array(String)}}
-                    AND time >= toDateTime({start_s}) AND time < toDateTime({end_s})
-                GROUP BY device, metric, hour""",
+                f"""SELECT device::String AS name, metric::String AS measure, hour_of_day AS hour,
+                    {wanted}
+                FROM {rolled.summed_up(sources, keys, figures)}""",
                 metrics=list(metrics),
             )
             if rows.num_rows:

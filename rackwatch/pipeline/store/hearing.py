@@ -5,29 +5,19 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from rackwatch.pipeline.store.database import DAY_MS, IN_RANGE, MINUTE_MS, Database, instant
+from rackwatch.pipeline.store import rolled
+from rackwatch.pipeline.store.database import DAY_MS, IN_RANGE, MINUTE_MS, Database
+from rackwatch.pipeline.store.rolled import Source
 
 Span = tuple[int, int]  # From and to, in milliseconds.
 
 _FLAGS = "clock_event_reasons"
 _SIGNS = ("temperature_c", "power_w", "utilization_pct", _FLAGS)  # Any one shows that it lives.
-_IS_SIGN = f"kind = 'gpu' AND metric IN {_SIGNS}"
+_IS_SIGN, _OF_GPU = f"metric IN {_SIGNS}", "kind = 'gpu'"
 _UNROLLED_MS = 4 * MINUTE_MS  # The newest minutes may have no rollups yet.
 _UNSTORED_MS = 15_000  # And the newest readings may not be stored yet.
 _SLOWEST_MINUTES = 10  # Between the readings of a source that still counts as heard.
 _EDGES_AT_ONCE = 300  # A server takes 128 KiB in one parameter.
-
-# Readings by GPU and minute. A minute may be there more than once.
-_MINUTES = f"""(
-    SELECT device AS gpu, intDiv(toUInt32(time), 60) AS minute,
-        toUInt64(count) AS readings, metric = '{_FLAGS}' AS has_flags
-    FROM rollups WHERE {IN_RANGE} AND {_IS_SIGN}
-    UNION ALL
-    SELECT device AS gpu, intDiv(toUInt32(time), 60) AS minute,
-        greatest({", ".join(f"count({sign})" for sign in _SIGNS)}) AS readings,
-        count({_FLAGS}) > 0 AS has_flags
-    FROM gpu_samples WHERE {IN_RANGE} AND time >= {instant("unrolled_ms")}
-    GROUP BY gpu, minute, layout HAVING readings > 0)"""
 
 
 @dataclass(frozen=True)
@@ -55,12 +45,12 @@ def stored_days(database: Database, now_ms: int) -> list[Span]:
     return sorted([*days, (first_s // 60 * MINUTE_MS, now_ms)] if first_s else days)
 
 
-def by_day(days: Sequence[Span], start_ms: int, end_ms: int) -> Iterator[dict[str, int]]:
+def by_day(days: Sequence[Span], start_ms: int, end_ms: int) -> Iterator[Span]:
     """A query for each day that has readings keeps all short, however long the period."""
     for day in sorted({at_ms // DAY_MS for span in days for at_ms in (span[0], span[1] - 1)}):
         from_ms, to_ms = max(start_ms, day * DAY_MS), min(end_ms, (day + 1) * DAY_MS)
         if from_ms < to_ms:
-            yield {"start_ms": from_ms, "end_ms": to_ms}
+            yield from_ms, to_ms
 
 
 def read_hearing(database: Database, days: Sequence[Span], period: Span, now_ms: int) -> Hearing:
@@ -72,7 +62,7 @@ def read_hearing(database: Database, days: Sequence[Span], period: Span, now_ms:
     runs: dict[str, list[_Run]] = defaultdict(list)
     with_flags = set()
     for day in by_day(days, start_ms, end_ms):
-        for gpu, has_flags, step, slack, found in _runs(database, unrolled_ms, **day):
+        for gpu, has_flags, step, slack, found in _runs(database, unrolled_ms, *day):
             with_flags |= {gpu} if has_flags else set()
             for first, last in found:
                 if runs[gpu] and first - runs[gpu][-1].last <= step + slack:
@@ -117,30 +107,54 @@ class _Run:
         return start_ms, now_ms if is_current else end_ms
 
 
+def _unrolled(unrolled_ms: int, start_ms: int, end_ms: int) -> list[Source]:
+    """The newest minutes' raw rows, as rollups. A minute may have a rollup as well."""
+    if end_ms <= unrolled_ms:
+        return []
+    start, end = rolled.seconds(max(start_ms, unrolled_ms)), rolled.seconds(end_ms)
+    rows = f"""(SELECT device, toStartOfMinute(time) AS start,
+            toUInt32(greatest({", ".join(f"count({sign})" for sign in _SIGNS)})) AS count,
+            if(count({_FLAGS}) > 0, '{_FLAGS}', '') AS metric
+        FROM gpu_samples WHERE time >= {start} AND time < {end}
+        GROUP BY device, start, layout HAVING count > 0)"""
+    return [Source(rows, {"time": "start", **rolled.AS_AN_HOUR})]
+
+
 def _runs(
     database: Database, unrolled_ms: int, start_ms: int, end_ms: int
 ) -> Sequence[Sequence[Any]]:
     """Within one day. A source that is read once a minute or less may miss one more by jitter."""
+    start, end, midnight = rolled.seconds(start_ms), rolled.seconds(end_ms), start_ms // DAY_MS * 24
+    sources = rolled.rollups(_IS_SIGN, start, end, _OF_GPU, final=False)
+    figures = {
+        "has_flags": f"max(metric = '{_FLAGS}')",
+        "readings": "sum(count)",
+        "rolled_minutes": "sum(bitCount(minutes))",
+        "hours": rolled.minutes_by_hour(midnight, midnight + 24),
+    }
+    sources += _unrolled(unrolled_ms, start_ms, end_ms)
+    # Few GPUs miss a minute, so only the edges of the runs of bits are turned into numbers.
     return database.rows(
-        f"""SELECT gpu, has_flags, step, is_slow,
-            arrayMap(run -> (run[1], run[-1]),
-                arraySplit((minute, gap) -> gap > step + is_slow, minutes, gaps))
-        FROM (
-            SELECT gpu, max(has_flags) AS has_flags, avg(readings) < 1.5 AS is_slow,
-                groupBitOrResample(0, 24, 1)(
-                    bitShiftLeft(toUInt64(1), minute % 60), intDiv(minute, 60) % 24) AS hours,
-                arrayFlatten(arrayMap(
-                    (bits, hour) -> arrayMap(
-                        bit -> {{midnight:UInt32}} + 60 * hour + bit, bitPositionsToArray(bits)),
-                    hours, range(24))) AS minutes,
-                arrayDifference(minutes) AS gaps,
-                arraySort(arrayPopFront(gaps))[intDiv(length(gaps), 2)] AS usual_gap,
-                if(is_slow AND usual_gap BETWEEN 1 AND {_SLOWEST_MINUTES}, usual_gap, 1) AS step
-            FROM {_MINUTES} GROUP BY gpu)""",
-        start_ms=start_ms,
-        end_ms=end_ms,
-        unrolled_ms=unrolled_ms,
-        midnight=start_ms // DAY_MS * DAY_MS // MINUTE_MS,
+        f"""WITH arrayFlatten(arrayMap(
+                (bits, before, hour) -> arrayMap(bit -> 60 * hour + bit, bitPositionsToArray(bitAnd(
+                    bitXor(bits, bitShiftLeft(bits, 1) + bitShiftRight(before, 59)), {2**60 - 1}))),
+                arrayPushBack(hours, 0), arrayPushFront(hours, 0),
+                range({midnight}, {midnight + 25})
+            )) AS edges,
+            arrayFilter((edge, n) -> n % 2 = 1, edges, arrayEnumerate(edges)) AS firsts,
+            arrayFilter((edge, n) -> n % 2 = 0, edges, arrayEnumerate(edges)) AS beyonds,
+            arrayMap((first, beyond) -> first - beyond + 1,
+                arrayPopFront(firsts), arrayPopBack(beyonds)) AS gaps,
+            arraySum(bits -> bitCount(bits), hours) AS heard,
+            intDiv(heard, 2) - (heard - length(firsts)) AS middle,
+            if(middle > 0, arraySort(gaps)[middle], 1) AS usual_gap
+        SELECT device, has_flags,
+            if(is_slow AND usual_gap <= {_SLOWEST_MINUTES}, usual_gap, 1) AS step,
+            readings / rolled_minutes < 1.5 AS is_slow,
+            arrayMap(run -> (run[1].1, run[-1].2 - 1), arraySplit(
+                (each, gap) -> gap > step + is_slow,
+                arrayZip(firsts, beyonds), arrayPushFront(gaps, 0)))
+        FROM {rolled.summed_up(sources, {"device": "device"}, figures)}"""
     )
 
 
@@ -149,18 +163,26 @@ def _readings_near(
 ) -> dict[str, dict[int, int]]:
     """By GPU and minute, for these minutes of these GPUs and for those next to them."""
     readings: dict[str, dict[int, int]] = defaultdict(dict)
+    chosen = "device IN {gpus:Array(String)} AND time IN {minutes:Array(DateTime('UTC'))}"
+    in_hours = "toStartOfHour(time) IN {hours:Array(DateTime('UTC'))}"
+    keys = {"device": "device", "minute": "intDiv(toUInt32(time), 60)"}
     for at in range(0, len(edges), _EDGES_AT_ONCE):
         some = edges[at : at + _EDGES_AT_ONCE]
         minutes = sorted({minute + offset for minute, _ in some for offset in (-1, 0, 1)})
+        span = minutes[0] * MINUTE_MS, (minutes[-1] + 1) * MINUTE_MS
+        start, end = map(rolled.seconds, span)
+        sources = [
+            rolled.minutes(f"{_IS_SIGN} AND {in_hours} AND {chosen}", start, end, _OF_GPU, False),
+            *(
+                Source(f"{rows} WHERE {chosen}", names)
+                for rows, names in _unrolled(unrolled_ms, *span)
+            ),
+        ]
         for gpu, minute, count in database.rows(
-            f"""SELECT gpu, minute, max(readings) FROM {_MINUTES}
-            WHERE gpu IN {{gpus:Array(String)}} AND minute IN {{minutes:Array(UInt32)}}
-            GROUP BY gpu, minute""",
+            f"SELECT * FROM {rolled.summed_up(sources, keys, {'readings': 'max(count)'})}",
             gpus=sorted({gpu for _, gpu in some}),
-            minutes=minutes,
-            start_ms=minutes[0] * MINUTE_MS,
-            end_ms=(minutes[-1] + 1) * MINUTE_MS,
-            unrolled_ms=unrolled_ms,
+            minutes=[60 * minute for minute in minutes],
+            hours=sorted({minute // 60 * 3600 for minute in minutes}),
         ):
             readings[gpu][minute] = count
     return readings
@@ -175,11 +197,10 @@ def _around(
         sides.append((max(before) - DAY_MS, max(before)))
     if after := [max(first_ms, end_ms) for first_ms, last_ms in days if last_ms > end_ms]:
         sides.append((min(after), min(min(after) + DAY_MS, now_ms)))
-    for from_ms, to_ms in sides:
-        for gpu, first_s, last_s in database.rows(
-            f"""SELECT device, toUInt32(min(time)), toUInt32(max(time)) FROM rollups
-            WHERE {IN_RANGE} AND {_IS_SIGN} GROUP BY device""",
-            start_ms=from_ms,
-            end_ms=to_ms,
-        ):
+    figures = {"first_s": "min(toUInt32(first_time))", "last_s": "max(toUInt32(last_time))"}
+    for side in sides:
+        start, end = map(rolled.seconds, side)
+        sources = rolled.rollups(_IS_SIGN, start, end, _OF_GPU, final=False)
+        heard = rolled.summed_up(sources, {"device": "device"}, figures)
+        for gpu, first_s, last_s in database.rows(f"SELECT * FROM {heard}"):
             yield gpu, (1000 * first_s, 1000 * last_s + MINUTE_MS)

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from rackwatch.core.times import LATEST_MS
+from rackwatch.pipeline.store import rolled
 from rackwatch.pipeline.store.database import HOUR_MS, IN_RANGE, MINUTE_MS, Database, instant
 
 RECENT_MS = 5 * MINUTE_MS  # Time enough for a silence or a wrong clock to have its incident.
@@ -27,6 +29,13 @@ class Seen(NamedTuple):
 def nodes_seen(database: Database, now_ms: int) -> dict[str, Seen]:
     """Inventory is kept for ever. Rollups of a few metrics cover the day, and raw rows its end."""
     day, minutes = instant("day_ms"), instant("minutes_ms")
+    sources = rolled.rollups(
+        "metric IN ('temperature_c', 'power_w', 'uptime_s')",
+        rolled.seconds(now_ms - 24 * HOUR_MS),
+        rolled.seconds(LATEST_MS),
+        "kind IN ('gpu', 'host')",
+        final=False,
+    )
     rows = database.rows(
         f"""SELECT node, max(lately), max(named_rack) FROM (
             SELECT device AS node, max(time) >= {day} AS lately,
@@ -35,9 +44,7 @@ def nodes_seen(database: Database, now_ms: int) -> dict[str, Seen]:
             UNION ALL SELECT splitByChar('/', device)[1], true, '' FROM (
                 SELECT DISTINCT device FROM gpu_samples WHERE time >= {minutes}
                 UNION ALL SELECT DISTINCT device FROM host_samples WHERE time >= {minutes}
-                UNION ALL SELECT DISTINCT device FROM rollups WHERE time >= {day}
-                    AND metric IN ('temperature_c', 'power_w', 'uptime_s')
-                    AND kind IN ('gpu', 'host')
+                UNION ALL SELECT device FROM {rolled.summed_up(sources, {"device": "device"}, {})}
             )
         ) GROUP BY node""",
         day_ms=now_ms - 24 * HOUR_MS,

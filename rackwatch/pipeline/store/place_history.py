@@ -8,6 +8,7 @@ from rackwatch.core.job_history import Stint, stints_in
 from rackwatch.core.records import Inventory, from_json
 from rackwatch.core.times import LATEST_MS
 from rackwatch.models.trends.cards import Cards
+from rackwatch.pipeline.store import rolled
 from rackwatch.pipeline.store.database import DAY_MS, MINUTE_MS, Database, instant
 from rackwatch.pipeline.store.incidents import ResultPage, read_page
 from rackwatch.pipeline.store.samples.layouts import wide_table
@@ -56,16 +57,19 @@ def last_heard(database: Database, names: Sequence[str], now_ms: int) -> dict[st
     """If none of its GPUs has reported lately, the minute in which each last did."""
     if heard := heard_lately(database, names, now_ms):
         return heard
-    for within_ms in (DAY_MS, HEARD_WITHIN_MS):
-        before = Selection.of_owners(now_ms - within_ms, now_ms, names)
-        if found := database.rows(
-            f"""SELECT device, toInt64(max(time)) * 1000 FROM rollups
-            WHERE kind = 'gpu' AND metric IN ('temperature_c', 'power_w') AND {before.sql}
-            GROUP BY device""",
-            **before.arguments,
-        ):
-            return {device: Heard(last_ms, 0) for device, last_ms in found}
-    return {}
+    before = Selection.of_owners(now_ms - HEARD_WITHIN_MS, now_ms, names)
+    sources = rolled.rollups(
+        f"metric IN ('temperature_c', 'power_w') AND {before.condition}",
+        rolled.seconds(before.start_ms),
+        rolled.seconds(now_ms),
+        "kind = 'gpu'",
+        final=False,
+    )
+    newest = rolled.summed_up(sources, {"device": "device"}, {"newest": "max(last_time)"})
+    found = database.rows(
+        f"SELECT device, toInt64(newest) * 1000 FROM {newest}", **before.parameters
+    )
+    return {device: Heard(last_ms, 0) for device, last_ms in found}
 
 
 def bursts(database: Database, selection: Selection, within_ms: int, limit: int) -> list[Burst]:

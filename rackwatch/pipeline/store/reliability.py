@@ -10,16 +10,18 @@ from rackwatch.core.incidents import Action, Incident
 from rackwatch.core.records import from_json
 from rackwatch.core.topology import Topology
 from rackwatch.models.rules.throttling import HW_SLOWDOWN, HW_THERMAL, POWER_BRAKE, SW_THERMAL
-from rackwatch.pipeline.store.database import IN_RANGE, Database, instant
+from rackwatch.pipeline.store import rolled
+from rackwatch.pipeline.store.database import Database, instant
 from rackwatch.pipeline.store.hearing import Hearing, Span, by_day, read_hearing, stored_days
 
 _START, _END = instant("start_ms"), instant("end_ms")
 
 
 def _gpu_hours(reasons: int, unless: int = 0) -> str:
-    """SQL over rollups of `clock_event_reasons`: each is a minute, shared among its samples."""
+    """A figure of the rollups of `clock_event_reasons`."""
     flagged = f"bitAnd(mask, {reasons}) > 0 AND bitAnd(mask, {unless}) = 0"
-    return f"sum(arraySum((mask, n) -> n * ({flagged}), masks.keys, masks.values) / count) / 60"
+    each = "mapKeys(mask_minutes), mapValues(mask_minutes)"
+    return f"sum(arraySum((mask, n) -> n * ({flagged}), {each}) / 60)"
 
 
 # The hardware sets its slowdown bit along with the bit that says why, so each has one cause here.
@@ -29,7 +31,7 @@ THROTTLED_GPU_HOURS = {
     "power brake": _gpu_hours(POWER_BRAKE),
     "hardware slowdown": _gpu_hours(HW_SLOWDOWN, unless=_THERMAL | POWER_BRAKE),
 }
-MAY_BE_THROTTLED = f"metric = 'clock_event_reasons' AND max >= {HW_SLOWDOWN}"
+MAY_BE_THROTTLED = f"max >= {HW_SLOWDOWN}"
 
 
 @dataclass(frozen=True)
@@ -138,13 +140,12 @@ def _inventory_gpus(database: Database, nodes: set[str]) -> dict[str, int]:
     return {node: cards for node, cards in counted if node in nodes}
 
 
-def _throttled(database: Database, days: Iterable[dict[str, int]]) -> dict[str, float]:
+def _throttled(database: Database, days: Iterable[Span]) -> dict[str, float]:
     hours = dict.fromkeys(THROTTLED_GPU_HOURS, 0.0)
+    figures = {f"hours_{n}": each for n, each in enumerate(THROTTLED_GPU_HOURS.values())}
     for day in days:
-        [found] = database.rows(
-            f"""SELECT {", ".join(THROTTLED_GPU_HOURS.values())} FROM rollups FINAL
-            WHERE {MAY_BE_THROTTLED} AND {IN_RANGE}""",
-            **day,
-        )
+        start, end = map(rolled.seconds, day)
+        sources = rolled.rollups("metric = 'clock_event_reasons'", start, end, MAY_BE_THROTTLED)
+        [found] = database.rows(f"SELECT * FROM {rolled.summed_up(sources, {}, figures)}")
         hours = {cause: hours[cause] + more for cause, more in zip(hours, found, strict=True)}
     return hours

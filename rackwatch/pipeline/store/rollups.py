@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from rackwatch.core.blocks import Block, Schema
 from rackwatch.core.times import LATEST_MS
+from rackwatch.pipeline.store import hours
 from rackwatch.pipeline.store.database import IN_RANGE, INSERT_ROWS, MINUTE_MS
 from rackwatch.pipeline.store.rollup_totals import MinuteTotals, ShapeTotals
 from rackwatch.pipeline.store.samples import scan
@@ -38,9 +39,7 @@ def roll_up(
 ) -> Iterator[None]:
     """Pauses after each piece of work. All rollups are stored only when the iterator ends."""
     database = tables.database
-    if database.cluster:  # Rows that were inserted through another replica count too.
-        for table in (*tables.raw, "layouts", "chunks"):
-            database.command(f"SYSTEM SYNC REPLICA {table} LIGHTWEIGHT")
+    database.sync_replicas([*tables.raw, "layouts", "chunks"])
     waiting: list[pa.Table] = []
     count = 0
     for rows in _rollups(tables, touched, totalled):
@@ -53,6 +52,7 @@ def roll_up(
         yield
     if waiting:
         database.insert("rollups", pa.concat_tables(waiting))
+    hours.note_changes(database, touched)
 
 
 def _rollups(

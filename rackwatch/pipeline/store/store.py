@@ -19,6 +19,7 @@ from rackwatch.core.settings.storage import StoreSettings
 from rackwatch.core.topology import Topology
 from rackwatch.pipeline.store import (
     evidence,
+    hours,
     incidents,
     jobs,
     places,
@@ -103,6 +104,12 @@ class Store:
         totalled = {at_ms: minutes.pop(at_ms) for at_ms in touched if at_ms in minutes}
         return rollups.roll_up(self._tables, touched, totalled)
 
+    def roll_up_hours(self) -> None:
+        """Has every hour take in its changes so far, at once. A writer does so bit by bit."""
+        for hour_ms in hours.waiting(self.database):
+            for _ in hours.roll_up(self.database, hour_ms):
+                pass
+
     def write_places(self, topology: Topology) -> None:
         places.write(self.database, topology)
 
@@ -144,11 +151,15 @@ class Store:
         return points.read(self._tables, wanted, max_points, timeout_s)
 
     def spreads(self, wanted: Wanted, timeout_s: float) -> pa.Table:
-        """As `points`, with `min`, `max`, `mean` and `last` in place of `value`."""
+        """As `points`, of several metrics, with `metric`, `min`, `max` and `mean` for `value`."""
         return points.read_spreads(self._tables, wanted, timeout_s)
 
+    def increases(self, wanted: Wanted, timeout_s: float) -> pa.Table:
+        """As `spreads`, with each counter's `increase`."""
+        return points.read_increases(self._tables, wanted, timeout_s)
+
     def minutes(self, wanted: Wanted, timeout_s: float) -> pa.Table:
-        """Each `device`, and the `minutes` in which it has a reading."""
+        """Each `device` and `metric`, and for each of the `hours` a bit for each minute heard."""
         return points.read_minutes(self._tables, wanted, timeout_s)
 
     def history(self, start_ms: int, end_ms: int, owners: Sequence[str] = ()) -> Iterator[Item]:

@@ -21,6 +21,7 @@ from rackwatch.pipeline.store import Store
 from rackwatch.pipeline.store.database import HOUR_MS, MINUTE_MS
 from rackwatch.pipeline.store.retention import horizon_ms
 from rackwatch.pipeline.store.rollup_totals import RollupTotals
+from rackwatch.pipeline.workers.hour_roller import HourRoller
 
 logger = logging.getLogger(__name__)
 
@@ -81,11 +82,13 @@ class TelemetryWriter:
         self._rolling: dict[int, _StaleMinute] = {}
         self._rollup_in_progress: Iterator[None] | None = None
         self._totals = RollupTotals()
+        self._hours = HourRoller(store)
         self._topology = self._placed = Topology(Site())
         self._listing = self._topology.listing
         self._names: dict[str, str] = {}  # By spelling.
         self._buffer_bytes = 0
         self._buffered_ms = 0
+        self._is_behind = False  # Whether the last insert was due for its size alone.
         self._busy_ms = 0  # How long the last checkpoint kept new frames waiting in the log.
         self._buffered_from: dict[int, int] = {}  # The offsets of the first frames not yet stored.
         self._polled_to: dict[int, int] = {}
@@ -101,10 +104,14 @@ class TelemetryWriter:
             flush_ms = FLUSH_MS if self._buffer_bytes < HEAVY_BYTES else HEAVY_FLUSH_MS
             waiting = self._buffer and 0 <= now_ms - self._buffered_ms < flush_ms
             if not waiting or self._buffer_bytes >= FLUSH_BYTES:
+                self._is_behind = self._buffer_bytes >= FLUSH_BYTES
                 self._checkpoint(now_ms)
                 self._busy_ms = min(max(0, self._clock() - now_ms), MAX_BUSY_MS)
         finally:  # Even if writing fails: dropping old data is the way out of a full disk.
             self._keep_up(self._clock())
+        # One writer does it for all, and only when new samples and their minutes do not wait.
+        if not self._rolling and not self._is_behind and 0 in self._reader.partitions():
+            self._hours.step(self._clock())
 
     def reconfigure(self, site: Site) -> None:
         """Any thread may call this. Retention, evidence and the table of places follow the site."""

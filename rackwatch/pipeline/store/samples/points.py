@@ -1,14 +1,15 @@
-"""One metric of many devices, from raw rows and rollups, thinned to a point for each bucket."""
+"""Metrics of many devices, from raw rows and rollups, thinned to a point for each bucket."""
 
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple
 
 import pyarrow as pa
 
 from rackwatch.core.devices import DeviceKind
 from rackwatch.core.errors import LimitError, UnavailableError
-from rackwatch.pipeline.store.database import MINUTE_MS, instant
+from rackwatch.pipeline.store import rolled
+from rackwatch.pipeline.store.database import HOUR_MS, MINUTE_MS, instant
+from rackwatch.pipeline.store.rolled import Source
 from rackwatch.pipeline.store.samples.layouts import PACKED, PLACES, Tables, wide_table
 from rackwatch.pipeline.store.samples.read import Selection
 
@@ -18,14 +19,20 @@ UNROLLED_MS = 3 * MINUTE_MS  # The newest minutes may have no rollups yet.
 
 Statistic = Literal["last", "min", "max", "mean"]
 
-# Only the last is at a bucket's edge, where PromQL would count it in two windows.
-_MIDDLE = "intDiv(min(at_ms) + max(at_ms), 2)"
-_TIME_AND_VALUE: dict[Statistic, tuple[str, str]] = {
-    "last": ("max(at_ms)", "argMax(latest, at_ms)"),
-    "min": (_MIDDLE, "min(least)"),
-    "max": (_MIDDLE, "max(most)"),
-    "mean": (_MIDDLE, "sum(total) / sum(samples)"),
+# Figures of a bucket, and the value that is made of them.
+_VALUES: dict[Statistic, tuple[dict[str, str], str]] = {
+    "last": ({"latest": "argMax(last, last_ms)"}, "latest"),
+    "min": ({"least": "min(min)"}, "least"),
+    "max": ({"most": "max(max)"}, "most"),
+    "mean": ({"total": "sum(sum)", "samples": "sum(count)"}, "total / samples"),
 }
+_AS_A_ROLLUP = {
+    **dict.fromkeys(("min", "max", "sum", "last"), "assumeNotNull(reading)"),
+    **dict.fromkeys(("first_ms", "last_ms"), "toUnixTimestamp64Milli(time)"),
+    "count": "toUInt32(1)",
+    "minutes": rolled.AS_AN_HOUR["minutes"],
+}
+_SERIES = {"device": "device", "metric": "metric"}
 _TOO_MANY_ROWS, _TIMEOUT = 158, 159  # ClickHouse's codes.
 
 
@@ -45,75 +52,112 @@ class Wanted(NamedTuple):
     """The points that a read is to give."""
 
     kind: DeviceKind
-    metric: str
+    metrics: Sequence[str]
     selection: Selection
     buckets: Buckets
     raw_from_ms: int  # A whole minute. Rollups serve before it.
 
 
 def read(tables: Tables, wanted: Wanted, max_points: int, timeout_s: float) -> pa.Table:
-    """A rollup counts as a sample in its minute's last millisecond.
+    """Of one metric. A rollup counts as a sample in its minute's last millisecond.
 
     With `EVERY_SAMPLE`, an instant has a point for each source that reported it.
     """
-    select = partial(_points, buckets=wanted.buckets)
-    return _query(tables, wanted, select, timeout_s, max_points, "FINAL")
+    width_ms, ends_ms, statistic, _ = wanted.buckets
+
+    def select(sources: list[Source]) -> str:
+        if wanted.buckets == EVERY_SAMPLE:
+            point = {"device": "device", "time_ms": "last_ms", "value": "last"}
+            each = " UNION ALL ".join(rolled.select(source, point) for source in sources)
+            return f"SELECT * FROM ({each})"
+        keys = {
+            f"bucket_{n}": f"intDiv(last_ms + {(-1 - end_ms) % width_ms}, {width_ms})"
+            for n, end_ms in enumerate(ends_ms)
+        }
+        figures, value = _VALUES[statistic]
+        figures, time = {**figures, "to_ms": "max(last_ms)"}, "to_ms"
+        if statistic != "last":  # At a bucket's edge, PromQL would count it in two windows.
+            figures["from_ms"], time = "min(first_ms)", "intDiv(from_ms + to_ms, 2)"
+        buckets = rolled.summed_up(sources, {"device": "device", **keys}, figures)
+        return f"SELECT device, {time} AS time_ms, {value} AS value FROM {buckets}"
+
+    sources = [*_rollups(wanted), *_raw(tables, wanted)]
+    return _query(tables, wanted, sources, select, timeout_s, max_points)
 
 
 def read_spreads(tables: Tables, wanted: Wanted, timeout_s: float) -> pa.Table:
-    """Every statistic of each `device` in each bucket, which is named by its start, `time_ms`.
+    """`min`, `max` and `mean` of each `device` and `metric` in the step from `time_ms`.
 
     It reads without `FINAL`, in half the time. Until a repeated row is merged away it counts twice
     in a mean, and changes nothing else.
     """
-    # Of two rollups of one minute, the newer has more samples.
-    last = "argMax(latest, bitShiftLeft(at_ms, 16) + bitAnd(samples, 65535))"
-    statistics = {name: value for name, (_, value) in _TIME_AND_VALUE.items()} | {"last": last}
-    values = ", ".join(f"{value} AS `{name}`" for name, value in statistics.items())
+    keys = {**_SERIES, "time_ms": f"first_ms - first_ms % {wanted.buckets.width_ms}"}
+    figures = _VALUES["min"][0] | _VALUES["max"][0] | _VALUES["mean"][0]
 
-    def select(rows: str) -> str:
-        start = f"at_ms - at_ms % {wanted.buckets.width_ms} AS time_ms"
-        return f"SELECT device, {start}, {values} FROM {rows} GROUP BY device, time_ms"
+    def select(sources: list[Source]) -> str:
+        return f"""SELECT {", ".join(keys)}, least AS min, most AS max, total / samples AS mean
+            FROM {rolled.summed_up(sources, keys, figures)}"""
 
-    return _query(tables, wanted, select, timeout_s)
+    sources = [*_rollups(wanted, final=False), *_raw(tables, wanted, final=False)]
+    return _query(tables, wanted, sources, select, timeout_s)
+
+
+def read_increases(tables: Tables, wanted: Wanted, timeout_s: float) -> pa.Table:
+    """As `read_spreads`, with each counter's `increase`. The steps are whole minutes."""
+    width_ms = wanted.buckets.width_ms
+
+    def by_minute(raw: Source) -> Source:
+        columns = {**_SERIES, "at": "toStartOfMinute(time)", "low": "min(min)", "high": "max(max)"}
+        columns["latest"] = "argMax(last, (time, last))"
+        rows = rolled.select(raw, columns, [*_SERIES, "at"])
+        names = {"time": "at", "min": "low", "max": "high", "last": "latest"}
+        return Source(f"({rows})", names | rolled.AS_AN_HOUR)
+
+    def select(sources: list[Source]) -> str:
+        counters = rolled.summed_up(sources, _SERIES, {"readings": rolled.READINGS})
+        return f"""SELECT device, metric, time_ms, total AS increase FROM (
+            SELECT device, metric, sum(increase) AS total,
+                intDiv(toInt64(minute) * 1000, {width_ms}) * {width_ms} AS time_ms
+            FROM {rolled.increases(counters)} GROUP BY device, metric, time_ms)"""
+
+    sources = [*_rollups(wanted), *map(by_minute, _raw(tables, wanted, final=False))]
+    return _query(tables, wanted, sources, select, timeout_s)
 
 
 def read_minutes(tables: Tables, wanted: Wanted, timeout_s: float) -> pa.Table:
-    """Each `device`, and the `minutes` since the epoch in which it has a reading."""
+    """Each `device` and `metric`, with `hours`: for each hour that the selection touches, a bit for
+    each minute with a reading."""
+    first, beyond = wanted.selection.start_ms // HOUR_MS, -(-wanted.selection.end_ms // HOUR_MS)
 
-    def select(rows: str) -> str:
-        minutes = f"groupUniqArray(toUInt32(intDiv(at_ms, {MINUTE_MS}))) AS minutes"
-        return f"SELECT device, {minutes} FROM {rows} GROUP BY device"
+    def select(sources: list[Source]) -> str:
+        hours = {"hours": rolled.minutes_by_hour(first, beyond)}
+        return f"SELECT * FROM {rolled.summed_up(sources, _SERIES, hours)}"
 
-    return _query(tables, wanted, select, timeout_s)
+    wanted = wanted._replace(buckets=Buckets(HOUR_MS, (-1,)))
+    sources = [*_rollups(wanted, final=False), *_raw(tables, wanted, final=False)]
+    return _query(tables, wanted, sources, select, timeout_s)
 
 
 def _query(
     tables: Tables,
     wanted: Wanted,
-    select: Callable[[str], str],
+    sources: list[Source],
+    select: Callable[[list[Source]], str],
     timeout_s: float,
     max_points: int = MAX_POINTS,
-    final: str = "",
 ) -> pa.Table:
-    """`select` makes the SQL, from that for the rows."""
-    kind, metric, selection, _, raw_from_ms = wanted
-    parts = _raw(tables, kind, metric, selection, final) if raw_from_ms < selection.end_ms else []
-    if selection.start_ms < raw_from_ms:
-        parts.append(_rollups(selection, final))
-    if not parts:
-        return pa.table({"device": pa.array([], pa.string()), "time_ms": [], "value": []})
-    rows = f"({' UNION ALL '.join(parts)}) WHERE at_ms < {{end_ms:Int64}}"
+    """The answer has no columns if nothing could hold a reading."""
+    if not sources:
+        return pa.table({})
     # The limit on groups is for each thread, and starts again whenever they spill to disk.
-    sql = f"""{select(rows)} LIMIT {max_points + 1}
+    sql = f"""{select(sources)} LIMIT {max_points + 1}
         SETTINGS max_rows_to_group_by = {max_points + 1}, max_rows_to_read = {MAX_ROWS_READ},
             max_execution_time = {max(timeout_s, 0.001):.3f}, max_block_size = 65536,
-            max_threads = 1, max_bytes_before_external_group_by = 0"""
-    more = {"kind": kind, "metric": metric, "raw_from_ms": raw_from_ms}
-    more["first_minute_ms"] = selection.start_ms - selection.start_ms % MINUTE_MS
+            max_threads = 2, max_bytes_before_external_group_by = 0"""
+    more = {"kind": wanted.kind, "metrics": list(wanted.metrics), "raw_from_ms": wanted.raw_from_ms}
     too_many = f"the answer would have more than {MAX_POINTS:,} points"
     try:
-        points = tables.database.arrow(sql, **selection.arguments, **more)
+        points = tables.database.arrow(sql, **wanted.selection.arguments, **more)
     except UnavailableError as error:
         code = getattr(error.__cause__, "code", None)
         if code == _TIMEOUT:
@@ -127,43 +171,48 @@ def _query(
     return points
 
 
-def _points(rows: str, buckets: Buckets) -> str:
-    width_ms = buckets.width_ms
-    if buckets == EVERY_SAMPLE:
-        return f"SELECT device, at_ms AS time_ms, latest AS value FROM {rows}"
-    keys = (f"intDiv(at_ms + {(-1 - end_ms) % width_ms}, {width_ms})" for end_ms in buckets.ends_ms)
-    time, value = _TIME_AND_VALUE[buckets.statistic]
-    return f"""SELECT device, {time} AS time_ms, {value} AS value FROM {rows}
-        GROUP BY device, {", ".join(keys)}"""
+def _raw(tables: Tables, wanted: Wanted, final: bool = True) -> list[Source]:
+    """One for all the metrics that have a column, and one for each place of a packed metric."""
+    kind, metrics, selection, _, raw_from_ms = wanted
+    if raw_from_ms >= selection.end_ms:
+        return []
+
+    def source(table: str, columns: dict[str, str], holds_it: str = "1") -> Source:
+        """`columns` has SQL for each metric's name and for its readings."""
+        labels, readings = ", ".join(columns), ", ".join(columns.values())
+        names, joined = {"metric": labels, "reading": readings}, ""
+        if len(columns) > 1:
+            names, joined = {}, f"ARRAY JOIN [{labels}] AS metric, [{readings}] AS reading"
+        rows = f"""{table}{" FINAL" * final} {joined}
+            PREWHERE {selection.sql} AND time >= {instant("raw_from_ms")} AND {holds_it}
+            WHERE NOT isNaN(reading)"""
+        return Source(rows, names | _AS_A_ROLLUP)
+
+    own, sources, homes_of = {}, [], tables.homes_of(metrics)
+    for number, metric in enumerate(metrics, 1):
+        name, homes = f"{{metrics:Array(String)}}[{number}]", homes_of[metric]
+        if wide_table(kind) in homes.tables:
+            own[name] = f"`{metric}`"
+        for at in homes.positions:
+            chunks = (
+                f"SELECT chunk FROM chunks WHERE kind = {{kind:String}} AND metrics[{at}] = {name}"
+            )
+            sources.append(source(PACKED, {name: PLACES[at - 1]}, f"chunk IN ({chunks})"))
+    return [source(wide_table(kind), own), *sources] if own else sources
 
 
-def _raw(
-    tables: Tables, kind: DeviceKind, metric: str, selection: Selection, final: str
-) -> list[str]:
-    homes = tables.homes(metric)
-    places = [(table, f"`{metric}`", "1") for table in homes.tables if table == wide_table(kind)]
-    places += (
-        (
-            PACKED,
-            PLACES[at - 1],
-            f"""chunk IN (SELECT chunk FROM chunks
-                WHERE kind = {{kind:String}} AND metrics[{at}] = {{metric:String}})""",
-        )
-        for at in homes.positions
-    )
-    return [
-        f"""SELECT device, toUnixTimestamp64Milli(time) AS at_ms, assumeNotNull({column}) AS least,
-            least AS most, least AS total, least AS latest, toUInt32(1) AS samples
-        FROM {table} {final} WHERE {selection.sql} AND time >= {instant("raw_from_ms")}
-            AND {holds_it} AND NOT isNaN({column})"""
-        for table, column, holds_it in places
-    ]
-
-
-def _rollups(selection: Selection, final: str) -> str:
-    return f"""SELECT device::String AS device, toInt64(time) * 1000 + {MINUTE_MS - 1} AS at_ms,
-            min AS least, max AS most, sum AS total, last AS latest, count AS samples
-        FROM (SELECT * FROM rollups {final}
-            WHERE kind = {{kind:String}} AND metric = {{metric:String}} AND {selection.condition}
-                AND time >= {instant("first_minute_ms")} AND time < {instant("end_ms")}
-                AND time < {instant("raw_from_ms")})"""
+def _rollups(wanted: Wanted, final: bool = True) -> list[Source]:
+    """An hour serves for its minutes where they are all in one bucket."""
+    _, _, selection, (width_ms, ends_ms, _, _), raw_from_ms = wanted
+    start_ms, end_ms = (at - at % MINUTE_MS for at in (selection.start_ms, selection.end_ms))
+    if start_ms >= (end_ms := min(end_ms, raw_from_ms)):
+        return []
+    series = f"metric IN {{metrics:Array(String)}} AND {selection.condition}"
+    chosen = series, rolled.seconds(start_ms), rolled.seconds(end_ms), "kind = {kind:String}", final
+    offsets_ms = ((MINUTE_MS - 2 - at_ms) % width_ms for at_ms in ends_ms)
+    fits = " AND ".join(rolled.within_a_step(width_ms, each) for each in offsets_ms)
+    sources = rolled.rollups(*chosen, fits) if width_ms >= HOUR_MS else [rolled.minutes(*chosen)]
+    times = {
+        f"{end}_ms": f"toInt64({end}_time) * 1000 + {MINUTE_MS - 1}" for end in ("first", "last")
+    }
+    return [source.having(**times) for source in sources]

@@ -8,7 +8,8 @@ from typing import Any
 
 from rackwatch.core.errors import InputError, LimitError
 from rackwatch.core.times import LATEST_MS
-from rackwatch.pipeline.store.database import IN_RANGE, MINUTE_MS
+from rackwatch.pipeline.store import rolled
+from rackwatch.pipeline.store.database import HOUR_MS, IN_RANGE, MINUTE_MS
 from rackwatch.pipeline.store.samples.layouts import PACKED, PLACES, Tables
 
 MAX_POINTS = 100_000
@@ -83,18 +84,37 @@ def _by_minutes(tables: Tables, metric: str, chosen: dict[str, Any]) -> list[_St
     A minute whose own sum overflowed is taken from raw rows too. Once those have expired, it
     counts as halfway between its extremes.
     """
-    scaled = f"if(isFinite(sum), sum / {_SCALE}, (min / 2 + max / 2) / {_SCALE} * count)"
-    rolled = tables.database.rows(
-        f"""SELECT intDiv(toUnixTimestamp64Milli(toDateTime64(time, 3)), {{step_ms:Int64}})
-                * {{step_ms:Int64}} AS step, {_mean("sum(sum)", f"sum({scaled})", "sum(count)")},
-            sum(count), max(NOT isFinite(sum)), toUnixTimestamp(max(time))
-        FROM rollups FINAL WHERE metric = {{metric:String}} AND {_OF_DEVICE}
-        GROUP BY step ORDER BY step {_LIMIT}""",
-        **chosen,
+    step_ms, series = (
+        chosen["step_ms"],
+        "metric = {metric:String} AND device IN {devices:Array(String)}",
     )
-    rolled_to_ms = rolled[-1][-1] * 1000 + MINUTE_MS if rolled else chosen["start_ms"]
-    steps = {row[0]: row[:3] for row in rolled}
-    if rough := {time_ms: count for time_ms, _, count, overflowed, _ in rolled if overflowed}:
+    span = rolled.seconds(chosen["start_ms"]), rolled.seconds(chosen["end_ms"])
+    keys = {"step": "intDiv(toInt64(time) * 1000, {step_ms:Int64}) * {step_ms:Int64}"}
+    figures = {
+        "total": "sum(sum)",
+        "scaled": f"sum(if(isFinite(sum), sum / {_SCALE}, (min / 2 + max / 2) / {_SCALE} * count))",
+        "samples": "sum(count)",
+        "overflowed": "max(NOT isFinite(sum))",
+        "newest": "max(last_time)",
+    }
+
+    def summed(sources: list[rolled.Source]) -> Sequence[_Step]:
+        return tables.database.rows(
+            f"""SELECT step, {_mean("total", "scaled", "samples")}, samples, overflowed,
+                toUnixTimestamp(newest)
+            FROM {rolled.summed_up(sources, keys, figures)} ORDER BY step {_LIMIT}""",
+            **chosen,
+        )
+
+    found = None
+    if step_ms >= HOUR_MS:
+        found = summed(rolled.rollups(series, *span, fits=rolled.within_a_step(step_ms)))
+    # An hour's sum may overflow though none of its minutes' did.
+    if found is None or any(overflowed for *_, overflowed, _ in found):
+        found = summed([rolled.minutes(series, *span)])
+    rolled_to_ms = found[-1][-1] * 1000 + MINUTE_MS if found else chosen["start_ms"]
+    steps = {row[0]: row[:3] for row in found}
+    if rough := {time_ms: count for time_ms, _, count, overflowed, _ in found if overflowed}:
         raw = _from_raw(tables, metric, {**chosen, "end_ms": rolled_to_ms})
         steps |= {step[0]: step for step in raw if step[0] in rough and step[2] >= rough[step[0]]}
     return [*steps.values(), *_from_raw(tables, metric, {**chosen, "start_ms": rolled_to_ms})]
