@@ -89,10 +89,8 @@ class Block:
     def within_bounds(self) -> tuple["Block", int]:
         """The block with impossible values made missing, and how many there were."""
         low, high = self.schema.bounds
-        least = np.fmin.reduce(self.values, dtype=float, initial=np.inf)
-        most = np.fmax.reduce(self.values, dtype=float, initial=-np.inf)
-        if ((least >= low) & (most <= high)).all():
-            return self, 0
         outside = (self.values < low) | (self.values > high)
+        if not outside.any():
+            return self, 0
         bounded = replace(self, values=np.where(outside, np.nan, self.values))
         return bounded, int(np.count_nonzero(outside))

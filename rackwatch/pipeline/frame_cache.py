@@ -1,49 +1,46 @@
-"""Lets ingest, the detectors and the writer of one process decompress a frame once between them."""
+"""Lets ingest, the detectors and the writer of one process unpack a frame once between them."""
 
 import threading
-from collections import OrderedDict
+import time
+from collections import deque
+from collections.abc import Callable
 
 from rackwatch.core import frames
 
-MAX_BYTES = 96 * 2**20  # The writer's wait between inserts, at a million samples a second.
+KEPT_S = 7  # The writer's longest wait between inserts, unless it is behind.
+MAX_BYTES = 256 * 2**20  # That wait, at three million samples a second.
 
 _ENTRY_BYTES = 300  # Python's own, which is most of a small frame's cost.
-_KEY_BYTES = 16  # The end of the compressed bytes has their checksum, and is quick to hash.
 
 
 class FrameCache:
-    """A bounded cache of decompressed frames.
+    """The frames of the last few seconds, unpacked. Safe to share between threads."""
 
-    `keep` and `take` each give what `frames.decompress` would. Safe to share between threads.
-    """
-
-    def __init__(self, max_bytes: int = MAX_BYTES) -> None:
+    def __init__(
+        self, max_bytes: int = MAX_BYTES, clock_s: Callable[[], float] = time.monotonic
+    ) -> None:
         self.held_bytes = 0
-        self._max_bytes = max_bytes
-        self._held: OrderedDict[bytes, tuple[bytes, bytes]] = OrderedDict()
+        self._max_bytes, self._clock_s = max_bytes, clock_s
+        self._unpack = frames.Unpacker().unpack
+        self._held: dict[bytes, frames.Unpacked] = {}
+        self._arrivals: deque[tuple[float, int, bytes]] = deque()  # Times, sizes and frames.
         self._lock = threading.Lock()
 
-    def keep(self, compressed: bytes) -> bytes:
-        """For a reader that others follow. The oldest matrices make room."""
-        key = compressed[-_KEY_BYTES:]
-        if (held := self._held.get(key)) and held[0] == compressed:
-            return held[1]
-        matrix = frames.decompress(compressed)
+    def unpack(self, frame: bytes) -> frames.Unpacked:
+        """Gives what `Unpacker.unpack` would."""
+        if held := self._held.get(frame):
+            return held
+        unpacked, now_s, arrivals = self._unpack(frame), self._clock_s(), self._arrivals
         with self._lock:
-            if key not in self._held:
-                self._held[key] = entry = compressed, matrix
-                self.held_bytes += _size(entry)
-            while self.held_bytes > self._max_bytes:
-                self.held_bytes -= _size(self._held.popitem(last=False)[1])
-        return matrix
+            if self._held.setdefault(frame, unpacked) is unpacked:
+                arrivals.append((now_s, size := _ENTRY_BYTES + len(frame) + unpacked[-1], frame))
+                self.held_bytes += size
+            while self.held_bytes > self._max_bytes or (
+                arrivals and arrivals[0][0] < now_s - KEPT_S
+            ):
+                _, size, oldest = arrivals.popleft()
+                self.held_bytes -= size
+                del self._held[oldest]
+        return unpacked
 
-    def take(self, compressed: bytes) -> bytes:
-        """For the last reader, which frees the memory."""
-        with self._lock:
-            if held := self._held.pop(compressed[-_KEY_BYTES:], None):
-                self.held_bytes -= _size(held)
-        return held[1] if held and held[0] == compressed else frames.decompress(compressed)
-
-
-def _size(entry: tuple[bytes, bytes]) -> int:
-    return _ENTRY_BYTES + len(entry[0]) + len(entry[1])
+    keep = take = unpack

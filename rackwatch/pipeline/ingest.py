@@ -47,8 +47,8 @@ class Checked:
 
 
 class _Decoders(threading.local):
-    def __init__(self, decompress: frames.Decompress) -> None:
-        self.own = frames.Decoder(decompress)
+    def __init__(self, unpack: frames.Unpack | None) -> None:
+        self.own = frames.Decoder(unpack)
 
 
 class Ingest:
@@ -63,13 +63,13 @@ class Ingest:
         log: Log,
         topology: Callable[[], Topology],
         backpressure: Backpressure,
-        decompress: frames.Decompress = frames.decompress,
+        unpack: frames.Unpack | None = None,
     ) -> None:
         self.counts = Counter(
             samples=0, rejected_values=0, frames=0, refused_frames=0, failed_appends=0
         )
         self._log, self._topology, self._backpressure = log, topology, backpressure
-        self._decoders = _Decoders(decompress)
+        self._decoders = _Decoders(unpack)
         self._lock = threading.Lock()
         self._dead_letters = (0, 0)  # A second, and how many were set aside in it.
 

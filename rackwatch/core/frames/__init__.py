@@ -4,10 +4,11 @@ A frame is a header, a compressed layout and a compressed payload; docs/formats.
 Frames carry their own length, so a request body or a trace file is just frames end to end.
 """
 
-from rackwatch.core.frames.decoding import Decoded, Decoder, OutOfTimeError, Subject
+from rackwatch.core.frames.decoding import Decoded, Decoder, OutOfTimeError
 from rackwatch.core.frames.encoding import encode, encode_record
 from rackwatch.core.frames.layouts import MAX_DEVICES, MAX_METRICS, Layout
 from rackwatch.core.frames.streams import batches, cut, split
+from rackwatch.core.frames.unpacking import Subject, Unpack, Unpacked, Unpacker
 from rackwatch.core.frames.wire import (
     MAGIC,
     MAX_BODY_DECOMPRESSED_BYTES,
@@ -15,12 +16,13 @@ from rackwatch.core.frames.wire import (
     MAX_FRAME_BYTES,
     MAX_JSON_VALUES,
     VERSION,
-    Decompress,
-    decompress,
     decompressed_bytes,
     is_telemetry,
     is_tick,
 )
+
+Decompress = Unpack | None
+decompress = None
 
 __all__ = [
     "MAGIC",
@@ -37,6 +39,9 @@ __all__ = [
     "Layout",
     "OutOfTimeError",
     "Subject",
+    "Unpack",
+    "Unpacked",
+    "Unpacker",
     "batches",
     "cut",
     "decompress",

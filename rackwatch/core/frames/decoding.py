@@ -4,41 +4,24 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from weakref import WeakValueDictionary
+from functools import lru_cache
+from itertools import chain
+from operator import attrgetter
 
 import numpy as np
 
-from rackwatch.core.arrays import Ints
-from rackwatch.core.blocks import Block, Schema
-from rackwatch.core.devices import owner_of
+from rackwatch.core.arrays import Ints, numbered
+from rackwatch.core.blocks import Block
 from rackwatch.core.errors import InputError
-from rackwatch.core.frames.layouts import (
-    KEY_COLUMNS,
-    Layout,
-    LayoutCache,
-    names_bytes,
-    parse_layout,
-)
-from rackwatch.core.frames.wire import (
-    HEADER,
-    JOB_SUMMARY,
-    RECORD_TYPES,
-    SAMPLES,
-    TEXT_WEIGHT,
-    Decompress,
-    decompress,
-    owner_of_record,
-    parse_json,
-    read_header,
-)
+from rackwatch.core.frames.layouts import KEY_COLUMNS, Layout
+from rackwatch.core.frames.unpacking import Subject, Unpack, Unpacker
 from rackwatch.core.job_summaries import JobSummary
 from rackwatch.core.records import Event, Inventory, Item, Tick
 from rackwatch.core.times import LATEST_MS
 
 BATCH_BYTES = 32 * 2**20
 
-Subject = Layout | Event | Inventory | Tick | JobSummary
-
+_REMEMBERED_LISTS = 8
 _TOO_FAR_AHEAD = "samples are too far in the future; check the sender's clock"
 
 
@@ -76,16 +59,33 @@ class Decoded:
 _Part = tuple[int, Layout, bytes]  # A frame's position, layout and matrix.
 
 
+class _DeviceList:
+    """The devices of some layouts, each once, in an order that does not depend on the frames'."""
+
+    def __init__(self, layouts: frozenset[Layout]) -> None:
+        ordered = sorted(layouts, key=attrgetter("devices"))
+        self.numbers = dict(zip(ordered, range(len(ordered)), strict=True))
+        # For each layout, how many devices it has, and where in `places` they start.
+        self.counts = np.array([len(layout.devices) for layout in ordered])
+        self.starts = self.counts.cumsum() - self.counts
+        self.devices = tuple(chain.from_iterable(layout.devices for layout in ordered))
+        self.places = np.arange(len(self.devices))
+        if len({layout.owner for layout in ordered}) < len(ordered):  # A name may come twice.
+            distinct: dict[str, int] = {}
+            self.places = numbered(self.devices, distinct)
+            self.devices = tuple(distinct)
+
+
 class Decoder:
     """A reader that turns many frames into one block for each schema.
 
-    Each thread needs its own.
+    Each thread needs its own. Several may share the work on single frames, through `unpack`.
     """
 
-    def __init__(self, decompress_matrix: Decompress = decompress) -> None:
-        self._decompress_matrix = decompress_matrix
-        self._layouts: LayoutCache[bytes, Layout] = LayoutCache()
-        self._schemas: WeakValueDictionary[tuple[object, ...], Schema] = WeakValueDictionary()
+    def __init__(self, unpack: Unpack | None = None) -> None:
+        self._unpack = unpack or Unpacker().unpack
+        # A fleet sends the same layouts every second.
+        self._device_list = lru_cache(_REMEMBERED_LISTS)(_DeviceList)
 
     def batches(
         self,
@@ -117,70 +117,38 @@ class Decoder:
         """
         decoded, taken_bytes = Decoded(), 0
         parts: dict[int, list[_Part]] = defaultdict(list)
+        subject: Subject | None
         for position, frame in enumerate(frames):
-            owner = ""
-            subject: Subject | None = None
             try:
-                number, layout_end, size = read_header(frame)
-                if size != len(frame):
-                    raise InputError("the frame is corrupt: its length is not as its header says")
-                if number == SAMPLES:
-                    matrix = self._decompress_matrix(frame[layout_end:])
-                    taken_bytes += len(matrix)
-                    encoded = frame[HEADER.size : layout_end]
-                    if not (layout := self._layouts.get(encoded)):
-                        text = decompress(encoded)
-                        taken_bytes += TEXT_WEIGHT * len(text)
-                        layout = self._learn_layout(encoded, text)
-                    if len(matrix) % layout.row_bytes:
-                        raise InputError("the matrix does not fit its layout")
-                    parts[layout.schema_number].append((position, layout, matrix))
-                    owner, subject = layout.owner, layout
-                else:
-                    text = decompress(frame[layout_end:])
-                    taken_bytes += TEXT_WEIGHT * len(text)
-                    owner, subject = _read_record(number, text, decoded)
+                subject, owner, matrix, size_bytes = self._unpack(frame)
             except InputError as error:
                 # A fresh error, since a traceback would hold the frame's decompressed bytes.
                 decoded.refused[position] = type(error)(str(error))
+                subject, owner, size_bytes = None, "", 0
+            if isinstance(subject, Layout):
+                parts[subject.schema_number].append((position, subject, matrix))
+            elif isinstance(subject, JobSummary):
+                decoded.summaries.append(subject)
+            elif subject:
+                decoded.records.append(subject)
             decoded.frames.append(frame)
             decoded.owners.append(owner)
             decoded.subjects.append(subject)
+            taken_bytes += size_bytes
             if taken_bytes >= batch_bytes:
                 break
         for group in parts.values():
-            block, origin = _join(group, earliest_ms, latest_ms, decoded.refused)
+            listed = self._device_list(frozenset([layout for _, layout, _ in group]))
+            block, origin = _join(group, listed, earliest_ms, latest_ms, decoded.refused)
             if len(block):
                 decoded.blocks.append(block)
                 decoded.origins.append(origin)
         return decoded
 
-    def _learn_layout(self, encoded: bytes, text: bytes) -> Layout:
-        layout = parse_layout(text)
-        size_bytes = len(encoded) + names_bytes(layout.devices)
-        key = layout.source, layout.kind, layout.metrics
-        if (schema := self._schemas.get(key)) is None:
-            schema = self._schemas[key] = Schema(*key)
-            size_bytes += names_bytes(layout.metrics)
-        row_bytes = 8 * (KEY_COLUMNS + len(layout.metrics))
-        known = Layout(schema, id(schema), layout.devices, owner_of(layout.devices[0]), row_bytes)
-        return self._layouts.put(encoded, known, size_bytes)
-
-
-def _read_record(number: int, text: bytes, into: Decoded) -> tuple[str, Subject]:
-    """Returns its owner and itself."""
-    if number == JOB_SUMMARY:
-        into.summaries.append(summary := parse_json(JobSummary, text))
-        return "", summary  # A job is no node.
-    if number not in RECORD_TYPES:
-        raise InputError(f"frame type {number} is unknown")
-    record: Event | Inventory | Tick = parse_json(RECORD_TYPES[number], text)
-    into.records.append(record)
-    return owner_of_record(record), record
-
 
 def _join(
     parts: list[_Part],
+    listed: _DeviceList,
     earliest_ms: int,
     latest_ms: int,
     refused: dict[int, InputError],
@@ -188,15 +156,10 @@ def _join(
     positions, layouts, payloads = zip(*parts, strict=True)
     schema, row_bytes = layouts[0].schema, layouts[0].row_bytes
     matrix = np.frombuffer(b"".join(payloads), "<f8").reshape(-1, row_bytes // 8)
-    part = np.repeat(np.arange(len(parts)), np.array(list(map(len, payloads))) // row_bytes)
-    names: list[str] = []
-    first: dict[Layout, int] = {}
-    for layout in dict.fromkeys(layouts):
-        first[layout] = len(names)
-        names += layout.devices
-    time_ms, place = matrix[:, 0].copy(), matrix[:, 1].copy()
-    device_count = np.array([len(layout.devices) for layout in layouts])[part]
-    is_placed = (place >= 0) & (place < device_count)
+    part = np.repeat(np.arange(len(parts)), np.fromiter(map(len, payloads), int) // row_bytes)
+    layout = np.fromiter(map(listed.numbers.__getitem__, layouts), int)[part]
+    time_ms, place = np.ascontiguousarray(matrix[:, :KEY_COLUMNS].T)
+    is_placed = (place >= 0) & (place < listed.counts[layout])
     is_time = (time_ms >= 0) & (time_ms <= LATEST_MS)
     checks = (
         (is_placed, InputError, "a row names a device outside its layout"),
@@ -210,13 +173,7 @@ def _join(
             refused.setdefault(positions[index], shape(f"{layouts[index].owner}: {reason}"))
             bad[index] = True
     rows = ~bad[part] if bad.any() else slice(None)
-    device = np.array([first[layout] for layout in layouts])[part[rows]]
-    device += place[rows].astype(np.int64)
-    if len({layout.owner for layout in first}) < len(first):  # Only then may a name come twice.
-        numbers: dict[str, int] = {}
-        device = np.array([numbers.setdefault(name, len(numbers)) for name in names])[device]
-        names = list(numbers)
-    block = Block(
-        schema, tuple(names), device, time_ms[rows].astype(np.int64), matrix[rows, KEY_COLUMNS:]
-    )
+    device = listed.places[listed.starts[layout[rows]] + place[rows].astype(np.int64)]
+    values = matrix[rows, KEY_COLUMNS:]
+    block = Block(schema, listed.devices, device, time_ms[rows].astype(np.int64), values)
     return block.compacted() if bad.any() else block, np.array(positions)[part[rows]]

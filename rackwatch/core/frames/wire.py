@@ -3,7 +3,6 @@
 import re
 import struct
 import threading
-from collections.abc import Callable
 from typing import TypeVar
 
 import zstandard
@@ -27,7 +26,6 @@ MAX_JSON_VALUES = 50_000  # In a layout or a record. Parsed, each takes 100 byte
 MAX_BODY_DECOMPRESSED_BYTES = 128 * 2**20  # All that one request may come to.
 TEXT_WEIGHT = 4  # Parsed JSON takes several times the memory of its text.
 
-Decompress = Callable[[bytes], bytes]
 T = TypeVar("T")
 
 _ZSTD_HEADER_BYTES = 18

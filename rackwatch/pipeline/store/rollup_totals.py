@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 import numpy as np
 import pyarrow as pa
 
-from rackwatch.core.arrays import Bools, Floats, Ints
+from rackwatch.core.arrays import Bools, Floats, Ints, grouped
 from rackwatch.core.catalogue import CATALOGUE
 from rackwatch.pipeline.store.database import INSERT_ROWS, MINUTE_MS, named
 from rackwatch.pipeline.store.samples.stacks import Shape, Stack
@@ -118,9 +118,11 @@ class ShapeTotals:
         known = ~np.isnan(values)
         keys, counts = self._masks[column]
         new = slots[known] << _MASK_BITS | values[known].astype(np.int64) & 2**_MASK_BITS - 1
-        keys, place = np.unique(np.concatenate([keys, new]), return_inverse=True)
-        weights = np.concatenate([counts, np.ones_like(new)])
-        self._masks[column] = keys, np.bincount(place, weights).astype(np.int64)
+        starts = np.flatnonzero(np.diff(new, prepend=-1))  # A mask seldom changes.
+        keys = np.concatenate([keys, new[starts]])
+        weights = np.concatenate([counts, np.diff(starts, append=len(new))])
+        firsts, place = grouped(keys) if len(keys) else (keys, keys)
+        self._masks[column] = keys[firsts], np.bincount(place, weights).astype(np.int64)
 
     def rows(self, left_out: Collection[str] = ()) -> Iterator[pa.Table]:
         """Rows of `rollups`, in pieces, and in the table's order as far as is cheap.
