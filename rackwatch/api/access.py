@@ -57,19 +57,19 @@ class Access:
     """
 
     def __init__(self, app: ASGIApp, credentials: Credentials) -> None:
-        self._app, self._credentials = app, credentials
+        self.app, self._credentials = app, credentials
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        app = self._app
+        app = self.app
         try:
             if scope["path"] not in _UNGUARDED_PATHS:
-                self._admit(scope)
+                self.admit(scope, dict(scope["headers"]))
         except HTTPException as error:
             app = refusal(error)
         await app(scope, receive, send)
 
-    def _admit(self, scope: Scope) -> None:
-        headers = dict(scope["headers"])
+    def admit(self, scope: Scope, headers: Headers) -> None:
+        """Raises `HTTPException` unless the request may go on."""
         rights = rights_for(scope["method"], scope["path"])
         token = None
         if not self._credentials.needs_token:

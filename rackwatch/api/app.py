@@ -3,7 +3,6 @@
 from importlib.metadata import version
 
 from fastapi import Depends, FastAPI
-from starlette.types import ASGIApp
 
 from rackwatch.api import (
     accounts,
@@ -56,7 +55,7 @@ _API_ROUTES = (
 )
 
 
-def create_app(service: Service, credentials: Credentials) -> ASGIApp:
+def create_app(service: Service, credentials: Credentials) -> Access:
     """`service` must have started. Without the api role, it answers only for its own health."""
     app = FastAPI(
         title="Rackwatch",

@@ -44,6 +44,10 @@ class Bodies:
         finally:
             self._held_bytes -= held
 
+    def hold(self, body: bytes) -> None:
+        """Counts a body that came whole against the budget, until it is released."""
+        self._hold(0, len(body))
+
     def release(self, body: bytes) -> None:
         self._held_bytes -= len(body)
 

@@ -11,6 +11,7 @@ import uvicorn
 from rackwatch.api.app import create_app
 from rackwatch.api.credentials import Credentials
 from rackwatch.api.listener import BACKLOG, allow_many_connections, listen_on, reachable_url, url_of
+from rackwatch.api.shortcut import Connection
 from rackwatch.api.tokens import is_loopback
 from rackwatch.core.errors import InputError, UnavailableError
 from rackwatch.pipeline.service import Service
@@ -48,6 +49,7 @@ def serve(
             logger.warning("tokens cross the network in the clear; set server.tls to encrypt them")
         config = uvicorn.Config(
             create_app(service, credentials),
+            http=Connection,
             log_config=None,
             log_level="warning",
             access_log=False,
