@@ -6,6 +6,7 @@ are the same either way, and whatever is out of the ordinary goes through ASGI.
 """
 
 import asyncio
+from functools import partial
 from typing import Any
 
 from fastapi import Response
@@ -63,21 +64,20 @@ class Connection(HttpToolsProtocol):
         )
 
     def _hand_in(self, headers: Headers, body: bytes) -> bool:
-        access: Any = self.config.app
+        access = self.config.app
         if not (isinstance(access, Access) and isinstance(access.app, IngestRoute)):
             return False
         scope: dict[str, Any] = {"method": "POST", "path": INGEST_PATH}
+        turn: Any = _Turn()
         try:
             access.admit(scope, headers)
-            access.app.take_small(body, scope[SENDER_SCOPE], self._answer)
+            access.app.take_small(body, scope[SENDER_SCOPE], partial(self._answer, turn))
         except REFUSALS:
             return False  # ASGI refuses it in the same words.
-        self._turn: Any = _Turn()
-        self.cycle = self._turn
+        self.cycle = turn
         return True
 
-    def _answer(self, response: Response) -> None:
-        turn = self._turn
+    def _answer(self, turn: _Turn, response: Response) -> None:
         turn.response_complete = True
         if self.transport.is_closing():
             return

@@ -28,6 +28,28 @@ class _Reply(NamedTuple):
     date: str | None
 
 
+class _Http(http.client.HTTPConnection):
+    """A connection that sends a request's head with its body, and so wakes the service once."""
+
+    _head: bytes | None = None
+
+    def endheaders(self, message_body: Any = None, *, encode_chunked: bool = False) -> None:
+        self._head = b""
+        super().endheaders()
+        head, self._head = self._head, None
+        self.send(head + (message_body or b""))
+
+    def send(self, data: Any) -> None:
+        if self._head is None:
+            super().send(data)
+        else:
+            self._head += data
+
+
+class _Https(_Http, http.client.HTTPSConnection):
+    """The same, over TLS."""
+
+
 class HttpSink:
     """The sink that posts frames to `rackwatch serve`.
 
@@ -40,14 +62,12 @@ class HttpSink:
         self._url, self._prefix = url, parts.path.rstrip("/")
         self._read_token, self._token = token, token()
         self._refused, self._report_at = 0, 0.0
-        self._connection: http.client.HTTPConnection
+        self._connection: _Http
         if parts.scheme == "https":
             context = tls_context(ca_file, lambda cause: InputError(f"agent.ca_file: {cause}"))
-            self._connection = http.client.HTTPSConnection(
-                parts.netloc, timeout=_TIMEOUT_S, context=context
-            )
+            self._connection = _Https(parts.netloc, timeout=_TIMEOUT_S, context=context)
         else:
-            self._connection = http.client.HTTPConnection(parts.netloc, timeout=_TIMEOUT_S)
+            self._connection = _Http(parts.netloc, timeout=_TIMEOUT_S)
 
     def send(self, frames: Sequence[tuple[str, bytes]]) -> None:
         reply = self._ask("POST", "/api/v1/ingest", b"".join(frame for _, frame in frames))

@@ -10,6 +10,8 @@ from urllib.parse import urlsplit
 
 import pytest
 
+from rackwatch.collectors.http_sink import HttpSink
+from rackwatch.core import frames
 from rackwatch.core.records import Tick
 from tests.support.serving import Serving, body_of, power
 
@@ -104,3 +106,16 @@ def test_a_sender_that_leaves_costs_no_other_its_answer(service):
     with ThreadPoolExecutor(20) as pool:
         assert list(pool.map(send, range(1, 41)))[::2] == list(range(1, 41, 2))
     assert "Traceback" not in service.output
+
+
+def test_the_agent_sends_a_request_in_one_piece(service, monkeypatch):
+    pieces, send = [], http.client.HTTPConnection.send
+    monkeypatch.setattr(
+        http.client.HTTPConnection, "send", lambda own, data: (pieces.append(data), send(own, data))
+    )
+    [frame] = frames.encode(power("agent", [1]))
+    with closing(HttpSink(service.url, lambda: TOKEN, None)) as sink:
+        sink.send([frame])
+        sink.send([frame])
+    assert len(pieces) == 2
+    assert all(piece.startswith(b"POST ") and piece.endswith(frame[1]) for piece in pieces)
