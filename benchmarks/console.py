@@ -1,48 +1,77 @@
-"""What one refresh of the console's map costs the service: python -m benchmarks.console"""
+"""The console's pages on the whole fleet: python -m benchmarks.console
 
-import gzip
-import json
-import tempfile
+Each is the request that the page makes, through the service's own routes, without a socket. The
+service runs no worker, and its clock stands still. `benchmarks.history` says what the store holds.
+"""
+
+import statistics
 import time
-from contextlib import closing
-from pathlib import Path
+from unittest.mock import patch
 
-import numpy as np
+from fastapi import FastAPI
+from fastapi.testclient import TestClient
 
-from rackwatch.api.console.fleet import METRICS, read_fleet
-from rackwatch.core.blocks import Block, Schema
-from rackwatch.core.settings.site import Site
-from rackwatch.core.topology import Topology
-from rackwatch.pipeline.store import open_store
+from benchmarks.history import DAY_S, HOUR_S, JOB, NOW_S, history, settle
+from benchmarks.tables import at_most, print_table, print_targets
+from rackwatch.api import jobs, nodes, racks
+from rackwatch.api.console.fleet import read_fleet
+from rackwatch.core.clock import SteadyClock
+from rackwatch.core.times import to_iso
+from rackwatch.pipeline.service import Service
 
-GPUS = 16_384
-SECONDS = 150
-START_MS = 1_780_000_020_000
+RUNS = 3
 
 
-def main() -> None:
-    site, random = Site(), np.random.default_rng(0)
-    devices = [f"n{gpu // 4}/gpu{gpu % 4}" for gpu in range(GPUS)]
-    schema = Schema("benchmark", "gpu", METRICS)
+def pages(shown):
+    """Each one's address, the seconds that it shows, and its target."""
+    node, rack = f"/api/v1/nodes/{shown['node']}", f"/api/v1/racks/{shown['rack']}"
+    return {
+        "A node's page for an hour": (node, HOUR_S, 0.3),
+        "A node's page for 2 days": (node, 2 * DAY_S, 1),
+        "A node's page for 30 days": (node, 30 * DAY_S, 1),
+        "A rack's page for an hour": (rack, HOUR_S, None),
+        "A rack's page for 30 days": (rack, 30 * DAY_S, None),
+        "The page of a day's job on the whole fleet": (f"/api/v1/jobs/{JOB}", None, 1),
+    }
 
-    def reading(second: int) -> Block:
-        values = random.normal((60, 90, 1000, 1900), (5, 3, 50, 20), (GPUS, 4)).round(1)
-        return Block.at(START_MS + 1000 * second, schema, devices, values)
 
+def timed(client, path, length_s):
+    """The median wall time, and CPU time of all threads."""
+    query = {"start": to_iso(1000 * (NOW_S - length_s))} if length_s else {"brief": True}
+    runs = []
+    for _ in range(RUNS):
+        wall_s, cpu_s = time.perf_counter(), time.process_time()
+        answer = client.get(path, params={**query, "plots": True}).raise_for_status()
+        runs.append((time.perf_counter() - wall_s, time.process_time() - cpu_s))
+    if not answer.json()["plots"]:
+        raise SystemExit(f"{path} found no readings")
+    return tuple(map(statistics.median, zip(*runs, strict=True)))
+
+
+def main():
     with (
-        tempfile.TemporaryDirectory() as home,
-        closing(open_store(site.store, Path(home))) as store,
+        history(__doc__, ["gpu", "power", "loop"]) as made,
+        patch.object(SteadyClock, "__call__", lambda _: 1000 * NOW_S),
+        Service(made.site, made.directory, ["api"]) as service,
     ):
-        for first in range(0, SECONDS, 5):
-            store.write([reading(second) for second in range(first, first + 5)])
-        time.sleep(20)  # Merges run in this process, and would be counted.
-        costs = []
-        for _ in range(7):
-            began = time.process_time()
-            fleet = read_fleet(store.database, Topology(site), {}, START_MS + 1000 * SECONDS)
-            packed = gzip.compress(json.dumps(fleet, separators=(",", ":")).encode(), 1)
-            costs.append(time.process_time() - began)
-    print(f"{GPUS:,} GPUs at 1 Hz: {np.median(costs):.2f} CPU-s, {len(packed) / 1000:.0f} kB")
+        settle(service.store)
+        app, wanted = FastAPI(), pages(made.shown)
+        for module in (nodes, racks, jobs):
+            app.include_router(module.routes(service))
+        with TestClient(app) as client:
+            times = {name: timed(client, path, span) for name, (path, span, _) in wanted.items()}
+        wall_s, cpu_s = time.perf_counter(), time.process_time()
+        read_fleet(service.store.database, service.topology, {}, 1000 * NOW_S)
+        times["The map"] = time.perf_counter() - wall_s, time.process_time() - cpu_s
+    print_table(
+        f"The console on {8 * len(made.nodes):,} GPUs",
+        ["Page", "Seconds", "CPU-seconds"],
+        ([name, f"{wall_s:.2f}", f"{cpu_s:.2f}"] for name, (wall_s, cpu_s) in times.items()),
+    )
+    print_targets(
+        "console",
+        (at_most(n, times[n][0], most, "{:.2f} s") for n, (_, _, most) in wanted.items() if most),
+    )
 
 
 if __name__ == "__main__":

@@ -8,8 +8,8 @@ from rackwatch.pipeline.store.rolled import summed_up
 
 _NODE, _GPU = sql.variable("node"), sql.variable("gpu")
 _OWN = sql.part_of(_NODE)
-_RACK = f"SELECT rack FROM {sql.NODES} WHERE node = {_NODE} AND rack != ''"
-_PEERS = f"SELECT node FROM {sql.NODES} WHERE rack IN ({_RACK}) UNION ALL SELECT {_NODE}"
+_RACK = f"SELECT rack FROM {sql.RACKED} WHERE node = {_NODE}"
+_PEERS = f"SELECT node FROM {sql.RACKED} WHERE rack IN ({_RACK}) UNION ALL SELECT {_NODE}"
 _CONCERNED = f"""(node = {_NODE} OR node = '' AND rack IN ({_RACK})
     OR arrayExists(device -> {sql.OWNER} = {_NODE}, members))"""
 _SIGNS_OF_LIFE = ["temperature_c", "power_w", "utilization_pct"]

@@ -27,9 +27,14 @@ def _of_node(title: str, statistic: str, metric: str, unit: str) -> Any:
     return lines(f"{title} on $node", query, unit).interval("1s")
 
 
+def _by_rack(title: str, across: str, statistic: str, metric: str, unit: str) -> Any:
+    """It has few steps, since each GPU's series counts towards the limit of a read."""
+    query = PromQL(f"{across} by (rack) ({_stored(statistic, f'gpu_{metric}')})", "{{rack}}")
+    return lines(f"{title} by rack", query, unit, 8).max_data_points(80)
+
+
 def build() -> Dashboard:
     incidents, judged = _scraped("incidents_open"), _scraped("rule_devices_judged")
-    heat = _stored("max", "gpu_temperature_c")
     panels = [
         figure("Critical incidents", _open("critical"), alarm="red"),
         figure("Warnings", _open("warning"), alarm="orange"),
@@ -82,19 +87,9 @@ def build() -> Dashboard:
             8,
             about="Those of holds that are open, or that ended within a day.",
         ),
-        lines("Hottest GPU by rack", PromQL(f"max by (rack) ({heat})", "{{rack}}"), "celsius", 8),
-        lines(
-            "GPU power by rack",
-            PromQL(f"sum by (rack) ({_stored('avg', 'gpu_power_w')})", "{{rack}}"),
-            "watt",
-            8,
-        ).min(0),
-        lines(
-            "Utilisation by rack",
-            PromQL(f"avg by (rack) ({_stored('avg', 'gpu_utilization_pct')})", "{{rack}}"),
-            "percent",
-            8,
-        ).min(0),
+        _by_rack("Hottest GPU", "max", "max", "temperature_c", "celsius"),
+        _by_rack("GPU power", "sum", "avg", "power_w", "watt").min(0),
+        _by_rack("Utilisation", "avg", "avg", "utilization_pct", "percent").min(0),
         lines(
             "Coolant supply",
             PromQL(_stored("max", "loop_supply_temperature_c"), "{{device}}"),

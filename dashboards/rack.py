@@ -8,7 +8,7 @@ from dashboards.parts import board, choice, heat_map, lines, rows
 _KW_PER_LPM_K = 0.067  # 25% propylene glycol.
 
 _RACK = sql.variable("rack")
-_NODES = f"SELECT node FROM {sql.NODES} WHERE rack = {_RACK}"
+_NODES = f"SELECT node FROM {sql.RACKED} WHERE rack = {_RACK}"
 _CDU = f"SELECT cdu FROM places WHERE kind = 'rack' AND owner = {_RACK} AND cdu != ''"
 _CONCERNED = f"(rack = {_RACK} OR rack = '' AND cdu IN ({_CDU}))"
 _OWN = sql.part_of(_RACK)
@@ -41,7 +41,7 @@ FROM {sql.lately("power", ["power_kw", "supplies", "supplies_failed", "load_pct"
 
 def build() -> Dashboard:
     racks = f"""SELECT DISTINCT rack FROM (
-    SELECT rack FROM {sql.NODES} UNION ALL SELECT rack FROM places) WHERE rack != ''"""
+    SELECT rack FROM {sql.RACKED} UNION ALL SELECT rack FROM places) WHERE rack != ''"""
     panels = [
         rows("Incidents", sql.incidents(f"{sql.OPEN_IN_RANGE} AND {_CONCERNED}"), ["node"]).height(
             7

@@ -55,11 +55,17 @@ def labelled(labels: Mapping[str, str]) -> str:
     return f"transform(metric, [{listed(labels)}], [{listed(labels.values())}], '')"
 
 
-# Each node's rack: the site file's word, else that of its own telemetry, else empty.
-NODES = """(SELECT node, argMax(named, (named != '', from_site)) AS rack FROM (
-    SELECT node, rack AS named, 1 AS from_site FROM places WHERE kind = 'node'
-    UNION ALL SELECT device, argMaxIf(rack, time, rack != '')::String, 0
-    FROM inventory GROUP BY device
+# Each node that has a rack: the site file's word, else that of its own telemetry.
+RACKED = """(SELECT node, argMax(named, from_site) AS rack FROM (
+    SELECT node, rack AS named, 1 AS from_site FROM places WHERE kind = 'node' AND rack != ''
+    UNION ALL SELECT device, argMax(rack, time)::String, 0 FROM inventory WHERE rack != ''
+    GROUP BY device
+) GROUP BY node)"""
+# Every node, with an empty rack if it has none. It reads far more.
+NODES = f"""(SELECT node, max(named) AS rack FROM (
+    SELECT node, rack AS named FROM {RACKED}
+    UNION ALL SELECT node, '' FROM places WHERE kind = 'node'
+    UNION ALL SELECT DISTINCT device, '' FROM inventory
 ) GROUP BY node)"""
 
 

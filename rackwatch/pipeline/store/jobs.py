@@ -1,6 +1,9 @@
 """The history of jobs: what was said of each node's, and how each run ended."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import cache
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -8,16 +11,20 @@ import pyarrow as pa
 from rackwatch.core.job_history import Job, job_in
 from rackwatch.core.records import Inventory, from_json
 from rackwatch.models.trends.failing_jobs import JobEnds
-from rackwatch.pipeline.store.database import DAY_MS, Database, instant
+from rackwatch.pipeline.store.database import DAY_MS, HOUR_MS, Database, instant
+from rackwatch.pipeline.store.samples.read import Selection
 
 TABLES = ("job_reports", "job_ends")
 
+LONGEST_JOB_MS = 92 * DAY_MS  # Only an agent tells of a node's jobs when they do not change.
+
+_WHOLE_NODE = "node[]"  # The source of an agent's reports, and of any other on all of a node.
 _FAILED = "state IN ('failed', 'node_failed')"
 _FAILURES_PER_NODE = 200
 
 # SQL for the other names by which incidents may know the job in the parameter `job`.
 ALIASES = """(SELECT groupUniqArrayArray(run.2) FROM job_reports ARRAY JOIN listed AS run
-    WHERE has(names, {job:String}) AND run.1 = {job:String})"""
+    PREWHERE source = 'scheduler' WHERE has(names, {job:String}) AND run.1 = {job:String})"""
 
 
 def write_ends(database: Database, inventories: Sequence[Inventory]) -> None:
@@ -41,7 +48,7 @@ def id_of(database: Database, name: str) -> str:
     """The job that a name stands for, such as a pod's group. A bare number is Slurm's."""
     name = f"slurm:{name}" if name[:1].isdecimal() else name
     found = database.rows(
-        """SELECT run.1 FROM job_reports ARRAY JOIN listed AS run
+        """SELECT run.1 FROM job_reports ARRAY JOIN listed AS run PREWHERE source = 'scheduler'
         WHERE has(names, {name:String}) AND has(run.2, {name:String}) ORDER BY time DESC LIMIT 1""",
         name=name,
     )
@@ -54,34 +61,61 @@ def find(database: Database, name: str) -> Job | None:
     Those that only repeat the one before are left in the store.
     """
     job = id_of(database, name)
-    mentions = "FROM job_reports WHERE has(names, {job:String})"
-    [(count, first_ms, last_ms)] = database.rows(
-        f"""SELECT count(), toUnixTimestamp64Milli(min(time)), toUnixTimestamp64Milli(max(time))
-        {mentions}""",
+    [(nodes, first_ms, last_ms)] = database.rows(
+        """SELECT groupUniqArray(device), toUnixTimestamp64Milli(min(time)),
+            toUnixTimestamp64Milli(max(time))
+        FROM job_reports WHERE has(names, {job:String})""",
         job=job,
     )
-    if not count:
+    if not nodes:
         return None
-    own = f"FROM job_reports WHERE device IN (SELECT DISTINCT device {mentions})"
-    first, last = instant("first_ms"), instant("last_ms")
-    found = database.rows(
-        f"""SELECT record FROM job_reports WHERE (device, time, digest) IN (
-            SELECT device, at.1, at.2 FROM (
-                SELECT device, max((time, digest)) AS at {own} AND time < {first}
-                GROUP BY device, source
-                UNION ALL SELECT device, min((time, digest)) AS at {own} AND time > {last}
-                GROUP BY device, source
-                UNION ALL SELECT device, at FROM (
-                    SELECT device, (time, digest) AS at, said, lagInFrame(said) OVER (
-                        PARTITION BY device, source ORDER BY time, digest) AS before
-                    {own} AND time BETWEEN {first} AND {last}
-                ) WHERE said != before))
-        ORDER BY time, digest""",
-        job=job,
-        first_ms=first_ms,
-        last_ms=last_ms,
+    near = Selection.around(first_ms - HOUR_MS, last_ms + HOUR_MS, nodes)
+    found = list(
+        database.rows(
+            f"""SELECT toUnixTimestamp64Milli(time), digest, device, told, source FROM (
+                SELECT time, digest, device, told, source, said, lagInFrame(said) OVER (
+                    PARTITION BY device, source ORDER BY time, digest) AS before
+                FROM job_reports WHERE {near.sql}
+            ) WHERE said != before""",
+            **near.arguments,
+        )
     )
-    return job_in(job, (from_json(Inventory, text) for (text,) in found))
+    told = [(at_ms, node) for at_ms, _, node, _, source in found if source == _WHOLE_NODE]
+    before = Selection.around(near.start_ms - LONGEST_JOB_MS, near.start_ms, nodes)
+    after = Selection.around(near.end_ms, near.end_ms + LONGEST_JOB_MS, nodes)
+    found += _nearest(database, "max", before, {*nodes} - {n for at, n in told if at < first_ms})
+    found += _nearest(database, "min", after, {*nodes} - {n for at, n in told if at > last_ms})
+    return job_in(job, reports((at_ms, node, text) for at_ms, _, node, text, _ in sorted(found)))
+
+
+def _nearest(
+    database: Database, which: str, far: Selection, untold: set[str]
+) -> Sequence[Sequence[Any]]:
+    """Each source's last or first report. Agents' are many, so only `untold` nodes' are read."""
+    choices = [far.narrowed(f"source != '{_WHOLE_NODE}'")]
+    if untold:
+        own = Selection.around(far.start_ms, far.end_ms, sorted(untold))
+        choices.append(own.narrowed(f"source = '{_WHOLE_NODE}'"))
+    return [
+        row
+        for chosen in choices
+        for row in database.rows(
+            f"""SELECT toUnixTimestamp64Milli(report.1), report.2, device, report.3, source FROM (
+                SELECT device, source, {which}((time, digest, told)) AS report FROM job_reports
+                WHERE {chosen.sql} GROUP BY device, source)""",
+            **chosen.arguments,
+        )
+    ]
+
+
+def reports(rows: Iterable[Sequence[Any]]) -> Iterator[Inventory]:
+    """From each one's time, node and `told`. A job's nodes mostly say the same."""
+
+    @cache
+    def parsed(told: str) -> Inventory:
+        return from_json(Inventory, '{"time_ms": 0, "node": "any", ' + told[1:])
+
+    return (replace(parsed(told), time_ms=time_ms, node=node) for time_ms, node, told in rows)
 
 
 def ends(database: Database, since_ms: int, now_ms: int) -> JobEnds:

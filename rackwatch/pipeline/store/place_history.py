@@ -8,7 +8,7 @@ from rackwatch.core.job_history import Stint, stints_in
 from rackwatch.core.records import Inventory, from_json
 from rackwatch.core.times import LATEST_MS
 from rackwatch.models.trends.cards import Cards
-from rackwatch.pipeline.store import rolled
+from rackwatch.pipeline.store import jobs, rolled
 from rackwatch.pipeline.store.database import DAY_MS, MINUTE_MS, Database, instant
 from rackwatch.pipeline.store.incidents import ResultPage, read_page
 from rackwatch.pipeline.store.samples.layouts import wide_table
@@ -18,7 +18,6 @@ HEARD_WITHIN_MS = 31 * DAY_MS  # How far back a node's last reading is looked fo
 
 _LATELY_MS = 10 * MINUTE_MS
 _AHEAD_MS = 2 * DAY_MS  # The store takes no sample from further ahead.
-_LONGEST_JOB_MS = 92 * DAY_MS  # A node tells of its jobs only when they change.
 _NAMED = "device IN {names:Array(String)}"
 
 
@@ -99,11 +98,12 @@ def holds(
 def cards(database: Database, names: Sequence[str]) -> Cards:
     """As the node alone has told of them."""
     found = database.rows(
-        f"""SELECT record FROM (
-            SELECT record, cityHash64(JSONExtractRaw(record, 'gpus')) AS said,
-                lagInFrame(said) OVER (ORDER BY time, digest) AS before
-            FROM inventory WHERE {_NAMED} AND JSONLength(record, 'gpus') > 0
-        ) WHERE said != before""",
+        f"""SELECT record FROM inventory PREWHERE {_NAMED} AND (device, time, digest) IN (
+            SELECT device, time, digest FROM (
+                SELECT device, time, digest, cards_said,
+                    lagInFrame(cards_said) OVER (ORDER BY time, digest) AS before
+                FROM inventory WHERE {_NAMED} AND cards_said > 0
+            ) WHERE cards_said != before) ORDER BY time, digest""",
         names=list(names),
     )
     return Cards(from_json(Inventory, text) for (text,) in found)
@@ -128,21 +128,21 @@ def stints(
     """From at most `limit` changes of the node's jobs, the newest, and what stood before them."""
     start, end = instant("start_ms"), instant("end_ms")
     found = database.rows(
-        f"""SELECT record FROM (
-            SELECT time, digest, record,
+        f"""SELECT toUnixTimestamp64Milli(time), device, told FROM (
+            SELECT time, digest, device, told,
                 leadInFrame(toNullable(time)) OVER (PARTITION BY source ORDER BY time, digest
                     ROWS BETWEEN CURRENT ROW AND 1 FOLLOWING) AS replaced_at
             FROM (
-                SELECT time, digest, record, source, said,
+                SELECT time, digest, device, told, source, said,
                     lagInFrame(said) OVER (PARTITION BY source ORDER BY time, digest) AS before
                 FROM job_reports WHERE {_NAMED} AND time >= {instant("earliest_ms")}
             ) WHERE said != before
         ) WHERE (replaced_at IS NULL OR replaced_at >= {start}) AND time < {end}
         ORDER BY time DESC, digest DESC LIMIT {int(limit)}""",
         names=list(names),
-        earliest_ms=max(0, start_ms - _LONGEST_JOB_MS),
+        earliest_ms=max(0, start_ms - jobs.LONGEST_JOB_MS),
         start_ms=start_ms,
         end_ms=end_ms,
     )
-    found_stints = stints_in(from_json(Inventory, text) for (text,) in reversed(found))
+    found_stints = stints_in(jobs.reports(reversed(found)))
     return [each for each in found_stints if each.end_ms is None or each.end_ms >= start_ms]
