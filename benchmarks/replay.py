@@ -93,8 +93,11 @@ def _measure(
         command = ["-m", "rackwatch.cli.main", "replay", "--json", "--config", site, recording]
         output, figures["cpu_s"], figures["peak_mb"] = _run(*command)
     report = json.loads(output)
+    added = 0
+    if write is _write_text:  # Where every GPU has a pod, replay adds samples of each job's size.
+        added = sum(d["metrics"].get("job_gpus", {}).get("count", 0) for d in report["devices"])
     checks = {
-        "It read every sample": report["samples"] == samples,
+        "It read every sample": report["samples"] - added == samples,
         "No incident on a healthy cluster": not report["incidents"],
     }
     return Result(figures, checks)
