@@ -18,7 +18,6 @@ from rackwatch.api import (
     pagerduty,
     racks,
     remote_read,
-    remote_write,
     report,
     runbooks,
     telemetry,
@@ -31,6 +30,7 @@ from rackwatch.api.credentials import Credentials
 from rackwatch.api.errors import REFUSALS, handle_refusal
 from rackwatch.api.ingest import IngestRoute
 from rackwatch.api.parameters import refuse_unknown
+from rackwatch.api.remote_write import WriteRoute
 from rackwatch.api.sent_bodies import Bodies
 from rackwatch.pipeline.service import Service
 
@@ -70,9 +70,8 @@ def create_app(service: Service, credentials: Credentials) -> Access:
     is_api = "api" in service.roles
     for routes in _API_ROUTES if is_api else ():
         app.include_router(routes(service))
-    bodies = Bodies()
-    if is_api:
-        app.include_router(remote_write.routes(service.remote_write, bodies))
     openapi.describe(app, has_ingest=is_api)
-    inner = IngestRoute(app, service.ingest, bodies) if is_api else app
-    return Access(inner, credentials)
+    if not is_api:
+        return Access(app, credentials)
+    write = WriteRoute(app, service.remote_write, bodies := Bodies())
+    return Access(IngestRoute(write, service.ingest, bodies), credentials)

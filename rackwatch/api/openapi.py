@@ -4,7 +4,8 @@ from typing import Any
 
 from fastapi import FastAPI
 
-from rackwatch.api.access import INGEST_PATH, rights_for
+from rackwatch.api.access import INGEST_PATH, WRITE_PATH, rights_for
+from rackwatch.api.remote_write import MEDIA_TYPE
 
 Json = dict[str, Any]
 
@@ -37,6 +38,13 @@ _INGEST = {
     },
     "responses": {"200": _json("It is durable. Sending it again changes nothing", _ACKNOWLEDGED)},
 }
+_WRITE = {
+    "summary": "Write",
+    "operationId": "write",
+    "description": "Prometheus remote write, 1.0 or 2.0.",
+    "requestBody": {"required": True, "content": {MEDIA_TYPE: {}}},
+    "responses": {"204": {"description": "It is durable. Sending it again changes nothing"}},
+}
 
 
 def describe(app: FastAPI, has_ingest: bool) -> None:
@@ -47,6 +55,7 @@ def describe(app: FastAPI, has_ingest: bool) -> None:
         document = generate()
         if has_ingest:
             document["paths"][INGEST_PATH] = {"post": _INGEST}
+            document["paths"][WRITE_PATH] = {"post": _WRITE}
         components = document.setdefault("components", {})
         components["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
         for name in ("HTTPValidationError", "ValidationError"):

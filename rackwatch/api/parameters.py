@@ -37,7 +37,10 @@ async def refuse_unknown(request: Request) -> None:
     """A filter that is misspelt and ignored would pass everything off as what was asked for."""
     if not request.scope["path"].startswith("/api/"):  # A page's address is its own affair.
         return
-    known = [each.alias for each in request.scope["route"].dependant.query_params]
+    refuse_others(request, [each.alias for each in request.scope["route"].dependant.query_params])
+
+
+def refuse_others(request: Request, known: list[str]) -> None:
     if unknown := [name for name in request.query_params if name not in known]:
         takes = ", ".join(known) or "none"
         raise InputError(f"there is no parameter {unknown[0][:64]!r}; this route takes {takes}")

@@ -1,58 +1,82 @@
 """`POST /api/v1/write`, which is Prometheus remote write."""
 
-import asyncio
-from concurrent.futures import ThreadPoolExecutor
 from email.message import Message
+from functools import lru_cache
 
-from fastapi import APIRouter, HTTPException, Request, Response
+from fastapi import HTTPException, Request, Response
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from rackwatch.api.access import SENDER_SCOPE, WRITE_PATH
-from rackwatch.api.errors import error_response
+from rackwatch.api.errors import REFUSALS, error_response, refusal
+from rackwatch.api.lane import Lane
+from rackwatch.api.parameters import refuse_others
 from rackwatch.api.sent_bodies import Bodies
-from rackwatch.pipeline.remote_write.door import RemoteWrite
+from rackwatch.pipeline.remote_write.door import RemoteWrite, Sent, Taken
 from rackwatch.pipeline.remote_write.requests import Version
 from rackwatch.pipeline.remote_write.written import ENCODINGS, Encoding
 
-_MEDIA_TYPE = "application/x-protobuf"
+MEDIA_TYPE = "application/x-protobuf"
+
 _VERSIONS: dict[str, Version] = {"prometheus.WriteRequest": 1, "io.prometheus.write.v2.Request": 2}
-_THREADS = 4  # Enough to share syncs. Each may hold many times a body's size in memory.
-_BODY = {"requestBody": {"required": True, "content": {_MEDIA_TYPE: {}}}}
+_GATHERED = 32
+_GATHER_S = 0.005  # It is short, since each of a sender's shards waits for its answer.
 
 
-def routes(door: RemoteWrite, bodies: Bodies) -> APIRouter:
-    router, threads = APIRouter(), ThreadPoolExecutor(_THREADS, "remote-write")
+class WriteRoute:
+    """The handler of `POST /api/v1/write`, which passes every other path on.
 
-    @router.post(WRITE_PATH, status_code=204, openapi_extra=_BODY)
-    async def write(request: Request) -> Response:
-        """Prometheus remote write, 1.0 or 2.0. A 204 means that it is durable."""
-        headers, scope = request.headers, request.scope[SENDER_SCOPE]
-        version = _version(headers.get("content-type", _MEDIA_TYPE))
+    It stands before FastAPI, whose routing would cost as much as reading a request's samples.
+    """
+
+    def __init__(self, others: ASGIApp, door: RemoteWrite, bodies: Bodies) -> None:
+        self._others, self._bodies = others, bodies
+        self._lane = Lane("remote-write", door.take_together, _GATHERED, lambda _: _GATHER_S)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        app = self._others
+        if scope["path"] == WRITE_PATH:
+            try:
+                app = _reply(await self._take(Request(scope, receive)))
+            except REFUSALS as error:
+                app = refusal(error)
+        await app(scope, receive, send)
+
+    async def _take(self, request: Request) -> Taken:
+        if request.method != "POST":
+            raise HTTPException(405, "send remote write with POST", {"Allow": "POST"})
+        refuse_others(request, [])
+        headers = request.headers
+        version = _version(headers.get("content-type", MEDIA_TYPE))
         encoding = _encoding(headers.get("content-encoding", "snappy"))
-        body = await bodies.read(request.receive, int(headers.get("content-length", 0)))
+        body = await self._bodies.read(request.receive, int(headers.get("content-length", 0)))
         try:
-            job = threads.submit(door.take, body, version, encoding, scope)
-            taken = await asyncio.wrap_future(job)
+            outcome = await self._lane.take(Sent(body, version, encoding, request[SENDER_SCOPE]))
         finally:
-            bodies.release(body)
-        written = {
-            "X-Prometheus-Remote-Write-Samples-Written": str(taken.samples),
-            "X-Prometheus-Remote-Write-Histograms-Written": str(taken.histograms),
-            "X-Prometheus-Remote-Write-Exemplars-Written": str(taken.exemplars),
-        }
-        if taken.complaint:
-            return error_response(400, f"{taken.complaint}. The rest is kept", written)
-        return Response(status_code=204, headers=written)
-
-    return router
+            self._bodies.release(body)
+        if isinstance(outcome, BaseException):
+            raise outcome
+        return outcome
 
 
+def _reply(taken: Taken) -> Response:
+    written = {
+        "X-Prometheus-Remote-Write-Samples-Written": str(taken.samples),
+        "X-Prometheus-Remote-Write-Histograms-Written": str(taken.histograms),
+        "X-Prometheus-Remote-Write-Exemplars-Written": str(taken.exemplars),
+    }
+    if taken.complaint:
+        return error_response(400, f"{taken.complaint}. The rest is kept", written)
+    return Response(status_code=204, headers=written)
+
+
+@lru_cache(maxsize=16)
 def _version(content_type: str) -> Version:
     parsed = Message()
     parsed["content-type"] = content_type
     proto = str(parsed.get_param("proto", next(iter(_VERSIONS))))
-    if parsed.get_content_type() != _MEDIA_TYPE or proto not in _VERSIONS:
+    if parsed.get_content_type() != MEDIA_TYPE or proto not in _VERSIONS:
         protos = " or ".join(_VERSIONS)
-        raise HTTPException(415, f"the Content-Type must be {_MEDIA_TYPE}, with proto={protos}")
+        raise HTTPException(415, f"the Content-Type must be {MEDIA_TYPE}, with proto={protos}")
     return _VERSIONS[proto]
 
 

@@ -1,6 +1,6 @@
 """Names for the array types in use, and the ways to lengthen, number and group rows."""
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import TypeVar
 
 import numpy as np
@@ -21,9 +21,25 @@ def extended(array: NDArray[T], more: Sequence[object] | NDArray[np.generic]) ->
     return np.concatenate([array, np.asarray(more, array.dtype)])
 
 
+def filled(array: NDArray[T], start: int, more: NDArray[np.generic]) -> NDArray[T]:
+    """`extended` for a long array that grows often. It has room to spare, which holds zeros."""
+    if (end := start + len(more)) > len(array):
+        array = extended(array[:start], np.zeros(len(more) + start // 4, array.dtype))
+    array[start:end] = more
+    return array
+
+
 def numbered(keys: Iterable[K], numbers: dict[K, int]) -> Ints:
     """Each key's number. `numbers` gains the keys that are new."""
     return np.array([numbers.setdefault(key, len(numbers)) for key in keys], np.int64)
+
+
+def looked_up(places: Ints, number_at: Callable[[int], int]) -> Ints:
+    """Each place's number, with one call for each place that is used."""
+    numbers = np.bincount(places)
+    used = np.flatnonzero(numbers)
+    numbers[used] = [*map(number_at, used.tolist())]
+    return numbers[places]
 
 
 def grouped(*columns: Ints) -> tuple[Ints, Ints]:

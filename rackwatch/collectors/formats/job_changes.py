@@ -1,11 +1,11 @@
 """From the job that each row or sample names, to inventory at each change of a node's jobs."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 import numpy as np
 
-from rackwatch.core.arrays import Bools, Ints
+from rackwatch.core.arrays import Bools, Ints, looked_up
 from rackwatch.core.devices import owner_of
 from rackwatch.core.jobs import Jobs, gpu_index
 from rackwatch.core.records import Inventory
@@ -39,8 +39,8 @@ class JobChanges:
         job: Ints,
     ) -> None:
         """`device` and `job` are each sighting's places in the two lists. Any order will do."""
-        gpu = _looked_up(device, lambda at: self._number(devices[at]))
-        job = _looked_up(job, lambda at: self._jobs.setdefault(jobs[at], len(self._jobs)))
+        gpu = looked_up(device, lambda at: self._number(devices[at]))
+        job = looked_up(job, lambda at: self._jobs.setdefault(jobs[at], len(self._jobs)))
         found = np.stack([gpu, time_ms, job])[:, gpu >= 0]
         if found.size:
             self._sightings.append(self._ends_of_runs(found))
@@ -100,14 +100,6 @@ class JobChanges:
             node, index = self._slots[gpu[at]]
             jobs = {name for each in job[starts[at] : ends[at]] for name in names[each]}
             yield node, int(time_ms[at]), index, tuple(sorted(jobs))
-
-
-def _looked_up(places: Ints, number_at: Callable[[int], int]) -> Ints:
-    """Each place's number, with one call for each place that is used."""
-    numbers = np.bincount(places)
-    used = np.flatnonzero(numbers)
-    numbers[used] = [*map(number_at, used.tolist())]
-    return numbers[places]
 
 
 def _differs(columns: Ints) -> Bools:

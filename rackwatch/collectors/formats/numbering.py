@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 import numpy as np
 
 from rackwatch.collectors.gpu_slots import Slots
-from rackwatch.core.arrays import Ints, alike
+from rackwatch.core.arrays import Ints, alike, looked_up
 from rackwatch.core.records import Gpu
 
 Card = tuple[str, Gpu]  # A node, and one of its GPUs as some readings name it.
@@ -43,7 +43,7 @@ class Numbering:
         if not waiting:
             return {}
         nodes = {node: at for at, node in enumerate({node for node, _ in waiting.values()})}
-        node = np.array([nodes.get(each[0], -1) if each else -1 for each in cards])[card]
+        node = looked_up(card, lambda at: nodes.get(each[0], -1) if (each := cards[at]) else -1)
         rows = np.flatnonzero(node >= 0)
         rows = rows[alike(time_ms[rows], card[rows])[0]]  # A card has many readings at once.
         rows = rows[np.lexsort((time_ms[rows], node[rows]))]

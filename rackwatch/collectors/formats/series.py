@@ -1,10 +1,12 @@
 """Labelled series, as Prometheus has them, and the device that a series' labels name."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
+
+import numpy as np
 
 from rackwatch.core.aliases import Aliases, Role, aliases, normalised
 from rackwatch.core.arrays import Bools, Floats, Ints
@@ -22,6 +24,7 @@ _INDEX = re.compile(r"(?:gpu|nvidia|card)?[-_ ]?([0-9]{1,4})", re.IGNORECASE)
 _ADDRESS = re.compile(r"(?:\w+://)?\[?(.+?)\]?(?::[0-9]+)?(?:/.*)?")
 _IP_ADDRESS = re.compile(r"[0-9.]+|.*:.*")
 _CONTAINER_ID = re.compile(r"[0-9a-f]{12}")
+_UNFIT = re.compile(r"[/\x00-\x1f]")
 _NO_VALUE = re.compile(r"\[?(?:N/A|Not Supported|Unknown Error)\]?", re.IGNORECASE)
 _JOB_LABELS = ("hpc_job", "job_id")
 _WHOSE = re.compile(r"[a-z]+:\S")
@@ -54,6 +57,10 @@ class Samples(NamedTuple):
         return Samples._make(each[rows] for each in self)
 
 
+def joined(parts: Sequence[Samples]) -> Samples:
+    return Samples._make(map(np.concatenate, zip(*parts, strict=True)))
+
+
 @dataclass(frozen=True, slots=True)
 class Identity:
     """Where a series comes from. Whatever its labels do not say is empty."""
@@ -82,7 +89,7 @@ class Identity:
 
 def owner_name(text: str) -> str:
     """Text from a label, made fit to stand before the slash in a device's name."""
-    return re.sub(r"[/\x00-\x1f]", "_", text.strip())[:200]
+    return text and _UNFIT.sub("_", text.strip())[:200]
 
 
 def is_later_partition(labels: Mapping[str, str]) -> bool:
@@ -115,13 +122,6 @@ def jobs_of(labels: Mapping[str, str]) -> tuple[str, ...]:
     return ()
 
 
-@lru_cache(maxsize=1024)  # A fleet has few labels, and a million series that carry them.
-def _read_label(label: str, table: Aliases) -> tuple[str, bool, tuple[Role, int] | None]:
-    """Prometheus moves a target's own label to `exported_` where it has one of that name."""
-    plain = normalised(label).removeprefix("exported_")
-    return plain, plain == normalised(label), table.label(plain)
-
-
 class _Sort(NamedTuple):
     """All that a series' name has to do with how its labels are read."""
 
@@ -146,23 +146,45 @@ def sort_of(name: str, table: Aliases) -> _Sort:
 def identify(name: str, labels: Mapping[str, str], table: Aliases | None = None) -> Identity:
     """Reads a device's names from one series' labels."""
     table = table or aliases()
-    return _identify(sort_of(name, table), tuple(labels.items()), table)
+    return _identify(sort_of(name, table), tuple(labels), tuple(labels.values()), table)
+
+
+class _Label(NamedTuple):
+    """How a label of some name is read."""
+
+    role: tuple[int, bool, Role, str] | None  # What it names, with the best claim sorting first.
+    is_ignored: bool
+    may_be_numa: bool
+
+
+@lru_cache(maxsize=1024)  # A fleet has few lists of labels, and a million series that carry them.
+def _read_labels(sort: _Sort, labels: tuple[str, ...], table: Aliases) -> list[_Label]:
+    # `id`, `uuid` and `serial` also label disks and containers.
+    about_gpu = sort.about_gpu or bool(_ACCELERATOR_WORD.search(" ".join(labels)))
+    found, relabel = [], dict(sort.relabel)
+    for label in (normalised(relabel.get(each, each)) for each in labels):
+        # Prometheus moves a target's own label to `exported_` where it has one of that name.
+        plain = label.removeprefix("exported_")
+        known, role = table.label(plain), None
+        if known and (about_gpu or known[0] not in _GPU_ROLES):
+            role = known[1], plain == label, known[0], plain
+        may_be_numa = plain == "node" and sort.of_node_exporter
+        found.append(_Label(role, plain in table.ignored_labels, may_be_numa))
+    return found
 
 
 @lru_cache(maxsize=8192)  # A GPU's many series have the same labels.
-def _identify(sort: _Sort, pairs: tuple[tuple[str, str], ...], table: Aliases) -> Identity:
-    labels, relabel = dict(pairs), dict(sort.relabel)
-    # `id`, `uuid` and `serial` also label disks and containers.
-    about_gpu = sort.about_gpu or bool(_ACCELERATOR_WORD.search(" ".join(labels)))
+def _identify(
+    sort: _Sort, names: tuple[str, ...], values: tuple[str, ...], table: Aliases
+) -> Identity:
+    labels = dict(zip(names, values, strict=True))
     found: list[tuple[int, bool, Role, str, str]] = []
     others: dict[str, str] = {}
-    for label, value in labels.items():
-        plain, is_unmoved, known = _read_label(relabel.get(label, label), table)
-        if plain == "node" and sort.of_node_exporter and len(value) < 3 and value.isdecimal():
-            known = None  # node_exporter's number for a NUMA node.
-        if known and value and (about_gpu or known[0] not in _GPU_ROLES):
-            found.append((known[1], is_unmoved, known[0], plain, value))
-        elif value and plain not in table.ignored_labels:
+    for label, value, how in zip(names, values, _read_labels(sort, names, table), strict=True):
+        # node_exporter's `node` may be its number for a NUMA node.
+        if value and how.role and not (how.may_be_numa and len(value) < 3 and value.isdecimal()):
+            found.append((*how.role, value))
+        elif value and not how.is_ignored:
             others[label] = value
     pods = [labels[label] for label in _OWN_POD_LABELS if labels.get(label)]
     said: dict[str, str] = {}

@@ -1,11 +1,11 @@
 """Turns blocks and records into frames."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 from itertools import pairwise
 
 import numpy as np
 
+from rackwatch.core.arrays import Ints, numbered
 from rackwatch.core.blocks import Block
 from rackwatch.core.devices import owner_of
 from rackwatch.core.frames.layouts import KEY_COLUMNS, encode_layout
@@ -34,25 +34,28 @@ def encode(item: Item | JobSummary) -> Iterator[tuple[str, bytes]]:
 
 def _encode_block(block: Block) -> Iterator[tuple[str, bytes]]:
     """Sorts once for all owners, since a fleet's block has thousands."""
-    owned: dict[str, list[str]] = defaultdict(list)
-    numbers: dict[str, int] = {}
-    keys = np.zeros((len(block.devices), 2), np.int64)  # An owner's number, and a place in it.
-    used = np.unique(block.device_index)
-    found = []
-    for device in map(block.devices.__getitem__, used.tolist()):
-        owner = owner_of(device)
-        found.append((numbers.setdefault(owner, len(numbers)), len(owned[owner])))
-        owned[owner].append(device)
-    keys[used] = np.array(found, np.int64).reshape(-1, 2)
-    number, place = keys[block.device_index].T
-    order = np.argsort(number, kind="stable")
-    edges = np.searchsorted(number[order], np.arange(len(owned) + 1)).tolist()
+    used = np.flatnonzero(np.bincount(block.device_index))
+    names = list(map(block.devices.__getitem__, used.tolist()))
+    owners: dict[str, int] = {}
+    number, place = np.zeros((2, len(block.devices)), np.int64)  # An owner's, and a place in it.
+    number[used] = numbered(map(owner_of, names), owners)
+    by_owner, name_edges = _runs(number[used], len(owners))
+    place[used[by_owner]] = np.arange(len(used)) - np.repeat(name_edges[:-1], np.diff(name_edges))
+    devices = tuple(map(names.__getitem__, by_owner.tolist()))
+    order, edges = _runs(number[block.device_index], len(owners))
     width = KEY_COLUMNS + len(block.schema.metrics)
     matrix = np.empty((len(block), width), "<f8")
-    matrix[:, 0], matrix[:, 1] = block.time_ms[order], place[order]
+    matrix[:, 0], matrix[:, 1] = block.time_ms[order], place[block.device_index[order]]
     matrix[:, KEY_COLUMNS:] = block.values[order]
     step = _TARGET_MATRIX_BYTES // (8 * width)
-    for (owner, devices), (first, end) in zip(owned.items(), pairwise(edges), strict=True):
-        layout = encode_layout(block.schema, tuple(devices))
+    spans = zip(owners, pairwise(name_edges.tolist()), pairwise(edges.tolist()), strict=True)
+    for owner, own, (first, end) in spans:
+        layout = encode_layout(block.schema, devices[slice(*own)])
         for start in range(first, end, step):
             yield owner, pack(SAMPLES, layout, matrix[start : min(start + step, end)].tobytes())
+
+
+def _runs(owner: Ints, owner_count: int) -> tuple[Ints, Ints]:
+    """The order that brings each owner's entries together, and the edges of those runs."""
+    order = np.argsort(owner, kind="stable")
+    return order, np.searchsorted(owner[order], np.arange(owner_count + 1))

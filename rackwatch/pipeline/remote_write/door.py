@@ -3,8 +3,7 @@
 Its samples become telemetry only beside those of other requests, which is the assembler's work.
 """
 
-import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +12,6 @@ from rackwatch.collectors.formats.host_names import HostNames
 from rackwatch.collectors.formats.placement import place
 from rackwatch.collectors.formats.series import Series
 from rackwatch.core.aliases import Aliases, aliases
-from rackwatch.core.arrays import Ints
 from rackwatch.core.blocks import Schema
 from rackwatch.core.clock import service_ms
 from rackwatch.core.devices import PLANT_KINDS, owner_of
@@ -24,10 +22,19 @@ from rackwatch.core.topology import Topology
 from rackwatch.pipeline.log.protocol import Log
 from rackwatch.pipeline.remote_write import written_series
 from rackwatch.pipeline.remote_write.keys import ABSENT, KeyTable
-from rackwatch.pipeline.remote_write.requests import Version
+from rackwatch.pipeline.remote_write.requests import Request, Version
 from rackwatch.pipeline.remote_write.written import Encoding, RequestCache, Written
 
 _MOST_ADMITTED = 1_000_000
+
+
+class Sent(NamedTuple):
+    """One request as it comes to the door, and the limit on what it may be about."""
+
+    body: bytes
+    version: Version
+    encoding: Encoding
+    scope: SenderScope | None
 
 
 class Taken(NamedTuple):
@@ -40,28 +47,51 @@ class Taken(NamedTuple):
 
 
 class RemoteWrite:
-    """The checker and appender of remote write's requests. Safe to share between threads."""
+    """The checker and appender of remote write's requests. It serves one thread at a time."""
 
     def __init__(self, log: Log, topology: Callable[[], Topology]) -> None:
         self.cache = RequestCache()
         self._log, self._topology = log, topology
         self._aliases = aliases(*topology().site.server.mappings)
         # The keys of the series that each limited token may send, while the site file stands.
-        self._admitted, self._admitted_under, self._lock = KeyTable(), topology(), threading.Lock()
+        self._admitted, self._admitted_under = KeyTable(), topology()
 
-    def take(
-        self, body: bytes, version: Version, encoding: Encoding, scope: SenderScope | None
-    ) -> Taken:
-        """Returns once it would survive a crash. If it raises, none of it has been kept."""
-        written, topology = Written(version, encoding, service_ms(), body), self._topology()
-        request = self.cache.keep(written)
-        if scope:
-            self._check_scope(written, request.keys, scope, topology)
-        store, time_ms = topology.site.store, request.samples.time_ms
-        too_old = int(np.count_nonzero(time_ms < store.earliest_ms(written.arrived_ms)))
-        too_new = int(np.count_nonzero(time_ms > store.latest_ms(written.arrived_ms)))
-        if len(time_ms):
-            self._log.append("series", [("", written.pack())])
+    def take_together(self, senders: Sequence[Sent]) -> list[Taken | Exception]:
+        """Returns once they would survive a crash. Of one that has an error, nothing is kept."""
+        outcomes: list[Taken | Exception] = []
+        records: list[tuple[str, bytes]] = []
+        for body, version, encoding, scope in senders:
+            written = Written(version, encoding, service_ms(), body)
+            try:
+                request = self._checked(written, scope)
+            except Exception as error:  # noqa: BLE001 (its own sender alone gets it)
+                outcomes.append(error)
+                continue
+            outcomes.append(self._taken(request, written.arrived_ms))
+            if len(request.samples.series):
+                records.append(("", written.pack()))
+        if records:
+            self._log.append("series", records)
+        return outcomes
+
+    def _checked(self, written: Written, scope: SenderScope | None) -> Request:
+        request, topology = self.cache.keep(written), self._topology()
+        if not scope:
+            return request
+        if self._admitted_under is not topology or len(self._admitted) > _MOST_ADMITTED:
+            self._admitted, self._admitted_under = KeyTable(), topology
+        keys = request.keys ^ hash(scope)
+        if len(new := np.flatnonzero(self._admitted.find(keys) == ABSENT)):
+            for owner, subject in _subjects(written.series(new), self._aliases):
+                if error := scope.objection(owner, subject, topology):
+                    raise error
+            self._admitted.add(keys[new], 0)
+        return request
+
+    def _taken(self, request: Request, arrived_ms: int) -> Taken:
+        store, time_ms = self._topology().site.store, request.samples.time_ms
+        too_old = int(np.count_nonzero(time_ms < store.earliest_ms(arrived_ms)))
+        too_new = int(np.count_nonzero(time_ms > store.latest_ms(arrived_ms)))
         complaints = {
             "samples are older than store.raw_retention_days": too_old,
             "samples are too far in the future; check the sender's clock": too_new,
@@ -69,22 +99,6 @@ class RemoteWrite:
         }
         told = "; ".join(f"{count} {what}" for what, count in complaints.items() if count)
         return Taken(len(time_ms) - too_old - too_new, request.histograms, request.exemplars, told)
-
-    def _check_scope(
-        self, written: Written, keys: Ints, scope: SenderScope, topology: Topology
-    ) -> None:
-        keys = keys ^ hash(scope)
-        with self._lock:
-            if self._admitted_under is not topology or len(self._admitted) > _MOST_ADMITTED:
-                self._admitted, self._admitted_under = KeyTable(), topology
-            admitted = self._admitted
-            new = np.flatnonzero(admitted.find(keys) == ABSENT)
-        if len(new):
-            for owner, subject in _subjects(written.series(new), self._aliases):
-                if error := scope.objection(owner, subject, topology):
-                    raise error
-            with self._lock:
-                admitted.add(keys[new], 0)
 
 
 def _subjects(series: list[Series], table: Aliases) -> list[tuple[str, Subject]]:

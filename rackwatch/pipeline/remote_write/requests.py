@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from google.protobuf.message import DecodeError
 from ptars import HandlerPool
 
-from rackwatch.collectors.formats.series import Samples, Series
+from rackwatch.collectors.formats.series import Samples, Series, joined
 from rackwatch.core.arrays import Bools, Floats, Ints
 from rackwatch.core.errors import InputError, LimitError
 from rackwatch.core.protobuf import messages
@@ -81,8 +81,7 @@ class Parser:
         rest = np.flatnonzero(~is_usual)
         read = self._parse_whole(series.take(rest))
         keys[rest], samples = read.keys, read.samples._replace(series=rest[read.samples.series])
-        joined = map(np.concatenate, zip(usual.take(is_usual), samples, strict=True))
-        return read._replace(keys=keys, samples=Samples._make(joined))
+        return read._replace(keys=keys, samples=joined([usual.take(is_usual), samples]))
 
     def _parse_whole(self, series: Any) -> Request:
         fields = _decoded("Series1", series, 1).to_struct_array()

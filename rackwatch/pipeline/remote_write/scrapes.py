@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rackwatch.collectors.formats.series import Samples
-from rackwatch.core.arrays import Bools, Ints, extended, numbered
+from rackwatch.collectors.formats.series import Samples, joined
+from rackwatch.core.arrays import Bools, Ints, extended, filled, grouped, numbered
 
 PATIENCE_MS = 10_000  # Prometheus keeps a sample back for up to five seconds.
 MOST_PATIENCE_MS = 40_000  # What is much older on arrival no longer counts as the present.
@@ -25,6 +25,25 @@ class _Held(NamedTuple):
     def take(self, rows: Bools) -> "_Held":
         return _Held(self.samples.take(rows), self.came_ms[rows], self.request[rows])
 
+    def followed_by(self, later: "_Held") -> "_Held":
+        if not len(self.request):
+            return later
+        came_ms, request = (
+            np.append(self.came_ms, later.came_ms),
+            np.append(self.request, later.request),
+        )
+        return _Held(joined([self.samples, later.samples]), came_ms, request)
+
+
+def _joined(requests: Sequence[tuple[Samples, int, int]]) -> _Held:
+    """Takes each one's samples, time and number."""
+    none = np.empty(0, np.int64)
+    samples, came_ms, request = zip(
+        (Samples(none, none, np.empty(0)), 0, 0), *requests, strict=True
+    )
+    counts = [len(each.series) for each in samples]
+    return _Held(joined(samples), np.repeat(came_ms, counts), np.repeat(request, counts))
+
 
 class Scrapes:
     """A waiting room for samples. A target's leave it in order, and a whole scrape at a time.
@@ -35,7 +54,9 @@ class Scrapes:
 
     def __init__(self) -> None:
         self._targets: dict[Hashable, int] = {}
-        self._held: list[_Held] = []
+        self._fresh: list[tuple[Samples, int, int]] = []  # Since the last release.
+        self._held = _joined([])
+        self._series_count = 0
         # For each series:
         self._target, self._reached_ms = np.empty((2, 0), np.int64)
         self._is_awaited: Bools = np.empty(0, bool)
@@ -47,11 +68,13 @@ class Scrapes:
     @property
     def count(self) -> int:
         """Of the samples that wait."""
-        return sum(len(each.request) for each in self._held)
+        return len(self._held.request) + sum(len(samples.series) for samples, _, _ in self._fresh)
 
     @property
     def oldest_request(self) -> int | None:
-        return int(self._held[0].request[0]) if self._held else None
+        if len(self._held.request):
+            return int(self._held.request[0])
+        return self._fresh[0][2] if self._fresh else None
 
     @property
     def awaited(self) -> int:
@@ -60,10 +83,11 @@ class Scrapes:
 
     def add_series(self, targets: Sequence[Hashable], target: Ints) -> None:
         """Takes some more series. `target` is each one's place in `targets`."""
-        before = len(self._targets)
-        self._target = extended(self._target, numbered(targets, self._targets)[target])
-        self._reached_ms = extended(self._reached_ms, np.full(len(target), _NEVER))
-        self._is_awaited = extended(self._is_awaited, np.zeros(len(target), bool))
+        before, count = len(self._targets), self._series_count
+        self._series_count += len(target)
+        self._target = filled(self._target, count, numbered(targets, self._targets)[target])
+        self._reached_ms = filled(self._reached_ms, count, np.full(len(target), _NEVER))
+        self._is_awaited = filled(self._is_awaited, count, np.zeros(len(target), bool))
         new = len(self._targets) - before
         self._left_ms = extended(self._left_ms, [_NEVER] * new)
         self._settled_ms = extended(self._settled_ms, [_NEVER] * new)
@@ -72,7 +96,12 @@ class Scrapes:
         self._is_stirred = extended(self._is_stirred, [False] * new)
 
     def hold(self, samples: Samples, request: int, now_ms: int) -> None:
-        series, time_ms, values = samples
+        if len(samples.series):
+            self._fresh.append((samples, now_ms, request))
+
+    def _admitted(self, fresh: _Held) -> _Held:
+        """Notes how far their series have come, and gives those that are readings."""
+        series, time_ms, values = fresh.samples
         target, has_ended = self._target[series], values.view(np.int64) == _STALE
         is_news = time_ms > self._reached_ms[series]
         # A sender that was slower than we were patient will be so again.
@@ -80,19 +109,20 @@ class Scrapes:
             longer_ms = np.minimum(2 * self._patience_ms[hurried], MOST_PATIENCE_MS)
             self._patience_ms[hurried] = longer_ms
         # Nothing tells how many series a new target has, or what takes an ended one's place.
-        changing = target[has_ended | ~self._has_awaited[target]]
-        self._settled_ms[changing] = now_ms + PATIENCE_MS
-        self._has_awaited[changing] = self._is_stirred[target] = True
+        of_new = np.flatnonzero(~self._has_awaited[target])
+        changing = np.append(of_new[grouped(target[of_new])[0]], np.flatnonzero(has_ended))
+        np.maximum.at(self._settled_ms, target[changing], fresh.came_ms[changing] + PATIENCE_MS)
+        self._is_stirred[target] = True
         np.maximum.at(self._reached_ms, series, time_ms)
         is_latest = is_news & (time_ms == self._reached_ms[series])
         self._is_awaited[series[is_latest]] = ~has_ended[is_latest]
-        if count := np.count_nonzero(is_kept := np.isfinite(values)):
-            kept = samples if count == len(values) else samples.take(is_kept)
-            self._held.append(_Held(kept, np.full(count, now_ms), np.full(count, request)))
+        is_kept = np.isfinite(values)
+        return fresh if is_kept.all() else fresh.take(is_kept)
 
     def release(self, now_ms: int, *, everything: bool = False) -> Samples:
         """The samples that need wait no longer."""
-        held, is_stirred = self._joined(), self._is_stirred
+        held = self._held.followed_by(self._admitted(_joined(self._fresh)))
+        self._fresh, is_stirred = [], self._is_stirred
         time_ms, target = held.samples.time_ms, self._target[held.samples.series]
         awaited = np.flatnonzero(self._is_awaited & is_stirred[self._target])
         reached_ms, awaiting = self._reached_ms[awaited], self._target[awaited]
@@ -111,12 +141,5 @@ class Scrapes:
         stays = time_ms > until_ms[target]
         is_stirred[:] = False
         is_stirred[awaiting[is_vain]] = is_stirred[target[stays]] = True
-        self._held = [held.take(stays)] if stays.any() else []
-        return held.samples.take(~stays) if self._held else held.samples
-
-    def _joined(self) -> _Held:
-        none = np.empty(0, np.int64)
-        parts = self._held or [_Held(Samples(none, none, np.empty(0)), none, none)]
-        samples, came_ms, request = zip(*parts, strict=True)
-        joined = Samples._make(map(np.concatenate, zip(*samples, strict=True)))
-        return _Held(joined, np.concatenate(came_ms), np.concatenate(request))
+        self._held = held.take(stays)
+        return held.samples.take(~stays) if stays.any() else held.samples

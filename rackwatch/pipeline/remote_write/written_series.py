@@ -11,7 +11,7 @@ from rackwatch.collectors.formats.numbering import Numbering
 from rackwatch.collectors.formats.placement import Naming, by_origin
 from rackwatch.collectors.formats.series import EXPORTER_VITALS, Identity, Samples, Series, identify
 from rackwatch.core.aliases import Aliases
-from rackwatch.core.arrays import Ints, alike, extended, grouped, numbered
+from rackwatch.core.arrays import Ints, alike, filled, grouped, numbered
 from rackwatch.core.records import Item
 from rackwatch.core.times import LATEST_MS
 from rackwatch.pipeline.remote_write.keys import ABSENT, KeyTable
@@ -101,7 +101,7 @@ class WrittenSeries:
         keys = request.keys
         own = self._numbers.find(keys)
         unknown = np.flatnonzero(own == ABSENT)
-        if len(new := unknown[self._ignored.find(keys[unknown]) == ABSENT]):
+        if len(unknown) and len(new := unknown[self._ignored.find(keys[unknown]) == ABSENT]):
             new = new[alike(keys[new])[0]]
             series = series_at(new)
             is_reading = np.array([_is_reading(each.name) for each in series])
@@ -122,16 +122,17 @@ class WrittenSeries:
         name, origin, count = name[wanted], origin[wanted], len(self._numbers)
         self._numbers.add(keys[wanted], count + np.arange(len(name)))
         self._unplaced.update(enumerate(compress(all_series, wanted.tolist()), count))
-        self._place = extended(self._place, np.full(len(name), _UNPLACED))
+        self._place = filled(self._place, count, np.full(len(name), _UNPLACED))
 
         needed = [each if is_needed(each, self._table) else "" for each in names]
         firsts, like = alike(origin, numbered(needed, {})[name])
         pairs = list(zip(origin[firsts].tolist(), name[firsts].tolist(), strict=True))
         self.scrapes.add_series([_target(*origins[at]) for at, _ in pairs], like)
         streams = (_stream(*origins[at], needed[own]) for at, own in pairs)
-        self._stream = extended(self._stream, numbered(streams, self._streams)[like])
-        unfollowed = len(self._streams) - len(self._followed_ms)
-        self._followed_ms = extended(self._followed_ms, [-1] * unfollowed)
+        followed = len(self._streams)
+        self._stream = filled(self._stream, count, numbered(streams, self._streams)[like])
+        unfollowed_ms = np.full(len(self._streams) - followed, -1)
+        self._followed_ms = filled(self._followed_ms, followed, unfollowed_ms)
 
     def _ignore(self, keys: Ints) -> None:
         if len(self._ignored) > _MOST_IGNORED:

@@ -44,7 +44,8 @@ class Path:
         self.worker._reader.poll = lambda _: poll(0)
 
     def send(self, samples, version=1):
-        self.door.take(body(samples, version), version, "snappy", None)
+        sent = door.Sent(body(samples, version), version, "snappy", None)
+        assert isinstance(self.door.take_together([sent])[0], door.Taken)
         return self
 
     def wait(self, seconds):
