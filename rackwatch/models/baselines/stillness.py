@@ -26,12 +26,14 @@ def is_lively(window: Window, metric: str) -> Bools:
 
 
 def still_s(window: Window) -> dict[str, Floats]:
-    """By metric, the time since the reading last moved. It is NaN if the sensor was never noisy.
+    """By metric, the time since the reading last moved.
 
-    Call it through `window.shared`.
+    It is NaN where the sensor is not read, or was never noisy. Call it through `window.shared`.
     """
-    metrics = window.metrics.intersection(RESTLESS_S[window.kind])
-    return {metric: _still_s(window, metric) for metric in metrics}
+    return {
+        metric: _still_s(window, metric) if metric in window.metrics else window.peak(metric)
+        for metric in RESTLESS_S[window.kind]
+    }
 
 
 def _still_s(window: Window, metric: str) -> Floats:

@@ -20,6 +20,7 @@ _LEAK_MS = f"{JUDGED} leak_ms"
 _RECENT_LEAK_MS = 60_000
 _MAX_WINDOW_CELLS = 2**17
 _MAX_CACHED_METRICS = 100_000
+_TURN_CELLS = 2**15  # So many stay in the processor's cache while rows are turned into columns.
 
 
 class Narrower:
@@ -36,12 +37,12 @@ class Narrower:
         for each in watches:
             for kind, metrics in each.items():
                 self._watched.setdefault(kind, set()).update(metrics)
-        self._plans: dict[Schema, tuple[Schema, list[int]]] = {}
+        self._plans: dict[Schema, tuple[Schema, Ints]] = {}
         self._planned_metrics = 0
 
     def __call__(self, block: Block) -> Block:
         schema, columns = self._plans.get(block.schema) or self._plan(block.schema)
-        narrow = replace(block, schema=schema, values=block.values[:, columns])
+        narrow = replace(block, schema=schema, values=_columns(block.values, columns))
         blank = np.asarray(np.isnan(narrow.values[:, :1]).all(axis=1))  # Those that may be.
         if blank.any():
             blank &= np.isnan(narrow.values).all(axis=1)
@@ -49,7 +50,7 @@ class Narrower:
             narrow = narrow.take(~blank)
         return narrow.within_bounds()[0]
 
-    def _plan(self, schema: Schema) -> tuple[Schema, list[int]]:
+    def _plan(self, schema: Schema) -> tuple[Schema, Ints]:
         if self._planned_metrics >= _MAX_CACHED_METRICS:
             self._plans, self._planned_metrics = {}, 0
         self._planned_metrics += len(schema.metrics) + 1
@@ -58,9 +59,19 @@ class Narrower:
             watched = watched | {m for m in schema.metrics if rule.selects(schema.kind, m)}
         everything = watched.issuperset(EVERY_METRIC)
         metrics = tuple(sorted(m for m in schema.metrics if everything or m in watched))
-        plan = replace(schema, metrics=metrics), [schema.columns[metric] for metric in metrics]
-        self._plans[schema] = plan
+        columns = np.array([schema.columns[metric] for metric in metrics], np.int64)
+        plan = self._plans[schema] = replace(schema, metrics=metrics), columns
         return plan
+
+
+def _columns(values: Floats, columns: Ints) -> Floats:
+    """Some columns of a matrix, each in one run of memory."""
+    if values.strides[0] == values.itemsize:
+        return values[:, columns]
+    runs, height = np.empty((len(columns), len(values))), _TURN_CELLS // (len(columns) + 1) + 1
+    for top in range(0, len(values), height):
+        runs[:, top : top + height] = values[top : top + height].T[columns]
+    return runs.T
 
 
 @dataclass(frozen=True, slots=True)
@@ -105,9 +116,10 @@ def _join(group: Sequence[Rows]) -> Rows:
     time_ms = np.concatenate([rows.time_ms for rows in group])
     values = np.empty((len(group[0].schema.metrics), len(slot)))  # Each metric in one run.
     np.concatenate([rows.values.T for rows in group], axis=1, out=values)
-    order = np.lexsort((slot, np.concatenate([rows.step_s for rows in group])))
-    values = values.take(order, axis=1).T
-    return replace(group[0], slot=slot[order], time_ms=time_ms[order], values=values)
+    order = np.lexsort((slot, -(-time_ms // 1000)))
+    if (order[1:] < order[:-1]).any():
+        slot, time_ms, values = slot[order], time_ms[order], values.take(order, axis=1)
+    return replace(group[0], slot=slot, time_ms=time_ms, values=values.T)
 
 
 def timely(table: Table, batch: Sequence[Rows]) -> tuple[list[Rows], int]:

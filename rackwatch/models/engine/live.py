@@ -127,7 +127,7 @@ class LiveRuntime(Runtime):
 
     def _judge_arrivals(self, arrived: list[Rows]) -> list[Finding]:
         tick_s, owners = self.state.tick_s, self.state.table(OWNERS)
-        presence = [self._presence(rows, tick_s * 1000) for rows in arrived]
+        presence = [_once_each(self._presence(rows, tick_s * 1000)) for rows in arrived]
         parked = owners.column(_PARKED)
         for rows in presence:
             parked[rows.slot] = np.nan
@@ -193,3 +193,8 @@ class LiveRuntime(Runtime):
         if gone:
             self._follow(topology.site)  # Scopes and names remember all that they have seen.
         return [Renewal(now_ms, name, "gone") for name in gone]
+
+
+def _once_each(presence: Rows) -> Rows:
+    """Without the owners that follow themselves, as a node does for each of its GPUs."""
+    return presence.take(np.diff(presence.slot, prepend=-1) != 0)

@@ -308,4 +308,5 @@ def _sample_rules() -> list[SampleRule]:
 
 
 def _steps_s(batch: Sequence[Rows]) -> Ints:
-    return np.unique(np.concatenate([rows.step_s for rows in batch]))
+    steps_s = np.concatenate([rows.step_s for rows in batch])
+    return np.unique(np.append(steps_s[1:][steps_s[1:] != steps_s[:-1]], steps_s[:1]))  # Of runs.

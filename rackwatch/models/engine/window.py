@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 EVERY_METRIC = ("*",)
 HEARD_S = "heard_s"
 RESTING = "resting at "  # With a metric: its value, where the last two readings were the same.
+_SKIPPED_S = "skipped at "  # Likewise: the time of its last reading at rest.
 _WAKE_EVERY_S = 120  # So that `sight` goes on seeing that a resting metric is judged.
 _UNKNOWN_PERIOD_S = 300.0  # The slowest scrape that anyone uses.
 _LOOP_ROWS = 16  # Up to this many rows, a loop over them beats numpy's accumulate.
@@ -107,21 +108,19 @@ class Window:
 
     def _rests(self, metric: str) -> bool:
         value, resting = self.peak(metric), self.table.column(RESTING + metric)
-        read = ~np.isnan(value)
-        if np.count_nonzero(read & (value != resting[self.at])):
+        unread = np.isnan(value)
+        if np.count_nonzero(unread | (value == resting[self.at])) < value.size:
             # Two like readings come first, so that `increase` has remembered a change of zero.
-            moved = (read & (value != self.previous(metric, value))).any(axis=0)
             level = np.fmax(resting[self.at], np.fmax.reduce(value))
-            resting[self.at] = np.where(moved, np.nan, level)
+            level[~(unread | (value == self.previous(metric, value))).all(axis=0)] = np.nan
+            resting[self.at] = level
             return False
         if metric in self.troubled or self._is_waking:
             return False
-        skipped_s = self.table.column(f"{metric} skipped_s")
-        if np.count_nonzero(read[-1]) == self.shape[1]:
-            skipped_s[self.at] = self.steps_s[-1]
-        else:
-            read_s = np.fmax.reduce(self._times_s(~read))
-            skipped_s[self.at] = np.fmax(skipped_s[self.at], read_s)
+        skipped_s = self.table.column(_SKIPPED_S + metric)
+        read_s = self._times_s(unread)
+        read_s = read_s[0] if len(read_s) == 1 else np.fmax.reduce(read_s)
+        skipped_s[self.at] = np.fmax(skipped_s[self.at], read_s)
         return True
 
     @cached_property
@@ -262,20 +261,8 @@ class Window:
 
     def smoothed(self, name: str, keep: Floats, add: Floats) -> Floats:
         """The series `y = keep * y_before + add`, from zero. Neither grid may hold NaN."""
-
-        def make() -> Floats:
-            column = self.table.column(name)
-            factor, result = keep.copy() if len(keep) > 1 else keep, add.copy()
-            result[0] += factor[0] * filled(column[self.at], 0)
-            stride = 1
-            while stride < len(result):  # A prefix scan: log2(rows) passes in place of a loop.
-                result[stride:] += factor[stride:] * result[:-stride]
-                factor[stride:] *= factor[:-stride]
-                stride *= 2
-            column[self.at] = _finite(result[-1])
-            return result
-
-        return self._cached("smoothed", name, make)
+        column = self.table.column(name)
+        return self._cached("smoothed", name, lambda: _smooth(column, self.at, keep, add))
 
     def gap_s(self, name: str, grid: Floats) -> Floats:
         """For each cell, the time since the latest number before it.
@@ -347,15 +334,24 @@ class Window:
 
     def rate_per_min(self, metric: str, over_s: float) -> Floats:
         """A counter's rate of rise, averaged over about `over_s` or its own slower interval."""
-        rise, value = self.increase(metric), self.peak(metric)
-        gap_s, name = self.gap_s(metric, value), f"{metric} rate {over_s}"
-        if name not in self.table.memory and not (rise > 0).any():
-            return value * 0
-        keep = filled(np.exp((gap_s + rise * 0) / -over_s), 1)
-        # The rate has faded all through a rest, but the rise came after its last reading.
-        rise_s = np.fmin(gap_s, self.time_s - self.table.column(f"{metric} skipped_s")[self.at])
-        add = filled((1 - np.exp(rise_s / -over_s)) * 60 * rise / rise_s, 0)
-        return value * 0 + self.smoothed(name, keep, add)
+        name = f"{metric} rate {over_s}"
+
+        def make() -> Floats:
+            rise, value = self.increase(metric), self.peak(metric)
+            gap_s, rate, rising = self.gap_s(metric, value), value * 0, (rise > 0).any(axis=0)
+            if name not in self.table.memory and not rising.any():
+                return rate
+            column = self.table.column(name)
+            some = np.flatnonzero(rising | (column[self.at] > 0))  # The others' stay at zero.
+            slots, rise, gap_s = self.slots[some], rise[:, some], gap_s[:, some]
+            keep = filled(np.exp((gap_s + rise * 0) / -over_s), 1)
+            # The rate has faded all through a rest, but a rise came after the rest's last reading.
+            rise_s = np.fmin(gap_s, self.time_s - self.table.column(_SKIPPED_S + metric)[slots])
+            add = filled((1 - np.exp(rise_s / -over_s)) * 60 * rise / rise_s, 0)
+            rate[:, some] += _smooth(column, slots, keep, add)
+            return rate
+
+        return self._cached("rate", name, make)
 
     @cached_property
     def heard(self) -> Bools:
@@ -453,6 +449,19 @@ def _bits(values: Floats) -> Ints:
     return filled(values, 0).astype(np.int64)
 
 
+def _smooth(column: Floats, at: Ints | slice, keep: Floats, add: Floats) -> Floats:
+    """The series of `Window.smoothed`, on from `column[at]`, which it brings up to date."""
+    factor, result = keep.copy() if len(keep) > 1 else keep, add.copy()
+    result[0] += factor[0] * filled(column[at], 0)
+    stride = 1
+    while stride < len(result):  # A prefix scan: log2(rows) passes in place of a loop.
+        result[stride:] += factor[stride:] * result[:-stride]
+        factor[stride:] *= factor[:-stride]
+        stride *= 2
+    column[at] = _finite(result[-1])
+    return result
+
+
 def _finite(values: Floats) -> Floats:
     """An infinity would stay in a memory for ever. NaN starts it again."""
     infinite = np.isinf(values)
@@ -460,12 +469,13 @@ def _finite(values: Floats) -> Floats:
 
 
 def _fill_down(grid: Floats) -> Floats:
-    if not np.isnan(grid[1:]).any():
-        return grid
+    """Fills each gap, in place, with the last number above it."""
     missing = np.isnan(grid)
-    if len(grid) <= _LOOP_ROWS:
+    gappy = np.flatnonzero(missing[1:].any(axis=0))
+    if len(gappy) and len(grid) <= _LOOP_ROWS:
         for row in range(1, len(grid)):
             np.copyto(grid[row], grid[row - 1], where=missing[row])
-        return grid
-    source = np.maximum.accumulate(np.where(missing, 0, np.arange(len(grid))[:, None]))
-    return np.take_along_axis(grid, source, axis=0)
+    elif len(gappy):
+        source = np.where(missing[:, gappy], 0, np.arange(len(grid))[:, None])
+        grid[:, gappy] = grid[np.maximum.accumulate(source), gappy]
+    return grid

@@ -74,7 +74,8 @@ def _stuck(window: Window) -> Iterator[Condition]:
             evidence={"value": value, "moved": moved},
         )
     for metric, for_s in window.shared(still_s).items():
-        yield _frozen(window, metric, for_s)
+        if metric in window.metrics:
+            yield _frozen(window, metric, for_s)
 
 
 def _frozen(window: Window, metric: str, for_s: Floats) -> Condition:

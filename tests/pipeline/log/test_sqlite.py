@@ -81,3 +81,21 @@ def test_a_full_disk_refuses_every_write_and_the_log_recovers(tmp_path):
         log.append("telemetry", [("", b"after")])
         assert consume(log, "writer") == consume(log, "detector") == [b"before", b"after"]
         assert log.reader("control", "history").lag() == 0
+
+
+def test_a_reader_that_falls_behind_and_catches_up_gets_each_record_once(tmp_path):
+    """The newest records come from memory, and those that did not fit there from the file."""
+    sent, read = [], []
+    with closing(SqliteLog(tmp_path)) as log:
+        log.append("telemetry", [("", b"before the reader")])
+        reader = log.reader("telemetry", "detector")
+        for count in (1, 30, 2, 0, 25, 1):
+            values = [bytes([len(sent) + i]) * 700_000 for i in range(count)]
+            log.append("telemetry", [("", value) for value in values])
+            sent += values
+            read += reader.poll(0).get(0, [])
+        while polled := reader.poll(0):
+            read += polled[0]
+    assert read == list(enumerate([b"before the reader", *sent]))
+    assert read[1].value is sent[0]
+    assert read[31].value is not sent[30]

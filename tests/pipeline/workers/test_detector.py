@@ -299,3 +299,17 @@ def step(log):
     worker = DetectorWorker(log, SITE)
     worker.step()
     return worker
+
+
+def test_an_event_waits_for_no_tick_and_a_checkpoint_has_the_samples_that_do(log):
+    worker = DetectorWorker(log, SITE, lambda: 0, clock_ms=lambda: START_MS + 6000)
+    log.run(5)
+    log.run(1, failing="a", tickers=0)
+    log.put(Event(START_MS + 6000, "b/gpu0", "xid.79"))
+    worker.step()
+    assert (log.found("gpu.lost"), log.found("gpu.memory_failing")) == (["b/gpu0"], [])
+    worker.close()
+    assert worker.judged_rows == 18
+    log.run(5, nodes="")
+    start(log).step()
+    assert log.found("gpu.memory_failing") == ["a/gpu0"]
