@@ -9,11 +9,12 @@ import sys
 import pyarrow as pa
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8  # From glibc's malloc.h.
-_CHDB_ALLOCATOR = "dirty_decay_ms:20000,prof:false,narenas:1,percpu_arena:disabled"
+# By default each of chDB's 30 threads keeps freed blocks of up to 32 kB, which comes to 50 MB.
+_CHDB_ALLOCATOR = "dirty_decay_ms:20000,prof:false,narenas:1,percpu_arena:disabled,tcache_max:256"
 
 
 def keep_for_reuse() -> None:
-    """For a process that only serves. Call it before the embedded store is first opened.
+    """For a process that only serves or replays. Call it before the embedded store is opened.
 
     Memory that is handed back after each insert must be faulted in and zeroed for the next.
     """
