@@ -10,6 +10,7 @@ store:
   url: https://clickhouse.example.org:8443
   user: rackwatch
   password_file: /etc/rackwatch/clickhouse-password
+  # cluster: main  # To shard and replicate. See docs/clickhouse.md, and set it before the first start.
 server:
   tls: {cert_file: tls.crt, key_file: tls.key}  # For the name RELEASE-api.NAMESPACE.svc.
   tokens:

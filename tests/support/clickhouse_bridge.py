@@ -13,6 +13,7 @@ import ssl
 import subprocess
 import sys
 import tempfile
+from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.parse import parse_qsl, urlsplit
@@ -106,13 +107,9 @@ class Handler(BaseHTTPRequestHandler):
         text = (fields.pop("query") + "\n").encode() + body if "query" in fields else body
         parameters = {key[6:]: fields.pop(key) for key in list(fields) if key.startswith("param_")}
         database = fields.pop("database", None)
-        settings = [f"{key} = {quoted(fields[key])}" for key in fields.keys() - TRANSPORT]
-        session = self.server.connect()
-        try:
-            if database:
-                session.query(f"USE `{database}`")
-            if settings:
-                session.query("SET " + ", ".join(settings))
+        fields.pop("prefer_localhost_replica", None)  # Emulated shards have no other way in.
+        settings = sorted(f"{key} = {quoted(fields[key])}" for key in fields.keys() - TRANSPORT)
+        with self.session(database, ", ".join(settings)) as session:
             if insert := re.match(rb"(INSERT INTO [^\n]*) FORMAT (\w+)\n", text):
                 with tempfile.NamedTemporaryFile() as rows:
                     rows.write(text[insert.end() :])
@@ -121,8 +118,23 @@ class Handler(BaseHTTPRequestHandler):
                     session.query(f"{target} FROM INFILE {quoted(rows.name)} FORMAT {form}")
                 return b""
             return self.server.run(session, text.decode(), params=parameters).bytes()
+
+    @contextmanager
+    def session(self, database, settings):
+        """Kept for the next request like this one, since setting it up costs more than a query."""
+        idle = self.server.idle_sessions.setdefault((database, settings), [])
+        try:
+            session = idle.pop()
+        except IndexError:
+            session = self.server.connect()
+            if database:
+                session.query(f"USE `{database}`")
+            if settings:
+                session.query(f"SET {settings}")
+        try:
+            yield session
         finally:
-            session.close()
+            idle.append(session)
 
     def reply(self, status, body, headers):
         self.send_response(status)
@@ -153,6 +165,7 @@ def main():
         engine += f"?config-file={arguments.config}"
         server.run = Emulation(arguments.config).run
     server.connect = lambda: chdb.connect(engine)
+    server.idle_sessions = {}
     server.keeps_the_engine_open = server.connect()
     if arguments.certificate:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)

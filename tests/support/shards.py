@@ -4,11 +4,11 @@ Both shards are the engine itself, so Distributed tables, their keys, the split 
 planning of queries, the merging of answers and the user's rights are ClickHouse's own. What stands
 in is this:
 
-- Statements lose `ON CLUSTER`, and `SYSTEM SYNC REPLICA` only looks whether its table holds rows.
+- Statements lose `ON CLUSTER`, and `SYSTEM SYNC REPLICA` only refuses a Distributed table.
 - Tables are not replicated, though their engines are named as if they were.
   Given a ZooKeeper, tables are replicated, but chDB leaves them read-only, and so `ALTER` and
   `INSERT` are only parsed.
-- A shard's macro `shard` is its number.
+- A shard's macro `shard` is its number, and `prefer_localhost_replica` stays on.
 - The shards share each table, and a filter made from its key shows each shard only its own rows.
 - chDB lets any user read any system table, so the rights to those are checked here. It takes
   no `changeable_in_readonly`, so Grafana's profile loses its constraints.
@@ -83,7 +83,7 @@ class Emulation:
         self.shards = len(config.findall("remote_servers/*/shard"))
         self.has_zookeeper = config.find("zookeeper") is not None
         self.readonly = config.findtext("readonly")
-        self.filters = None
+        self._fronts, self._prepared = None, set()
 
     def run(self, session, sql, **options):
         for table in set(re.findall(r"\bsystem\.(\w+)", sql)) - self.readable:
@@ -94,8 +94,9 @@ class Emulation:
         if synced := re.fullmatch(r"SYSTEM SYNC REPLICA (\w+) LIGHTWEIGHT\s*", sql):
             if not self.may_sync:
                 raise refusal("SYSTEM SYNC REPLICA")
-            sql = f"""SELECT throwIf(countIf(endsWith(engine, 'MergeTree')) = 0, 'Not replicated')
-                FROM system.tables WHERE database = currentDatabase() AND name = '{synced[1]}'"""
+            if synced[1] in self.fronts(session):
+                raise RuntimeError(f"Code: 36. Table {synced[1]} is not replicated")
+            sql = "SELECT 1"
         sql = sql.replace("getMacro('shard')", "toString(shard_num)")
         if not self.has_zookeeper:
             sql = re.sub(r"Replicated(\w*MergeTree)\('[^']*', '[^']*'(?:, )?", r"\1(", sql)
@@ -104,23 +105,27 @@ class Emulation:
         elif sql.startswith(("ALTER", "INSERT")):
             sql = f"EXPLAIN AST {sql}"
         if sql.startswith("CREATE"):
-            self.filters = None
-        elif self.shards > 1:
-            self.filters = self.filters or self.find_filters(session)
-            session.query(f"SET additional_table_filters = {self.filters}")
-        session.query(f"SET readonly = {self.readonly}")  # In the profile it would bar the filters.
+            self._fronts, self._prepared = None, set()
+        elif session not in self._prepared:
+            if self.shards > 1:
+                session.query(f"SET additional_table_filters = {self.filters(session)}")
+            session.query(f"SET readonly = {self.readonly}")  # In the profile it would bar filters.
+            self._prepared.add(session)
         return session.query(sql, "TabSeparated", **options)
 
-    def find_filters(self, session):
-        found = session.query(
-            "SELECT engine_full FROM system.tables WHERE engine = 'Distributed'", "TabSeparatedRaw"
-        )
-        fronts = re.findall(r"Distributed\('\w+', '(\w+)', '(\w+)', (.*)\)", found.bytes().decode())
+    def fronts(self, session):
+        """Each sharded table's name on the shards, and its key."""
+        if self._fronts is None:
+            sql = "SELECT name, engine_full FROM system.tables WHERE engine = 'Distributed'"
+            text = session.query(sql, "TabSeparatedRaw").bytes().decode()
+            found = re.findall(r"(\w+)\tDistributed\('\w+', '(\w+)', '(\w+)', (.*)\)", text)
+            self._fronts = {name: (f"{db}.{local}", key) for name, db, local, key in found}
+        return self._fronts
+
+    def filters(self, session):
         own = f" % {self.shards} + 1 = shardNum() OR shardNum() = 0"
-        entries = (
-            f"'{database}.{table}': {quoted(f'({key}){own}')}" for database, table, key in fronts
-        )
-        return "{" + ", ".join(entries) + "}"
+        fronts = self.fronts(session).values()
+        return "{" + ", ".join(f"'{name}': {quoted(f'({key}){own}')}" for name, key in fronts) + "}"
 
 
 def refusal(right):

@@ -23,7 +23,9 @@ SECOND, MINUTE, HOUR, DAY = 1000, 60_000, 3_600_000, 86_400_000
 T0 = 1_780_000_000_000 // DAY * DAY + 12 * HOUR
 
 SERVER_URL = os.environ.get("RACKWATCH_TEST_CLICKHOUSE_URL")
-BACKENDS = ["embedded", "bridge", "shards", *(["server"] if SERVER_URL else [])]
+# "shards" takes the same way through HTTP as "bridge", which is one server, so that is left out.
+BACKENDS = os.environ.get("RACKWATCH_TEST_STORES", "embedded shards").split()
+BACKENDS += ["server"] if SERVER_URL else []
 
 
 def bridge_settings(bridge, directory, password=PASSWORD, **more):
@@ -81,7 +83,7 @@ _HOSTS = {}  # Of each running store that has them.
 
 @contextmanager
 def running_store(backend, directory):
-    """Besides `BACKENDS` there is "grown", whose second shard came at the midnight after `T0`."""
+    """Besides `BACKENDS` there is "grown", whose second shard starts at the midnight after `T0`."""
     with ExitStack() as stack:
         settings, hosts = server_settings() if backend == "server" else StoreSettings(), None
         if backend in ("bridge", "shards", "grown"):

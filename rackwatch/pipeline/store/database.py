@@ -58,9 +58,10 @@ _ON_A_CLUSTER: dict[str, int | str] = {
     "skip_unavailable_shards": 0,
     "optimize_skip_unused_shards": 1,
     "distributed_product_mode": "global",  # An owner's days may lie on several shards.
-    # A rollup must see the rows that were inserted. So one replica of a shard takes both inserts
-    # and reads while it is up, and none serves that lags by as long as a rollup waits.
+    # A rollup must see the rows that were inserted. So a shard's first replica takes every writer's
+    # inserts and reads while it is up, and none serves that lags by as long as a rollup waits.
     "load_balancing": "in_order",
+    "prefer_localhost_replica": 0,
     "max_replica_delay_for_distributed_queries": 5,
     "fallback_to_stale_replicas_for_distributed_queries": 0,
 }
@@ -180,9 +181,13 @@ class Database:
             client.command(f"{verb} {local} ON CLUSTER `{self.cluster}` {rest}", settings=settings)
 
     def sync_replicas(self, tables: Iterable[str]) -> None:
-        """Waits until the host that we talk to has the rows that were inserted through others."""
-        for table in tables if self.cluster else ():
-            self.command(f"SYSTEM SYNC REPLICA {self.local(table)} LIGHTWEIGHT")
+        """Waits until the host that we talk to has the rows that were inserted through others.
+
+        A sharded table needs no wait, since it is read on the replicas that took its rows.
+        """
+        for table in tables:
+            if self.cluster and self.local(table) == table:
+                self.command(f"SYSTEM SYNC REPLICA {table} LIGHTWEIGHT")
 
     def insert(self, table: str, rows: pa.Table) -> None:
         """In pieces, since ClickHouse fills in every column of each row, given or not."""

@@ -70,9 +70,11 @@ def test_an_owner_s_samples_and_rollups_lie_on_one_shard_and_small_tables_on_all
     assert fronts == of_samples | {"rollups", "hourly_rollups", "table_sizes"}
 
 
-def test_the_server_gives_up_before_we_do_and_limits_each_query(store):
+def test_inserts_wait_for_a_quorum_and_the_server_gives_up_before_we_do(store):
     settings = dict(map(tuple, store.database.rows("SELECT name, value FROM system.settings")))
     assert (settings["insert_quorum"], settings["distributed_foreground_insert"]) == ("auto", "1")
+    [(made,)] = store.database.rows("SHOW CREATE TABLE gpu_samples_local")
+    assert "min_compressed_bytes_to_fsync_after_fetch = 1" in made
     assert int(settings["insert_quorum_timeout"]) / 1000 < engines.TIMEOUT_S
     assert 0 < int(settings["distributed_ddl_task_timeout"]) < engines.TIMEOUT_S
     assert int(settings["max_memory_usage"]) == 768 * 2**20

@@ -31,6 +31,7 @@ from tests.support.stores import (
     bridge_settings,
     expected_rollups,
     incident,
+    running_store,
     samples,
     stored_rollups,
 )
@@ -183,6 +184,18 @@ def test_a_database_without_replicas_is_not_taken_for_a_cluster_s(bridge, tmp_pa
     open_store(bridge_settings(bridge, tmp_path), tmp_path).close()
     with pytest.raises(InputError, match="made without replicas"):
         open_store(bridge_settings(bridge, tmp_path, cluster="main"), tmp_path)
+
+
+def test_one_server_needs_no_more_rights_than_the_manual_gives(tmp_path):
+    with running_store("bridge", tmp_path) as store:
+        store.roll_up(store.write([SAMPLE]))
+        store.write_decisions([incident()], [])
+        store.keep_evidence(T0 + 1, Topology(Site()))
+        assert read_sample(store) == [(T0, 7)]
+        store.expire(T0 + 2 * DAY, T0 + 2 * DAY)
+        assert (read_sample(store), stored_rollups(store)) == ([], {})
+        with pytest.raises(UnavailableError, match="grant DROP TABLE"):
+            store.database.command("DROP TABLE rollups")
 
 
 def test_passwords_work_and_are_never_shown(bridge, tmp_path, monkeypatch, caplog):

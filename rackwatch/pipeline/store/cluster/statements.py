@@ -10,6 +10,8 @@ _HEAD = re.compile(r"(CREATE (?:TABLE|VIEW) IF NOT EXISTS|ALTER TABLE) (\w+)(\s.
 _ENGINE = re.compile(r"ENGINE = (\w*MergeTree)(?:\((\w+)\))?")
 _SETTING = re.compile(r"\b(?:MODIFY|RESET) SETTING\b")
 _STRUCTURE = re.compile(r"\b(?:COLUMN|INDEX|PROJECTION|ORDER BY|TTL)\b")
+_SYNCED = "fsync_after_insert = 1"
+_SYNCED_BY_REPLICAS = "min_compressed_bytes_to_fsync_after_fetch = 1"  # Or a quorum is in memory.
 
 # A table's path in ZooKeeper decides which hosts are replicas of each other.
 _WHOLE = "'/clickhouse/rackwatch/{database}/{table}', '{shard}-{replica}'"
@@ -50,6 +52,7 @@ class Rewriter:
         rest = _ENGINE.sub(
             lambda m: f"ENGINE = Replicated{m[1]}({', '.join(filter(None, [path, m[2]]))})", rest
         )
+        rest = rest.replace(_SYNCED, f"{_SYNCED}, {_SYNCED_BY_REPLICAS}")
         rest = rest.replace("currentDatabase()", quoted(self.database))  # Each host has its own.
         if not is_split:
             return [f"{verb} {table} ON CLUSTER `{self.cluster}`{rest}"]
