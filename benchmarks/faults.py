@@ -9,7 +9,7 @@ from rackwatch.traces.simulator.workloads import Workload
 # The longest that each takes to be found, from docs/scorecard.md, and a little more. An agent
 # reports a lost GPU's Xid at once, but in a scrape the GPU is only missing.
 _FOUND_WITHIN_S = {"hw-slowdown": 45, "power-brake": 25, "nvlink-errors": 36}
-_FOUND_IN_SCRAPES_WITHIN_S = {"gpu-lost": 65}
+_FOUND_IN_SCRAPES_WITHIN_S = {"gpu-lost": 46}
 _FATAL_FOUND_WITHIN_S = 2
 _SCRAPES_TO_WAIT = 3
 _FATAL = ("ecc-uncorrected", "gpu-lost")

@@ -12,11 +12,10 @@ from benchmarks import remote_write
 from benchmarks.ledger import Ledger
 from rackwatch.core.blocks import Block
 from rackwatch.core.times import now_ms
+from rackwatch.pipeline.store.database import HOUR_MS, MINUTE_MS
 from rackwatch.traces.simulator.workloads import Second, Workload
 
 REQUEST_SAMPLES = 10_000
-
-_HOUR_MS = 3_600_000
 
 
 class Round(NamedTuple):
@@ -100,10 +99,13 @@ class Feed:
                 yield pickle.load(file)
 
 
+def past_start_ms(seconds: int) -> int:
+    """On the hour, so that every run of a length makes as many rollups."""
+    return (now_ms() - 1000 * seconds - MINUTE_MS) // HOUR_MS * HOUR_MS
+
+
 def make(workload: Workload, form: Form, seconds: int, file: Path) -> Feed:
-    """It begins on an hour that is past, so every run of a length rolls up as many minutes."""
-    start_ms = (now_ms() // _HOUR_MS - 1) * _HOUR_MS
-    ledger, samples = Ledger(), []
+    start_ms, ledger, samples = past_start_ms(seconds), Ledger(), []
     bodies = wire_bytes = stale_markers = 0
     with file.open("wb") as out:
         for each in form.rounds(islice(workload.seconds(start_ms), seconds)):

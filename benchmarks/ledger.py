@@ -108,13 +108,21 @@ class Ledger:
         )
 
     def check(self, store: Store) -> dict[str, bool]:
-        rolled_up = store.database.rows(
-            "SELECT kind, metric, sum(count), sum(sum) FROM rollups FINAL GROUP BY kind, metric"
-        )
+        raw, minutes = self.matches(_raw_totals(store)), self.matches(_totals(store, "rollups"))
         return {
-            "Raw rows have every metric's count and sum": self.matches(_raw_totals(store)),
-            "Rollups have every metric's count and sum": self.matches(rolled_up),
+            "Raw rows have every metric's count and sum": raw,
+            "Rollups have every metric's count and sum": minutes,
         }
+
+    def check_hours(self, store: Store) -> dict[str, bool]:
+        hours = self.matches(_totals(store, "hourly_rollups"))
+        return {"Hourly rollups have every metric's count and sum": hours}
+
+
+def _totals(store: Store, table: str):
+    return store.database.rows(
+        f"SELECT kind, metric, sum(count), sum(sum) FROM {table} FINAL GROUP BY kind, metric"
+    )
 
 
 def _by_metric(totals):
@@ -154,11 +162,11 @@ def merges_per_row(store: Store) -> float:
     )[0][0]
 
 
-def stored_bytes(store: Store) -> tuple[int, int]:
-    """On disk as they stand, with no merge forced: raw samples, and rollups and names."""
+def stored_bytes(store: Store) -> dict[str, int]:
+    """On disk as they stand, with no merge forced: raw samples, and every other table."""
     (sizes,) = store.database.rows(
-        """SELECT sumIf(bytes_on_disk, endsWith(table, '_samples')),
-            sumIf(bytes_on_disk, table IN ('rollups', 'layouts', 'chunks'))
+        """SELECT sumIf(bytes_on_disk, endsWith(table, '_samples') AS is_raw),
+            sumIf(bytes_on_disk, NOT is_raw), sumIf(bytes_on_disk, table = 'hourly_rollups')
         FROM system.parts WHERE active AND database = currentDatabase()"""
     )
-    return sizes[0], sizes[1]
+    return dict(zip(("sample_bytes", "other_bytes", "hourly_bytes"), sizes, strict=True))

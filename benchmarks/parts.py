@@ -76,9 +76,12 @@ _LIVE_ROWS = {
     "The load generator, which is not counted (cores)": figure("generator_cores", "{:.2f}"),
 }
 _STORED_ROWS = {
+    "GPUs": figure("gpus", "{:,.0f}"),
+    "Samples": figure("samples", "{:,.0f}"),
     "Bytes a sample: raw samples": figure("sample_bytes", "{:.3f}", "samples"),
-    "Bytes a sample: rollups and names, or the index": figure("other_bytes", "{:.3f}", "samples"),
+    "Bytes a sample: all other tables, or the index": figure("other_bytes", "{:.3f}", "samples"),
     "Of that, hourly rollups": figure("hourly_bytes", "{:.3f}", "samples"),
+    "Making the hourly rollups (CPU-seconds)": figure("hourly_cpu_s", "{:.1f}"),
     "Hottest GPUs (ms)": answer_ms("hottest"),
     "One GPU's last hour (ms)": answer_ms("hour"),
     "An hour with no data (ms)": answer_ms("nothing"),
@@ -126,38 +129,37 @@ class Bench(ExitStack):
         self._judge(*targets)
 
     def frames(self) -> None:
-        self._beside_the_peer("Frames, embedded", Embedded, self._fleet(), 10)
+        self._judge(self._beside_the_peer("Frames, embedded", Embedded, self._fleet(), 10))
 
     def kafka(self) -> None:
-        self._beside_the_peer("Frames, through Kafka", ThroughKafka, self._fleet(), 6)
+        self._judge(self._beside_the_peer("Frames, through Kafka", ThroughKafka, self._fleet(), 6))
 
     def per_node(self) -> None:
-        feed, title = self._feed(self._fleet(), Frames()), "Frames, with a request from each node"
-        batched, singly = self._live(Embedded, feed, REQUEST_SAMPLES), self._live(Embedded, feed)
+        load, title = self._fleet(), "Frames, with a request from each node"
+        batched = self._batched(Embedded, load)
+        singly = self._live(Embedded, self._feed(load, Frames()))
         _print_live(title, {"From each node": singly, "Batched": batched})
         share = singly.figures["rate"] / batched.figures["rate"]
         self._judge(at_least(f"{title}, against the batched rate", share, 0.85))
 
     def sustained(self) -> None:
         seconds, count = self.sizes.sustained_seconds, self.sizes.sustained_runs
-        feed = self._feed(self._fleet(_SUSTAINED_RACKS), Frames(), seconds)
-        runs = {
-            f"Run {turn}": self._live(Embedded, feed, REQUEST_SAMPLES, turn)
-            for turn in range(1, count + 1)
-        }
-        title = f"{feed.ledger.samples / seconds / 1e6:.1f} M samples a second for {seconds} s"
+        load = self._fleet(_SUSTAINED_RACKS)
+        runs = {f"Run {n}": self._batched(Embedded, load, seconds, n) for n in range(1, count + 1)}
+        title = f"{runs['Run 1'].figures['per_s'] / 1e6:.1f} M samples a second for {seconds} s"
         _print_live(title, runs)
         _print_over_time(runs)
         kept = sum(map(_kept_up, runs.values()))
         cores = ", ".join(map(_LIVE_ROWS["CPU (cores)"], runs.values()))
         reached = f"{kept} in {count}, on {cores} cores"
-        self._judge(Target(f"{title}: runs that keep up", "3 in 3", reached, kept == count))
+        self._judge(Target(f"{title}: runs that keep up", "every run", reached, kept == count))
 
     def small(self) -> None:
         load = self._fleet(_SMALL_RACKS)
         title = f"{32 * load.scenario.racks} GPUs"
-        run = self._beside_the_peer(title, Embedded, load, 2, self.sizes.seconds)
-        self._judge(at_most(f"{title}: peak memory", run.figures["peak_mb"], 400, "{:,.0f} MB"))
+        faster = self._beside_the_peer(title, Embedded, load, 2, self.sizes.seconds)
+        peak_mb = self._batched(Embedded, load).figures["peak_mb"]
+        self._judge(faster, at_most(f"{title}: peak memory", peak_mb, 400, "{:,.0f} MB"))
 
     def csv(self) -> None:
         run = self._replay("Replay of a CSV", replay.measure, 1)
@@ -168,13 +170,13 @@ class Bench(ExitStack):
         )
 
     def bytes(self) -> None:
-        self._stored("the fleet", self._fleet(_HOUR_RACKS))
+        self._judge(self._stored("the fleet", self._fleet(_HOUR_RACKS)))
 
     def console(self) -> None:
-        self._command("console")
+        self._command("console", "--keep", self._directory)
 
     def dashboards(self) -> None:
-        self._command("dashboards")
+        self._command("dashboards", "--keep", self._directory)
 
     def scale_out(self) -> None:
         self._command("scale_out")
@@ -183,22 +185,23 @@ class Bench(ExitStack):
         self._print_stages(self._fleet())
 
     def rack(self) -> None:
-        self._beside_the_peer("The rack, embedded", Embedded, self._rack(), 5)
-        self._beside_the_peer("The rack, through Kafka", ThroughKafka, self._rack(), 3)
-        self._stored("the rack", self._rack(0.1))
         self._print_stages(self._rack())
+        self._judge(
+            self._beside_the_peer("The rack, embedded", Embedded, self._rack(), 5),
+            self._beside_the_peer("The rack, through Kafka", ThroughKafka, self._rack(), 3),
+            self._stored("the rack", self._rack(0.1)),
+        )
 
     def long(self) -> None:
         minutes = self.sizes.long_minutes
-        feed = self._feed(self._fleet(), Frames(), 60 * minutes)
-        run, peer = self._live(Embedded, feed, REQUEST_SAMPLES), self._peer(self._fleet())
+        run, peer = self._batched(Embedded, self._fleet(), 60 * minutes), self._peer(self._fleet())
         title = f"Frames, embedded, for {minutes} minutes"
         _print_live(title, {Embedded.name: run, VictoriaMetrics.name: peer})
         _print_over_time({title: run})
         self._judge(_faster(title, run, peer, 10))
 
     def sizing(self) -> None:
-        kafka = self._live(ThroughKafka, self._feed(self._fleet(), Frames()), REQUEST_SAMPLES)
+        kafka = self._batched(ThroughKafka, self._fleet())
         staged = self._staged(self._fleet(), self.sizes.seconds)
         hour = self._staged(self._fleet(_HOUR_RACKS), 60 * self.sizes.bytes_minutes)
         rows = (sizing.row(gpus, staged, kafka, hour) for gpus in sizing.GPUS)
@@ -226,7 +229,13 @@ class Bench(ExitStack):
     def _live(
         self, shape: type[System], feed: Feed, per_request: int | None = None, turn: int = 1
     ) -> Result:
-        return self._run(f"{shape.name}, run {turn}", live.measure, shape, feed, per_request)
+        label = f"{shape.name}, {feed.ledger.gpus:,} GPUs, run {turn}"
+        return self._run(label, live.measure, shape, feed, per_request)
+
+    def _batched(
+        self, shape: type[System], load: Workload, seconds: int | None = None, turn: int = 1
+    ) -> Result:
+        return self._live(shape, self._feed(load, Frames(), seconds), REQUEST_SAMPLES, turn)
 
     def _peer(self, load: Workload, seconds: int | None = None) -> Result:
         seconds = seconds or min(self.sizes.seconds, self.sizes.peer_seconds)
@@ -241,14 +250,12 @@ class Bench(ExitStack):
 
     def _beside_the_peer(
         self, title: str, shape: type[System], load: Workload, least: int, peer_s: int | None = None
-    ) -> Result:
-        ours = self._live(shape, self._feed(load, Frames()), REQUEST_SAMPLES)
-        peer = self._peer(load, peer_s)
+    ) -> Target:
+        ours, peer = self._batched(shape, load), self._peer(load, peer_s)
         _print_live(title, {shape.name: ours, VictoriaMetrics.name: peer})
-        self._judge(_faster(title, ours, peer, least))
-        return ours
+        return _faster(title, ours, peer, least)
 
-    def _stored(self, name: str, load: Workload) -> None:
+    def _stored(self, name: str, load: Workload) -> Target:
         seconds = 60 * self.sizes.bytes_minutes
         runs = {"Rackwatch": self._staged(load, seconds)}
         runs[VictoriaMetrics.name] = self._run("The peer's hour", peers.backfill, load, seconds)
@@ -258,7 +265,7 @@ class Bench(ExitStack):
             r.figures["sample_bytes"] + r.figures["other_bytes"] for r in runs.values()
         )
         measure = f"Bytes a sample, with all rollups, against the peer: {title}"
-        self._judge(at_most(measure, ours / peers_bytes, 1))
+        return at_most(measure, ours / peers_bytes, 1)
 
     def _print_stages(self, load: Workload) -> None:
         rows = {stage: stage for stage in (stages.ENCODE, *stages.SERVICE)} | {"The service": "all"}
@@ -268,8 +275,9 @@ class Bench(ExitStack):
             {label: figure(stage, "{:.0f}", 1e-9) for label, stage in rows.items()},
         )
 
-    def _command(self, module: str) -> None:
+    def _command(self, module: str, *arguments: object) -> None:
         command = [sys.executable, "-m", f"benchmarks.{module}", "--scale", str(self.sizes.scale)]
+        command += map(str, arguments)
         done = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=False)
         print(done.stdout, end="", flush=True)
         self.targets += read_targets(done.stdout)

@@ -8,11 +8,10 @@ from itertools import groupby, islice
 from pathlib import Path
 
 from benchmarks import remote_write, scrapes
-from benchmarks.feeds import BareSeries, Feed
+from benchmarks.feeds import BareSeries, Feed, past_start_ms
 from benchmarks.ledger import HOTTEST, HOTTEST_MS, Ledger, Result
 from benchmarks.senders import Senders
 from benchmarks.systems import System, memory_mb, scratch_directory, timed_ms, wait_until
-from rackwatch.core.times import now_ms
 from rackwatch.traces.simulator.workloads import Workload
 from tests.services import INSTALLED
 
@@ -103,7 +102,7 @@ def backfill(load: Workload, seconds: int) -> Result:
         peer = VictoriaMetrics(load, scratch_directory(stack), stack)
         ledger, result = Ledger(), Result(version=peer.version)
         senders = stack.enter_context(closing(Senders(peer, BareSeries())))
-        stream = islice(load.seconds((now_ms() // 60_000 - seconds // 60 - 2) * 60_000), seconds)
+        stream = islice(load.seconds(past_start_ms(seconds)), seconds)
         encoder = remote_write.Encoder()
         while readings := [second.blocks for second in islice(stream, _BACKFILL_S)]:
             for _, alike in groupby(readings, key=lambda blocks: list(map(len, blocks))):

@@ -8,20 +8,20 @@ from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 from benchmarks.faults import Faults
+from benchmarks.feeds import past_start_ms
 from benchmarks.ledger import Ledger, Moment, Result
 from benchmarks.systems import Embedded, memory_mb, scratch_directory, wait_until
 from rackwatch.core import frames
 from rackwatch.core.decisions import decode_control
 from rackwatch.core.findings import Finding
 from rackwatch.core.records import Tick
-from rackwatch.core.times import now_ms
 from rackwatch.core.topology import Topology
 from rackwatch.pipeline.allocator import keep_for_reuse
 from rackwatch.pipeline.backpressure import Backpressure
 from rackwatch.pipeline.ingest import Ingest
 from rackwatch.pipeline.log.sqlite import SqliteLog
 from rackwatch.pipeline.service import store_directory
-from rackwatch.pipeline.store import open_store
+from rackwatch.pipeline.store import Store, hours, open_store
 from rackwatch.pipeline.workers.detector import DetectorWorker
 from rackwatch.pipeline.workers.telemetry_writer import TelemetryWriter
 from rackwatch.traces.simulator.workloads import Workload
@@ -70,9 +70,22 @@ def measure(workload: Workload, seconds: int) -> Result:
     return result
 
 
+def _roll_up_hours(store: Store) -> float:
+    """As a writer does some minutes after an hour has ended. Gives the CPU time."""
+    began_s = time.process_time()
+    for hour_ms in hours.waiting(store.database):
+        list(hours.roll_up(store.database, hour_ms))
+    _wait_for_merges(store)
+    return time.process_time() - began_s
+
+
+def _wait_for_merges(store: Store) -> None:
+    wait_until(lambda: not store.database.rows("SELECT 1 FROM system.merges"))
+
+
 def _run(workload: Workload, seconds: int, directory: Path, ledger: Ledger) -> Result:
     site = workload.site
-    time_ms = (now_ms() // 60_000 - seconds // 60 - 1) * 60_000
+    time_ms = past_start_ms(seconds)
     with (
         closing(SqliteLog(directory / "stages-log")) as log,
         closing(open_store(site.store, store_directory(directory))) as store,
@@ -105,11 +118,12 @@ def _run(workload: Workload, seconds: int, directory: Path, ledger: Ledger) -> R
             timeline.append(Moment(at_s, meter.service_s(), memory_mb(os.getpid(), "VmRSS"), 0))
         with meter.charge(WRITE):
             writer.close()
-        wait_until(lambda: not store.database.rows("SELECT 1 FROM system.merges"))
+        _wait_for_merges(store)
         figures = {stage: cpu_s / ledger.samples for stage, cpu_s in meter.totals().items()}
         figures["all"] = sum(figures[stage] for stage in SERVICE)
         figures["peak_mb"] = memory_mb(os.getpid(), "VmHWM")
-        checks = ledger.check(store)
+        figures["hourly_cpu_s"] = _roll_up_hours(store)
+        checks = ledger.check(store) | ledger.check_hours(store)
         control, verdicts = log.reader("control", "controller"), []
         while polled := control.poll(0):
             verdicts += (decode_control(each.value) for part in polled.values() for each in part)

@@ -198,7 +198,7 @@ class Embedded(System):
             result.answers["hottest"] = timed_ms(
                 lambda: [c for _, c in store.database.rows(hottest)]
             )
-            result.figures["sample_bytes"], result.figures["other_bytes"] = stored_bytes(store)
+            result.figures |= stored_bytes(store)
 
 
 class ThroughKafka(Embedded):
