@@ -56,7 +56,7 @@ class Sizes:
     scale: float = _size(1, 0.001, "shrinks every load, for a try")
 
 
-QUICK = Sizes(seconds=60, peer_seconds=20, sustained_seconds=60, sustained_runs=1, file_gb=0.2)
+QUICK = Sizes(seconds=60, peer_seconds=15, sustained_seconds=45, sustained_runs=1, file_gb=0.2)
 
 _LIVE_ROWS = {
     "Version": lambda run: run.version,
