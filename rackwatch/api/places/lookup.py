@@ -35,6 +35,9 @@ class Directory:
         owner, listing = owner_of(spelling), self.topology.listing
         names = spellings.known(self.database, listing, [owner])
         name = names.of(owner)
+        if host_of(name) == host_of(owner):  # Then the store was asked about all its spellings.
+            settled = names.settled.items()
+            self._spellings[name] = [name, *(each for each, own in settled if own == name)]
         return name if name in listing.names or name in names.settled.values() else None
 
     def is_plant(self, name: str) -> bool:

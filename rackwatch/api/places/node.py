@@ -2,9 +2,8 @@
 
 import statistics
 from collections.abc import Iterator, Mapping
-from functools import partial
+from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
-from operator import call
 from typing import Any
 
 import numpy as np
@@ -21,7 +20,7 @@ from rackwatch.api.places.happenings import (
     why_unfit,
 )
 from rackwatch.api.places.lookup import Directory
-from rackwatch.api.places.readings import FRESH_MS, Grid, Span, around, is_heard, together
+from rackwatch.api.places.readings import FRESH_MS, Grid, Reader, Span, around, is_heard
 from rackwatch.core.accounts import Account, sentences
 from rackwatch.core.clock import service_ms
 from rackwatch.core.devices import owner_of
@@ -90,13 +89,19 @@ class Node:
 
     def past(self, span: Span, with_plots: bool) -> dict[str, Any]:
         database, start_ms, end_ms = self._directory.database, span.start_ms, span.end_ms
-        grids = self._grids(span)
-        happened = self._happenings(start_ms, end_ms)
-        stints = place_history.stints(database, self._spelt, start_ms, end_ms, _MOST_JOB_CHANGES)
-        stints.sort(key=lambda each: -each.start_ms)
         during = Selection.of_owners(start_ms, end_ms, self._spelt)
-        bursts = place_history.bursts(database, during, max(span.step_ms, MINUTE_MS), MOST + 1)
-        cards = place_history.cards(database, self._spelt)
+        with ThreadPoolExecutor(2, "places") as pool:
+            reader = self._reader(span)
+            gauges = pool.submit(reader.grids, "gpu", list(_GAUGES), span)
+            errors = pool.submit(reader.increases, list(_ERRORS), span)
+            happened = self._happenings(start_ms, end_ms)
+            stints = place_history.stints(
+                database, self._spelt, start_ms, end_ms, _MOST_JOB_CHANGES
+            )
+            bursts = place_history.bursts(database, during, max(span.step_ms, MINUTE_MS), MOST + 1)
+            cards = place_history.cards(database, self._spelt)
+        grids = gauges.result() | errors.result()
+        stints.sort(key=lambda each: -each.start_ms)
         # The kernel names a GPU by its address.
         bursts = [each._replace(device=cards.names.usual_name(each.device)) for each in bursts]
         own = {metric: grid.only(self._owns) for metric, grid in grids.items()}
@@ -123,18 +128,13 @@ class Node:
     def _owns(self, device: str) -> bool:
         return owner_of(device) == self.name
 
-    def _grids(self, span: Span) -> dict[str, Grid]:
+    def _reader(self, span: Span) -> Reader:
+        """Of the node and its peers."""
         rack = self._directory.nodes_of(self.place.rack) if self.place.rack else []
         count = _MOST_NODE_MINUTES * MINUTE_MS // (span.end_ms - span.start_ms)
-        reader = self._directory.reader(
+        return self._directory.reader(
             [self.name, *around(rack, self.name, max(count, _LEAST_NODES))]
         )
-        reads = [
-            partial(reader.grids, "gpu", list(_GAUGES), span),
-            partial(reader.increases, list(_ERRORS), span),
-        ]
-        gauges, errors = together(call, reads).values()
-        return gauges | errors
 
     def _plots(self, own: Mapping[str, Grid], peers: Mapping[str, Grid]) -> Iterator[Plot | None]:
         for metric, grid in own.items():

@@ -28,6 +28,7 @@ logger = logging.getLogger(__name__)
 POLL_S = 0.5
 FLUSH_MS = 3000  # Large inserts are cheap, and samples must be readable within 10 s.
 HEAVY_FLUSH_MS, HEAVY_BYTES = 5000, 2**20  # Under load, fewer parts mean fewer merges.
+STEADY_FLUSH_MS, STEADY_FLUSHES = 7000, 10  # A light load's inserts are most of what it costs.
 MAX_BUSY_MS = 2000  # Taken off the next wait. More would shrink the inserts of a slow store.
 FLUSH_BYTES = 24 * 2**20  # Of frames, which are compressed.
 INSERT_BYTES = 64 * 2**20  # Decoded.
@@ -88,6 +89,7 @@ class TelemetryWriter:
         self._names: dict[str, str] = {}  # By spelling.
         self._buffer_bytes = 0
         self._buffered_ms = 0
+        self._flushes = self._flushed_ms = 0  # How many came with no quiet spell, and the last.
         self._is_behind = False  # Whether the last insert was due for its size alone.
         self._busy_ms = 0  # How long the last checkpoint kept new frames waiting in the log.
         self._buffered_from: dict[int, int] = {}  # The offsets of the first frames not yet stored.
@@ -101,7 +103,8 @@ class TelemetryWriter:
             if not self._due and not self._refused:  # Otherwise the backlog stays in the log.
                 self._poll()
             now_ms = self._clock()
-            flush_ms = FLUSH_MS if self._buffer_bytes < HEAVY_BYTES else HEAVY_FLUSH_MS
+            flush_ms = STEADY_FLUSH_MS if self._flushes >= STEADY_FLUSHES else FLUSH_MS
+            flush_ms = flush_ms if self._buffer_bytes < HEAVY_BYTES else HEAVY_FLUSH_MS
             waiting = self._buffer and 0 <= now_ms - self._buffered_ms < flush_ms
             if not waiting or self._buffer_bytes >= FLUSH_BYTES:
                 self._is_behind = self._buffer_bytes >= FLUSH_BYTES
@@ -145,6 +148,10 @@ class TelemetryWriter:
     def _checkpoint(self, now_ms: int, final: bool = False) -> None:
         """The order that survives a crash at any point: the log forgets a frame only at the end."""
         began_s = time.monotonic()
+        if self._buffer:
+            self._flushes, self._flushed_ms = self._flushes + 1, now_ms
+        elif now_ms - self._flushed_ms >= FLUSH_MS:
+            self._flushes = 0
         self._due += self._buffer
         self._buffer, self._buffer_bytes = [], 0
         # 1. Store the rows.

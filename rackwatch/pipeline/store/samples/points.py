@@ -26,11 +26,13 @@ _VALUES: dict[Statistic, tuple[dict[str, str], str]] = {
     "max": ({"most": "max(max)"}, "most"),
     "mean": ({"total": "sum(sum)", "samples": "sum(count)"}, "total / samples"),
 }
-_AS_A_ROLLUP = {
-    **dict.fromkeys(("min", "max", "sum", "last"), "assumeNotNull(reading)"),
-    **dict.fromkeys(("first_ms", "last_ms"), "toUnixTimestamp64Milli(time)"),
-    "count": "toUInt32(1)",
-    "minutes": rolled.AS_AN_HOUR["minutes"],
+# A column of readings, one by one or summed up, under the names that a rollup has.
+_EACH_READING = dict.fromkeys(("min", "max", "sum", "last"), "assumeNotNull({0})")
+_EACH_READING["count"] = "toUInt32(1)"
+_SUMMED_READINGS = {
+    **{name: f"assumeNotNull({name}({{0}}))" for name in ("min", "max", "sum")},
+    "last": "assumeNotNull(argMax({0}, (time, {0})))",
+    "count": "toUInt32(count({0}))",
 }
 _SERIES = {"device": "device", "metric": "metric"}
 _TOO_MANY_ROWS, _TIMEOUT = 158, 159  # ClickHouse's codes.
@@ -98,20 +100,13 @@ def read_spreads(tables: Tables, wanted: Wanted, timeout_s: float) -> pa.Table:
         return f"""SELECT {", ".join(keys)}, least AS min, most AS max, total / samples AS mean
             FROM {rolled.summed_up(sources, keys, figures)}"""
 
-    sources = [*_rollups(wanted, final=False), *_raw(tables, wanted, final=False)]
+    sources = [*_rollups(wanted, final=False), *_raw(tables, wanted, wanted.buckets.width_ms)]
     return _query(tables, wanted, sources, select, timeout_s)
 
 
 def read_increases(tables: Tables, wanted: Wanted, timeout_s: float) -> pa.Table:
     """As `read_spreads`, with each counter's `increase`. The steps are whole minutes."""
     width_ms = wanted.buckets.width_ms
-
-    def by_minute(raw: Source) -> Source:
-        columns = {**_SERIES, "at": "toStartOfMinute(time)", "low": "min(min)", "high": "max(max)"}
-        columns["latest"] = "argMax(last, (time, last))"
-        rows = rolled.select(raw, columns, [*_SERIES, "at"])
-        names = {"time": "at", "min": "low", "max": "high", "last": "latest"}
-        return Source(f"({rows})", names | rolled.AS_AN_HOUR)
 
     def select(sources: list[Source]) -> str:
         counters = rolled.summed_up(sources, _SERIES, {"readings": rolled.READINGS})
@@ -120,7 +115,7 @@ def read_increases(tables: Tables, wanted: Wanted, timeout_s: float) -> pa.Table
                 intDiv(toInt64(minute) * 1000, {width_ms}) * {width_ms} AS time_ms
             FROM {rolled.increases(counters)} GROUP BY device, metric, time_ms)"""
 
-    sources = [*_rollups(wanted), *map(by_minute, _raw(tables, wanted, final=False))]
+    sources = [*_rollups(wanted), *_raw(tables, wanted, MINUTE_MS)]
     return _query(tables, wanted, sources, select, timeout_s)
 
 
@@ -134,7 +129,7 @@ def read_minutes(tables: Tables, wanted: Wanted, timeout_s: float) -> pa.Table:
         return f"SELECT * FROM {rolled.summed_up(sources, _SERIES, hours)}"
 
     wanted = wanted._replace(buckets=Buckets(HOUR_MS, (-1,)))
-    sources = [*_rollups(wanted, final=False), *_raw(tables, wanted, final=False)]
+    sources = [*_rollups(wanted, final=False), *_raw(tables, wanted, MINUTE_MS)]
     return _query(tables, wanted, sources, select, timeout_s)
 
 
@@ -171,22 +166,35 @@ def _query(
     return points
 
 
-def _raw(tables: Tables, wanted: Wanted, final: bool = True) -> list[Source]:
-    """One for all the metrics that have a column, and one for each place of a packed metric."""
+def _raw(tables: Tables, wanted: Wanted, step_ms: int = 0) -> list[Source]:
+    """One for all the metrics that have a column, and one for each place of a packed metric.
+
+    They give each reading of one metric, or with `step_ms` a rollup of each step.
+    """
     kind, metrics, selection, _, raw_from_ms = wanted
     if raw_from_ms >= selection.end_ms:
         return []
 
     def source(table: str, columns: dict[str, str], holds_it: str = "1") -> Source:
         """`columns` has SQL for each metric's name and for its readings."""
-        labels, readings = ", ".join(columns), ", ".join(columns.values())
-        names, joined = {"metric": labels, "reading": readings}, ""
-        if len(columns) > 1:
-            names, joined = {}, f"ARRAY JOIN [{labels}] AS metric, [{readings}] AS reading"
-        rows = f"""{table}{" FINAL" * final} {joined}
-            PREWHERE {selection.sql} AND time >= {instant("raw_from_ms")} AND {holds_it}
-            WHERE NOT isNaN(reading)"""
-        return Source(rows, names | _AS_A_ROLLUP)
+        chosen = f"PREWHERE {selection.sql} AND time >= {instant('raw_from_ms')} AND {holds_it}"
+        at_ms = "toUnixTimestamp64Milli(time)"
+        if not step_ms:
+            [column] = columns.values()
+            names = {name: sql.format(column) for name, sql in _EACH_READING.items()}
+            rows = f"{table} FINAL {chosen} WHERE {column} IS NOT NULL"
+            return Source(rows, {**names, "first_ms": at_ms, "last_ms": at_ms})
+        figures = (
+            f"[{', '.join(map(sql.format, columns.values()))}] AS {name}s"
+            for name, sql in _SUMMED_READINGS.items()
+        )
+        rows = f"""(SELECT device, {at_ms} - {at_ms} % {step_ms} AS first_ms, {", ".join(figures)}
+            FROM {table} {chosen} GROUP BY device, first_ms)
+            ARRAY JOIN range(1, {len(columns) + 1}) AS nth WHERE count > 0"""
+        names = {name: f"{name}s[nth]" for name in _SUMMED_READINGS}
+        names["metric"] = f"[{', '.join(columns)}][nth]"
+        names["time"] = "toDateTime(intDiv(first_ms, 1000), 'UTC')"
+        return Source(rows, names | rolled.AS_AN_HOUR)
 
     own, sources, homes_of = {}, [], tables.homes_of(metrics)
     for number, metric in enumerate(metrics, 1):
@@ -197,7 +205,13 @@ def _raw(tables: Tables, wanted: Wanted, final: bool = True) -> list[Source]:
             chunks = (
                 f"SELECT chunk FROM chunks WHERE kind = {{kind:String}} AND metrics[{at}] = {name}"
             )
-            sources.append(source(PACKED, {name: PLACES[at - 1]}, f"chunk IN ({chunks})"))
+            sources.append(
+                source(
+                    PACKED,
+                    {name: f"if(isNaN({PLACES[at - 1]}), NULL, {PLACES[at - 1]})"},
+                    f"chunk IN ({chunks})",
+                )
+            )
     return [source(wide_table(kind), own), *sources] if own else sources
 
 
