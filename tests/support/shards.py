@@ -57,7 +57,7 @@ def write_config(path, ports, user, more=""):
     shard = "<shard><replica><host>127.0.0.1</host><port>{}</port></replica></shard>"
     path.write_text(
         f"""<clickhouse>
-        <tcp_port>{ports[0]}</tcp_port>{more}
+        <tcp_port>{ports[0]}</tcp_port>{more or "<macros><shard>any</shard></macros>"}
         <remote_servers><{CLUSTER}>{"".join(map(shard.format, ports))}</{CLUSTER}></remote_servers>
         <background_pool_size>2</background_pool_size>
         <readonly>{settings.get("readonly", 0)}</readonly>
@@ -86,7 +86,8 @@ class Emulation:
         self._fronts, self._prepared = None, set()
 
     def run(self, session, sql, **options):
-        for table in set(re.findall(r"\bsystem\.(\w+)", sql)) - self.readable:
+        read = re.findall(r"\bsystem\.(\w+)", sql) + ["macros"] * ("getMacro(" in sql)
+        for table in set(read) - self.readable:
             raise refusal(f"SELECT ON system.{table}")
         sql, on_cluster = re.subn(f" ON CLUSTER `{CLUSTER}`", "", sql)
         if on_cluster and not self.may_use_cluster:
@@ -97,7 +98,7 @@ class Emulation:
             if synced[1] in self.fronts(session):
                 raise RuntimeError(f"Code: 36. Table {synced[1]} is not replicated")
             sql = "SELECT 1"
-        sql = sql.replace("getMacro('shard')", "toString(shard_num)")
+        sql = sql.replace("getMacro('shard')", "concat(left(getMacro('shard'), 0), shard_num)")
         if not self.has_zookeeper:
             sql = re.sub(r"Replicated(\w*MergeTree)\('[^']*', '[^']*'(?:, )?", r"\1(", sql)
             shown = r"replaceRegexpOne(engine, '.*MergeTree', 'Replicated\\0')"

@@ -33,9 +33,7 @@ class Rewriter:
     database: str
     cluster: str
     shards: ShardMap | None = None  # For new tables.
-    maps: Mapping[str, ShardMap] = field(
-        default_factory=dict
-    )  # Those of the tables that there are.
+    maps: Mapping[str, ShardMap] = field(default_factory=dict)  # Of the existing tables.
 
     def statements(self, statement: str) -> list[str]:
         if statement.startswith("INSERT INTO "):
@@ -59,10 +57,10 @@ class Rewriter:
         own = f"{verb} {local_name(table)} ON CLUSTER `{self.cluster}`{rest}"
         if verb != "ALTER TABLE":
             return [own, self.front("CREATE TABLE IF NOT EXISTS", table)]
+        if _SETTING.search(rest):
+            return [own]
         # Made anew, since a Distributed table takes only some kinds of ALTER. It has no rows.
-        return (
-            [own] if _SETTING.search(rest) else [own, self.front("CREATE OR REPLACE TABLE", table)]
-        )
+        return [own, self.front("CREATE OR REPLACE TABLE", table)]
 
     def front(self, verb: str, table: str) -> str:
         """The statement that makes the Distributed table, with the columns of the shards' own."""
@@ -72,9 +70,8 @@ class Rewriter:
         shards = self.maps.get(table, self.shards)
         if not shards or not is_sharded(table):
             return f"{made} ENGINE = Distributed({where})"
-        return (
-            f"{made} ENGINE = Distributed({where}, {shards.key}) COMMENT {quoted(shards.comment)}"
-        )
+        comment = quoted(shards.comment)
+        return f"{made} ENGINE = Distributed({where}, {shards.key}) COMMENT {comment}"
 
     def copy(self, definition: str) -> str:
         """From one host's `create_table_query`, the statement for the hosts that lack the table."""
