@@ -8,7 +8,7 @@ Only what those benchmarks can read is made:
 - For the whole fleet: 7 days of hours; the minutes of the last 6 hours, and of the hour in which
   each range starts; the last minutes' samples.
 - For the first 1,024 GPUs, which fill the blocks that one rack's rows lie in: 30 days of hours,
-  2 days of minutes, and 4 hours of samples at 1 Hz.
+  2 days of minutes, and for half of them 4 hours of samples at 1 Hz.
 - For one node, all 30 days of minutes, so that every partition exists.
 - Each node's inventory and jobs every 3 minutes, as agents send them, but with the JSON only on the
   nodes around the one that is shown. One job has had the whole fleet for the last day.
@@ -21,6 +21,7 @@ import argparse
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -154,10 +155,14 @@ class _Builder:
     def build(self, kinds: Sequence[str]) -> None:
         began_s = time.perf_counter()
         self._store.write_places(Topology(self._made.site))
-        self._records()
-        for kind in kinds:
-            self._rollups(kind)
-        self._samples([kind for kind in kinds if kind in ("gpu", "power", "loop")])
+        with ThreadPoolExecutor(2) as pool:
+            made = [pool.submit(self._rollups, kind) for kind in kinds]
+            made += [
+                pool.submit(self._records),
+                pool.submit(self._samples, ["gpu", "power", "loop"]),
+            ]
+        for each in made:
+            each.result()
         settle(self._store)
         self._roll_up_an_hour()
         settle(self._store)
@@ -266,9 +271,12 @@ class _Builder:
             first = (devices[0], 1000 * (NOW_S - 5 * HOUR_S), *[0] * len(values))
             self._store.write([block(values, [first], kind=kind)])  # It names the metrics.
             step_s, lately_s = 1 if kind == "gpu" else 10, NOW_S - 240
-            # The newest parts are as small as a writer's, and the older are merged by the hour.
+            # The newest parts are as small as a writer's, and the older ones are left to merge.
             spans = [(devices, at_s, at_s + 20) for at_s in range(lately_s, NOW_S, 20)]
-            spans += [(devices[:_NEAR_GPUS], lately_s - 4 * HOUR_S, lately_s)]
+            spans += [
+                (devices[: _NEAR_GPUS // 2], at_s, at_s + HOUR_S // 4)
+                for at_s in range(lately_s - 4 * HOUR_S, lately_s, HOUR_S // 4)
+            ]
             for own, start_s, end_s in spans:
                 columns = {"time": "toDateTime(t)", "device": _DEVICE, **values}
                 grid = self._grid(len(own), start_s, end_s, step_s, 60 // step_s)

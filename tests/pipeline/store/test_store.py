@@ -484,6 +484,7 @@ def test_the_manual_s_queries_return_rows(store):
     [(now_ms,)] = store.database.rows("SELECT toUnixTimestamp64Milli(now64(3))")
     metrics = ["temperature_c", "power_w", "clock_event_reasons", "vendor_metric"]
     store.roll_up(store.write([block(metrics, [("n001/gpu0", now_ms, 60, 500, 0x20, 1)])]))
+    store.roll_up_hours()
     store.write_decisions([incident(opened_ms=now_ms, target="n001/gpu0")], [])
     store.keep_evidence(now_ms + 1, NO_RACKS)
     manual = (Path(__file__).parents[3] / "docs" / "store.md").read_text()

@@ -14,8 +14,9 @@ from rackwatch.core.settings.storage import StoreSettings
 from rackwatch.core.times import LATEST_MS
 from rackwatch.core.topology import Topology
 from rackwatch.pipeline.log.protocol import Record
-from rackwatch.pipeline.store import self_metrics
+from rackwatch.pipeline.store import hours, self_metrics
 from rackwatch.pipeline.workers.decision_writer import DecisionWriter
+from rackwatch.pipeline.workers.hour_roller import LOOK_MS
 from rackwatch.pipeline.workers.telemetry_writer import TelemetryWriter
 from tests.support.stores import (
     DAY,
@@ -424,3 +425,34 @@ def test_a_flood_of_bad_frames_costs_one_dead_letter_for_each_reason(log, store,
     clock.run(start(), 5)
     assert [reason[:9] for reason in log.reasons] == ["fast: sam", "the frame"]
     assert stored(store) == samples([reading(T0)])
+
+
+def test_a_crash_before_a_change_is_noted_leaves_no_stale_hour(
+    log, store, clock, start, monkeypatch
+):
+    clock.now_ms = T0 + 3 * HOUR
+    store.roll_up(store.write([reading(T0, power_w=100)]))
+    store.roll_up_hours()
+    log.send(reading(T0 + MINUTE, power_w=300))
+    crashing = start()
+    crashing.step()
+    fail_once(monkeypatch, hours, "note_changes")
+    crashing.close()
+    writer = start()
+    for _ in range(4):
+        writer.step()
+        clock.now_ms += LOOK_MS
+    assert store.database.rows("SELECT sum FROM hourly_rollups FINAL WHERE metric = 'power_w'") == [
+        (400,)
+    ]
+
+
+def test_only_the_holder_of_the_first_partition_rolls_hours_up(log, store, clock, start):
+    store.roll_up(store.write([reading(T0 - 2 * HOUR)]))
+    writer = start()
+    for held, waiting in (({1}, 1), ({0}, 0)):
+        log.held = frozenset(held)
+        for _ in range(3):
+            writer.step()
+            clock.now_ms += LOOK_MS
+        assert len(hours.waiting(store.database)) == waiting
