@@ -102,7 +102,7 @@ class Assembler:
 
     Tell it a parser's series with `learn` or `add`, and then call `items` with their samples,
     oldest batch first. `is_history` says that it gets every sample, and not only those that have
-    changed.
+    changed. `packs_gpus` is as in `cells.blocks`.
     """
 
     def __init__(
@@ -112,8 +112,9 @@ class Assembler:
         *,
         is_history: bool = False,
         numbering: Numbering | None = None,
+        packs_gpus: bool = False,
     ) -> None:
-        self._source, self._naming = source, naming
+        self._naming, self._lay = naming, partial(cells.blocks, source, packs_gpus=packs_gpus)
         self._hosts = HostNames(naming.node, naming.overrides_node)
         self._roster, self._figures = Roster(numbering), HostFigures()
         self._xids = XidSeries(is_history)
@@ -214,7 +215,7 @@ class Assembler:
         ones = samples._replace(values=np.ones(len(samples.values))).take(~np.isnan(samples.values))
         if len(ones.series):
             found = self._cells(roster.device[ones.series], ones, are_in_order=False)
-            lay = partial(cells.blocks, self._source, roster.devices, self._columns)
+            lay = partial(self._lay, roster.devices, self._columns)
             self._stencil = Stencil.cut(samples, self._xids.is_gauge(samples.series), found, lay)
 
     def overtaken_items(self, samples: Samples) -> Iterator[Item]:
@@ -237,7 +238,7 @@ class Assembler:
             device, samples = device[~is_missing], samples.take(~is_missing)
         if len(device):
             found = self._cells(device, samples, are_in_order)
-            yield from cells.blocks(self._source, self._roster.devices, self._columns, found)
+            yield from self._lay(self._roster.devices, self._columns, found)
 
     def _cells(self, device: Ints, samples: Samples, are_in_order: bool) -> Cells:
         meaning = self._meaning[samples.series]

@@ -76,12 +76,20 @@ def outranked(cells: Cells, column_count: int) -> Ints:
 
 
 def blocks(
-    source: str, devices: tuple[str, ...], columns: Sequence[Column], cells: Cells
+    source: str,
+    devices: tuple[str, ...],
+    columns: Sequence[Column],
+    cells: Cells,
+    *,
+    packs_gpus: bool = False,
 ) -> Iterator[Block]:
-    """Each block's rows are in time order."""
+    """Each block's rows are in time order.
+
+    With `packs_gpus`, the GPUs' first run of uncatalogued metrics joins their catalogued ones.
+    """
     device, column, time_ms, _, values = cells
     used = np.flatnonzero(np.bincount(column))
-    schemas, *layout = _layout(source, tuple(map(columns.__getitem__, used.tolist())))
+    schemas, *layout = _layout(source, tuple(map(columns.__getitem__, used.tolist())), packs_gpus)
     schema_of, position = np.zeros((2, used[-1] + 1), np.int64)
     schema_of[used], position[used] = layout
     firsts, row = grouped(schema_of[column], time_ms, device)
@@ -100,23 +108,28 @@ def blocks(
 
 
 @lru_cache(maxsize=16)
-def _layout(source: str, columns: tuple[Column, ...]) -> tuple[list[Schema], Ints, Ints]:
+def _layout(
+    source: str, columns: tuple[Column, ...], packs_gpus: bool
+) -> tuple[list[Schema], Ints, Ints]:
     """The blocks' schemas, and each column's schema and place in it."""
     schemas, (schema_of, position) = [], np.zeros((2, len(columns)), np.int64)
-    for number, members in enumerate(_groups(columns)):
+    for number, members in enumerate(_groups(columns, packs_gpus)):
         schema_of[members], position[members] = number, np.arange(len(members))
         metrics = tuple(columns[at][1] for at in members)
         schemas.append(Schema(source, columns[members[0]][0], metrics))
     return schemas, schema_of, position
 
 
-def _groups(columns: Sequence[Column]) -> list[list[int]]:
+def _groups(columns: Sequence[Column], packs_gpus: bool) -> list[list[int]]:
     """The columns of each block: a kind's catalogued metrics together, the rest in runs."""
     known: dict[DeviceKind, list[int]] = defaultdict(list)
     extra: dict[DeviceKind, list[int]] = defaultdict(list)
     for at in sorted(range(len(columns)), key=columns.__getitem__):
         kind, name = columns[at]
         (known if name in CATALOGUE[kind] else extra)[kind].append(at)
+    if packs_gpus and "gpu" in known:
+        known["gpu"] += extra["gpu"][:_EXTRAS_PER_BLOCK]
+        del extra["gpu"][:_EXTRAS_PER_BLOCK]
     return list(known.values()) + [
         run[start : start + _EXTRAS_PER_BLOCK]
         for run in extra.values()

@@ -20,13 +20,20 @@ _MASK = np.repeat(np.array([255, 0], np.uint8), _LONGEST_BYTES)
 
 
 def windows(data: Bytes, starts: Ints, width: int) -> Bytes:
-    """A matrix with a row for each start: the `width` bytes from there on."""
-    every: NDArray[Any] = np.ndarray(len(data) - width + 1, f"V{width}", data, strides=1)
-    return every[starts].view(np.uint8).reshape(-1, width)
+    """A matrix of the `width` bytes from each start on, with zeros past the end of the data."""
+    edge = len(data) - width
+    if edge < 0:
+        return windows(np.append(data, np.zeros(width, np.uint8)), starts, width)
+    every: NDArray[Any] = np.ndarray(edge + 1, f"V{width}", data, strides=1)
+    rows: Bytes = every[np.minimum(starts, edge)].view(np.uint8).reshape(-1, width)
+    if len(late := np.flatnonzero(starts > edge)):
+        padded = np.append(data[edge:], np.zeros(width, np.uint8))
+        rows[late] = windows(padded, starts[late] - edge, width)
+    return rows
 
 
 def keys_of(data: Bytes, starts: Ints, ends: Ints) -> Ints:
-    """A key for each of some strings, which lie in `data` in order.
+    """A key for each of some strings in `data`.
 
     It is a multilinear hash: the sum of the string's 32-bit words, each times a secret number of
     64 bits (Lemire and Kaser, "Strongly universal string hashing is fast"). Whatever two strings
@@ -38,9 +45,7 @@ def keys_of(data: Bytes, starts: Ints, ends: Ints) -> Ints:
     for first in range(0, len(keys), _AT_ONCE):
         own = slice(first, first + _AT_ONCE)
         width = 8 * (max(int(short[own].max()) - 1, 0) // 8 + 1)
-        span = data[starts[first] : ends[own][-1]]
-        padded = np.concatenate([span, np.zeros(width, np.uint8)])
-        words = windows(padded, starts[own] - starts[first], width).view(np.uint64)
+        words = windows(data, starts[own], width).view(np.uint64)
         words &= windows(_MASK, _LONGEST_BYTES - short[own], width).view(np.uint64)
         keys[own] += np.einsum("ij,j", words, _LOW[: width // 8]).view(np.int64)
         words >>= 32  # In the sum above, a word's high bits reach too few of the key's.

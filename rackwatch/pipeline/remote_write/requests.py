@@ -39,10 +39,13 @@ _MESSAGES = messages(
         "Sample": "double value = 1; int64 time_ms = 2",
     },
 )
-# How a series of 1.0 with one sample ends: three bytes, the value, a byte, and the time in six.
-# A value of zero is left out, with the byte before it.
+# How a series of 1.0 with one sample ends, in hexadecimal. A value of zero is left out.
+#     12 10 09 (eight of the value) 10 (six of the time)
+#                             12 07 10 (six of the time)
 _SAMPLE_BYTES, _ZERO_SAMPLE_BYTES = 18, 9
-_VARINT_SCALES = 128 ** np.arange(6)
+_TAIL = np.dtype(
+    {"head": ("<u4", 0), "value": ("<f8", 3), "zero_head": ("<u2", 9), "end": ("<u8", 10)}
+)
 
 
 class Request(NamedTuple):
@@ -97,17 +100,16 @@ class Parser:
 
 def _last_samples(data: Bytes, ends: Ints) -> tuple[Ints, Ints, Floats]:
     """The size, time and value of what looks like a sample before each end. Else the size is 0."""
-    if len(data) < _SAMPLE_BYTES:
-        return np.zeros_like(ends), np.zeros_like(ends), np.zeros(len(ends))
     rows = windows(data, np.maximum(ends - _SAMPLE_BYTES, 0), _SAMPLE_BYTES)
-    byte = np.ascontiguousarray(rows.T)
-    has_time = (byte[11] == 0x10) & (byte[12:17].min(axis=0) >= 128) & (byte[17] < 128)
-    has_value = (byte[0] == 0x12) & (byte[1] == 16) & (byte[2] == 0x09)
-    has_zero = (byte[9] == 0x12) & (byte[10] == 7)
-    sizes = np.where(has_value, _SAMPLE_BYTES, _ZERO_SAMPLE_BYTES * has_zero)
-    sizes *= has_time & (ends >= _SAMPLE_BYTES)
-    values = np.where(has_value, rows[:, 3:11].view("<f8")[:, 0], 0)
-    return sizes, _VARINT_SCALES @ (byte[12:] & 127), values
+    tail = rows.view(_TAIL)[:, 0]
+    end, head = tail["end"].copy(), tail["head"] & 0xFFFFFF
+    has_time = (end & 0x8080_8080_8080_FF00 == 0x0080_8080_8080_1000) & (ends >= _SAMPLE_BYTES)
+    has_value, has_zero = head == 0x09_1012, tail["zero_head"] == 0x0712
+    sizes = np.where(has_value, _SAMPLE_BYTES, _ZERO_SAMPLE_BYTES * has_zero) * has_time
+    # Each of the time's bytes holds seven bits: join them in twos, and then the three pairs.
+    pairs = (end >> 16 & 0x007F_007F_007F | end >> 17 & 0x3F80_3F80_3F80).view(np.int64)
+    time_ms = pairs & 0x3FFF | pairs >> 2 & 0x3FFF << 14 | pairs >> 4 & 0x3FFF << 28
+    return sizes, time_ms, np.where(has_value, tail["value"], 0)
 
 
 def _parse_2(message: bytes) -> Request:

@@ -21,6 +21,7 @@ MAX_MESSAGE_BYTES = 32 * 2**20
 _FORMAT = 1
 _HEADER = struct.Struct("<BBBq")  # The format, the protocol's version, the encoding, and a time.
 _MAX_KEPT_BYTES = 48 * 2**20
+_KEY_BYTES = 256
 _ENTRY_BYTES = 1000  # Python's own, for a request that is kept.
 
 
@@ -61,7 +62,7 @@ class RequestCache:
 
     def __init__(self) -> None:
         self._parser, self._lock = Parser(), threading.Lock()
-        self._kept: OrderedDict[Written, Request] = OrderedDict()
+        self._kept: OrderedDict[tuple[int, bytes], tuple[Written, Request]] = OrderedDict()
         self._kept_bytes = 0
         self._is_followed = False
 
@@ -69,19 +70,27 @@ class RequestCache:
         """For the door. The oldest requests make room."""
         request = self._parser.parse(written.message(), written.version)
         with self._lock:
-            if self._is_followed and self._kept.setdefault(written, request) is request:
+            if self._is_followed and _key(written) not in self._kept:
+                self._kept[_key(written)] = written, request
                 self._kept_bytes += _size(written, request)
             while self._kept_bytes > _MAX_KEPT_BYTES:
-                self._kept_bytes -= _size(*self._kept.popitem(last=False))
+                self._kept_bytes -= _size(*self._kept.popitem(last=False)[1])
         return request
 
     def take(self, written: Written) -> Request:
         """For the assembler, which frees the memory. Nothing is kept until it has first come."""
         with self._lock:
             self._is_followed = True
-            if request := self._kept.pop(written, None):
-                self._kept_bytes -= _size(written, request)
-        return request or self._parser.parse(written.message(), written.version)
+            if kept := self._kept.pop(_key(written), None):
+                self._kept_bytes -= _size(*kept)
+        if kept and kept[0] == written:
+            return kept[1]
+        return self._parser.parse(written.message(), written.version)
+
+
+def _key(written: Written) -> tuple[int, bytes]:
+    """It is far quicker to hash than the whole body."""
+    return written.arrived_ms, written.body[-_KEY_BYTES:]
 
 
 def _size(written: Written, request: Request) -> int:

@@ -77,7 +77,10 @@ class WrittenSeries:
 
     def __init__(self, table: Aliases, numbering: Numbering) -> None:
         self._table = table
-        self._assembler = Assembler(SOURCE, naming(table), is_history=True, numbering=numbering)
+        # dcgm-exporter has a few uncatalogued metrics, which would double the frames and rows.
+        self._assembler = Assembler(
+            SOURCE, naming(table), is_history=True, numbering=numbering, packs_gpus=True
+        )
         self.ignored = 0
         self._ignored = KeyTable()
         self._streams: dict[Hashable, int] = {}

@@ -8,7 +8,7 @@ import pytest
 
 from rackwatch.core import frames
 from rackwatch.core.blocks import Block, Schema
-from rackwatch.core.errors import UnavailableError
+from rackwatch.core.errors import InputError, UnavailableError
 from rackwatch.core.findings import Finding
 from rackwatch.core.records import Event, Inventory
 from rackwatch.core.settings.site import Site
@@ -343,3 +343,15 @@ def test_two_replicas_give_one_series_of_a_sites_own_metric(path):
     for replica in "ab":
         path.send([(dcgm("VRM", replica=replica), path.now_ms, 70)]).wait(15)
     assert {block.schema.metrics for block in path.blocks} == {("DCGM_FI_DEV_VRM",)}
+
+
+def test_a_gpus_uncatalogued_metrics_need_no_row_of_their_own(path):
+    path.run(2, lambda time_ms: [(dcgm("FB_RESERVED"), time_ms, 480)])
+    assert (path.samples, sum(map(len, path.blocks))) == (2 * 13, 2 * 4)
+
+
+def test_a_bad_request_costs_those_gathered_with_it_nothing(path):
+    bodies = body(scrape(T0)), b"junk", body(scrape(T0, "n2"))
+    outcomes = path.door.take_together([door.Sent(each, 1, "snappy", None) for each in bodies])
+    assert [type(each) for each in outcomes] == [door.Taken, InputError, door.Taken]
+    assert path.wait(12).samples == 24
