@@ -13,9 +13,10 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 
 from rackwatch.core.arrays import Bools, Floats, Ints
+from rackwatch.models.engine import seating
 from rackwatch.models.engine.groups import Groups
 from rackwatch.models.engine.table import RACKS, Table
-from rackwatch.models.missing import filled
+from rackwatch.models.missing import LOOP_ROWS, fill_down, filled, finite
 
 if TYPE_CHECKING:
     from rackwatch.models.engine.census import Census
@@ -26,7 +27,6 @@ RESTING = "resting at "  # With a metric: its value, where the last two readings
 _SKIPPED_S = "skipped at "  # Likewise: the time of its last reading at rest.
 _WAKE_EVERY_S = 120  # So that `sight` goes on seeing that a resting metric is judged.
 _UNKNOWN_PERIOD_S = 300.0  # The slowest scrape that anyone uses.
-_LOOP_ROWS = 16  # Up to this many rows, a loop over them beats numpy's accumulate.
 _MARKS = 10  # How many earlier levels `lowest_lately` keeps.
 
 T = TypeVar("T")
@@ -211,7 +211,7 @@ class Window:
             before[0] = column[self.at]
             if len(grid) > 1:
                 before[1:] = grid[:-1]
-                before = _fill_down(before)
+                before = fill_down(before)
             column[self.at] = filled(grid[-1], before[-1])
             return before
 
@@ -239,7 +239,7 @@ class Window:
         for mark in range(_MARKS):
             is_due = (tenth - mark) // _MARKS != (tenth_before - mark) // _MARKS
             levels = np.where(read & (is_due | ~follows), level, np.nan)
-            levels = _fill_down(np.vstack([marks[self.at, mark], levels]))
+            levels = fill_down(np.vstack([marks[self.at, mark], levels]))
             marks[self.at, mark], lowest = levels[-1], np.minimum(lowest, levels[1:])
         return lowest
 
@@ -251,12 +251,12 @@ class Window:
         column = self.table.column(name)
         before = filled(column[self.at], start)
         running: Floats = np.empty(grid.shape)
-        if len(grid) >= _LOOP_ROWS:
+        if len(grid) >= LOOP_ROWS:
             running = combine.accumulate(np.vstack([before, grid]))[1:]
         else:
             for row in range(len(grid)):
                 before = combine(before, grid[row], out=running[row])
-        column[self.at] = _finite(running[-1])
+        column[self.at] = finite(running[-1])
         return running
 
     def smoothed(self, name: str, keep: Floats, add: Floats) -> Floats:
@@ -387,11 +387,11 @@ class Window:
 
     @cached_property
     def nodes(self) -> Groups:
-        return self.seated(_nodes)
+        return self.seated(seating.nodes)
 
     @cached_property
     def rack_groups(self) -> Groups:
-        return self.seated(_rack_groups)
+        return self.seated(seating.rack_groups)
 
     @cached_property
     def rack_column(self) -> Ints:
@@ -402,7 +402,7 @@ class Window:
         """Rows of a grid with each rack's devices combined, laid out as the window of racks is."""
         laid = np.full((len(grid), self.related[RACKS].shape[1]), np.nan)
         if self.shape[1]:
-            order, racks, starts = self.seated(_rack_runs)
+            order, racks, starts = self.seated(seating.rack_runs)
             columns = self.related[RACKS].slots.searchsorted(racks)
             laid[:, columns] = combine.reduceat(grid.take(order, axis=1), starts, axis=1)
         return laid
@@ -415,34 +415,11 @@ class Window:
 
     @cached_property
     def on_node(self) -> Bools:
-        return self.seated(_on_node)
+        return self.seated(seating.on_node)
 
     @cached_property
     def on_cdu(self) -> Bools:
-        return self.seated(_on_cdu)
-
-
-def _nodes(table: Table, slots: Ints) -> Groups:
-    return Groups(table.owner[slots])
-
-
-def _rack_groups(table: Table, slots: Ints) -> Groups:
-    return Groups(table.group[slots])
-
-
-def _rack_runs(table: Table, slots: Ints) -> tuple[Ints, Ints, Ints]:
-    """The columns in order of rack, the racks' slots, and where each rack starts in that order."""
-    order = np.argsort(table.group[slots], kind="stable")
-    return order, *np.unique(table.group[slots[order]], return_index=True)
-
-
-def _on_node(table: Table, slots: Ints) -> Bools:
-    return np.array([bool(table.places[slot].node) for slot in slots.tolist()])
-
-
-def _on_cdu(table: Table, slots: Ints) -> Bools:
-    places = map(table.places.__getitem__, slots.tolist())
-    return np.array([bool(place.cdu and not place.rack) for place in places])
+        return self.seated(seating.on_cdu)
 
 
 def _bits(values: Floats) -> Ints:
@@ -458,24 +435,5 @@ def _smooth(column: Floats, at: Ints | slice, keep: Floats, add: Floats) -> Floa
         result[stride:] += factor[stride:] * result[:-stride]
         factor[stride:] *= factor[:-stride]
         stride *= 2
-    column[at] = _finite(result[-1])
+    column[at] = finite(result[-1])
     return result
-
-
-def _finite(values: Floats) -> Floats:
-    """An infinity would stay in a memory for ever. NaN starts it again."""
-    infinite = np.isinf(values)
-    return np.where(infinite, np.nan, values) if np.count_nonzero(infinite) else values
-
-
-def _fill_down(grid: Floats) -> Floats:
-    """Fills each gap, in place, with the last number above it."""
-    missing = np.isnan(grid)
-    gappy = np.flatnonzero(missing[1:].any(axis=0))
-    if len(gappy) and len(grid) <= _LOOP_ROWS:
-        for row in range(1, len(grid)):
-            np.copyto(grid[row], grid[row - 1], where=missing[row])
-    elif len(gappy):
-        source = np.where(missing[:, gappy], 0, np.arange(len(grid))[:, None])
-        grid[:, gappy] = grid[np.maximum.accumulate(source), gappy]
-    return grid
