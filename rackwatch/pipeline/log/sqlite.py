@@ -34,8 +34,8 @@ POLL_BYTES = 4 * 2**20
 _ROW_BYTES = 2**20
 _FRESH_BYTES = 16 * 2**20  # A reader that is further behind reads the file.
 _RECORD_BYTES = 130  # What Python adds to each.
-# Each waking costs as much as hundreds of messages, and the writer waits for seconds anyway.
-_GATHER_S = {"writer": 0.25}
+# Each waking costs as much as hundreds of messages, and these wait a second or more anyway.
+_GATHER_S = {"writer": 0.25, "assembler": 0.25}
 # Telemetry leaves this much of the disk to the store and to the control log.
 _RESERVE_SHARE, _MAX_RESERVE_BYTES = 0.05, 512 * 2**20
 

@@ -16,9 +16,11 @@ from rackwatch.pipeline.log.protocol import Record, Topic
 logger = logging.getLogger(__name__)
 
 _FETCH_BYTES = 4 * 2**20  # From each broker.
-_PARTITION_FETCH_BYTES = 2**20
-# A fetch costs as much as hundreds of messages, so brokers gather telemetry for this long.
+_PARTITION_FETCH_BYTES = 2**21
+# A fetch costs as much as hundreds of messages, so brokers gather telemetry: for this long, or
+# until they have this much. The other groups are answered at their first message.
 _GATHER_MS = {"detector": 200, "writer": 500}
+_GATHER_BYTES = {"detector": 2**20, "writer": _PARTITION_FETCH_BYTES}
 _SETTLE_S = 0.05
 _LOOKS_PER_TIMEOUT = 5
 _STALL_LOOKS = 3 * _LOOKS_PER_TIMEOUT  # Longer than a rebalance or an abandoned transaction.
@@ -61,8 +63,8 @@ class Member(ConsumerRebalanceListener):  # type: ignore[misc]
             session_timeout_ms=timeout_ms,
             heartbeat_interval_ms=timeout_ms // 10,
             request_timeout_ms=timeout_ms * 3 // 2,  # A join waits out a dead member's session.
-            fetch_min_bytes=_PARTITION_FETCH_BYTES if self._group in _GATHER_MS else 1,
-            fetch_max_wait_ms=_GATHER_MS.get(self._group, 500),
+            fetch_min_bytes=_GATHER_BYTES.get(self._group, 1),
+            fetch_max_wait_ms=_GATHER_MS.get(self._group, min(timeout_ms // 10, 2000)),
             fetch_max_bytes=_FETCH_BYTES,
             max_partition_fetch_bytes=_PARTITION_FETCH_BYTES,
         )
