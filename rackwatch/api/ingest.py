@@ -16,7 +16,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from rackwatch.api.access import INGEST_PATH, SENDER_SCOPE, Headers
 from rackwatch.api.errors import REFUSALS, error_response, refusal
 from rackwatch.api.sent_bodies import MAX_BODY_BYTES, SMALL_BYTES, Bodies, too_large
-from rackwatch.api.small_lane import Outcome, SmallLane
+from rackwatch.api.small_lane import Outcome, small_lane
 from rackwatch.core.errors import InputError, LimitError
 from rackwatch.core.frames import MAGIC, cut
 from rackwatch.core.scopes import SenderScope
@@ -35,7 +35,7 @@ class IngestRoute:
 
     def __init__(self, others: ASGIApp, ingest: Ingest, bodies: Bodies) -> None:
         self._others, self._ingest = others, ingest
-        self._bodies, self._small = bodies, SmallLane(ingest)
+        self._bodies, self._small = bodies, small_lane(ingest)
         # One at a time: parsing takes many times a body's size in memory.
         self._heavy = ThreadPoolExecutor(1, "ingest-heavy")
 
@@ -51,7 +51,7 @@ class IngestRoute:
     def take_small(self, body: bytes, scope: SenderScope | None, answer: Answer) -> None:
         """For a whole body that `is_small`. Raises one of `REFUSALS`, or calls `answer` later."""
         self._bodies.hold(_framed(body))
-        self._small.add(body, scope, partial(self._answer, body, answer))
+        self._small.add((body, scope), partial(self._answer, body, answer))
 
     def _answer(self, body: bytes, answer: Answer, outcome: Outcome) -> None:
         self._bodies.release(body)
@@ -67,7 +67,7 @@ class IngestRoute:
         body = await self._bodies.read(receive, int(headers.get(b"content-length", 0)))
         try:
             if is_small(headers, len(body)):
-                return await self._small.take(_framed(body), limit)
+                return await self._small.take((_framed(body), limit))
             form = _is_csv(headers), _encoding(headers) == b"gzip"
             job = self._heavy.submit(take_alone, self._ingest, body, limit, *form)
             return await asyncio.wrap_future(job)
