@@ -268,14 +268,11 @@ class Assembler:
         yield cells.combined(parts, self._part[share], self._how[share])
 
     def _counted_reasons(self, device: Ints, samples: Samples) -> Iterator[Cells]:
-        devices, parts = self._roster.devices, []
-        for run in self._reason_counts.runs(devices, device, samples, self._roster.first_ms):
-            bits = np.zeros(len(run.values))
-            bits[self._reasons.in_force(devices[run.device], run)] = run.counted.code
-            number = np.full(len(bits), run.device)
-            parts.append(self._derived(REASONS, number, run.time_ms, bits))
-        if parts:
-            found = cells.joined(parts)
+        counts, roster = self._reason_counts, self._roster
+        runs = counts.runs(roster.devices, device, samples, roster.first_ms)
+        if runs and len(runs.track):
+            bits = self._reasons.bits(runs, counts.counts)
+            found = self._derived(REASONS, runs.device, runs.time_ms, bits)
             how = np.full(len(found.values), COMBINATIONS.index("bits"))
             yield cells.combined(found, np.arange(len(how)), how)
 

@@ -1,14 +1,14 @@
 """NVML's mask of clock event reasons, from tools that give each reason apart."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Sequence
 
 import numpy as np
 
-from rackwatch.collectors.formats.counts import Count, Run, window_ms
+from rackwatch.collectors.formats.counts import Count, Runs, ends_of_runs, latest, window_ms
 from rackwatch.collectors.formats.series import Series
 from rackwatch.core.aliases import normalised
-from rackwatch.core.arrays import Bools
+from rackwatch.core.arrays import Floats, extended
 
 REASONS = "clock_event_reasons"
 
@@ -48,14 +48,6 @@ def reason_count(series: Series) -> Count:
     return Count(name, _BITS.get(labels.get("clock_event", "")), window_ms(name, labels))
 
 
-@dataclass
-class _Spell:
-    """A run of readings above zero."""
-
-    since_ms: float = -np.inf
-    rises: int = 0
-
-
 class CountedReasons:
     """A judge of when a reason is in force, from dcgm-exporter's counts of it.
 
@@ -65,21 +57,26 @@ class CountedReasons:
     """
 
     def __init__(self) -> None:
-        self._spells: dict[tuple[str, Count], _Spell] = {}
+        # For each track, of its latest spell: a run of readings above zero.
+        self._since_ms, self._rises = np.empty((2, 0))
 
-    def in_force(self, device: str, run: Run) -> Bools:
-        rose: Bools = run.values > run.before
-        if not (span_ms := run.counted.window_ms):
-            return rose
-        spell = self._spells.setdefault((device, run.counted), _Spell())
-        starts = run.before == 0
-        since_ms = np.maximum.accumulate(np.where(starts, run.time_ms, spell.since_ms))
-        rises = spell.rises + np.cumsum(rose)
-        rises -= np.maximum.accumulate(np.where(starts, rises - rose, 0))
-        spell.since_ms, spell.rises = since_ms[-1], rises[-1]
+    def bits(self, runs: Runs, counts: Sequence[Count]) -> Floats:
+        """For each reading, its reason's bit if that is in force, and else zero."""
+        track, _, counted, time_ms, values, before = runs
+        if (more := track.max(initial=0) + 1 - len(self._rises)) > 0:
+            self._since_ms = extended(self._since_ms, np.full(more, -np.inf))
+            self._rises = extended(self._rises, np.zeros(more))
+        is_first, is_last = ends_of_runs(track)
+        rose, starts = values > before, before == 0
+        start, total = latest(starts | is_first), np.cumsum(rose)
+        since_ms = np.where(starts, time_ms, self._since_ms[track])[start]
+        rises = total + (np.where(starts, 0, self._rises[track]) + rose - total)[start]
+        self._since_ms[track[is_last]] = since_ms[is_last]
+        self._rises[track[is_last]] = rises[is_last]
+        bit, span_ms = np.array([(c.code or 0, c.window_ms or 0) for c in counts], float)[counted].T
         # A count that climbed and stopped short of the window's end is of a spell that is over.
-        has_filled = run.time_ms - since_ms >= span_ms
-        came_full = (rises <= 1) & (run.values >= 0.8 * span_ms / _USUAL_SAMPLING_MS)
-        is_full = came_full | (has_filled & (run.values >= span_ms / _SLOWEST_SAMPLING_MS))
-        lasts: Bools = is_full & ~(run.values < run.before)
-        return rose | lasts
+        has_filled = time_ms - since_ms >= span_ms
+        came_full = (rises <= 1) & (values >= 0.8 * span_ms / _USUAL_SAMPLING_MS)
+        is_full = came_full | (has_filled & (values >= span_ms / _SLOWEST_SAMPLING_MS))
+        lasts = (span_ms > 0) & is_full & ~(values < before)
+        return np.where(rose | lasts, bit, 0)

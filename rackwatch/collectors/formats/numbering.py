@@ -43,7 +43,7 @@ class Numbering:
         if not waiting:
             return {}
         nodes = {node: at for at, node in enumerate({node for node, _ in waiting.values()})}
-        node = looked_up(card, lambda at: nodes.get(each[0], -1) if (each := cards[at]) else -1)
+        node = looked_up(card, lambda at: nodes.get(one[0], -1) if (one := cards[at]) else -1)
         rows = np.flatnonzero(node >= 0)
         rows = rows[alike(time_ms[rows], card[rows])[0]]  # A card has many readings at once.
         rows = rows[np.lexsort((time_ms[rows], node[rows]))]

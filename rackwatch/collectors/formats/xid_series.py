@@ -8,7 +8,7 @@ import numpy as np
 from rackwatch.collectors.formats.counts import (
     Count,
     Counts,
-    Run,
+    Runs,
     among,
     left_out,
     rows_by_device,
@@ -55,7 +55,7 @@ class XidSeries:
         self._gauge, self._counts = XidGauge(), Counts()
         self._is_gauge: Bools = np.empty(0, bool)
         # For each GPU whose gauge has held a code, since when it has reported without the gauge.
-        self._gaugeless_ms: dict[str, int | None] = {}
+        self._gaugeless_ms: dict[str, float] = {}
         self._told: dict[tuple[str, str], tuple[str, int]] = {}  # By which series, and when.
 
     def forget_series(self) -> None:
@@ -79,11 +79,8 @@ class XidSeries:
         new: Sequence[int],
     ) -> list[Event]:
         """`first_ms` says when each GPU was first heard, and `new` lists those first heard now."""
-        told = [
-            (run.counted.name, event)
-            for run in self._counts.runs(devices, device, samples, first_ms)
-            for event in _rises(devices[run.device], run)
-        ]
+        runs = self._counts.runs(devices, device, samples, first_ms)
+        told = list(_rises(devices, self._counts.counts, runs)) if runs else []
         # The exporter leaves the gauge out until a GPU's first Xid, so a GPU starts at zero.
         zeros = [(number, first_ms[devices[number]]) for number in new]
         is_gauge = self._is_gauge[samples.series]
@@ -113,14 +110,16 @@ class XidSeries:
     ) -> Iterator[tuple[int, int]]:
         """The GPUs and times at which a gauge has long been left out, as after a reboot."""
         for number in np.unique(device[is_gauge & (samples.values > 0)]).tolist():
-            self._gaugeless_ms.setdefault(devices[number], None)
+            self._gaugeless_ms.setdefault(devices[number], np.nan)
         if not self._gaugeless_ms:
             return
         watched = among(self._gaugeless_ms, devices, device)
         for own in rows_by_device(device, watched[device]):
             name, times_ms = devices[device[own[0]]], np.unique(samples.time_ms[own])
             gauged = np.isin(times_ms, samples.time_ms[own[is_gauge[own]]])
-            gone, self._gaugeless_ms[name] = left_out(times_ms, gauged, self._gaugeless_ms[name])
+            is_first = times_ms == times_ms[0]
+            gone, since_ms = left_out(times_ms, gauged, is_first, self._gaugeless_ms[name])
+            self._gaugeless_ms[name] = since_ms[-1]
             firsts = gone & ~np.append(False, gone[:-1])
             yield from ((int(device[own[0]]), each) for each in times_ms[firsts].tolist())
 
@@ -131,19 +130,24 @@ def _doubted(event: Event, first_ms: int) -> Event:
     return replace(event, details={"sticky": "true"}) if is_first else event
 
 
-def _rises(device: str, run: Run) -> Iterator[Event]:
-    name, code, span_ms = run.counted
-    is_first = np.isnan(run.before)
+def _rises(
+    devices: Sequence[str], counts: Sequence[Count], runs: Runs
+) -> Iterator[tuple[str, Event]]:
+    """Each with the name of the series that tells of it."""
+    is_first = np.isnan(runs.before)
+    is_total = np.array([not each.window_ms for each in counts])[runs.counted]
     # A total that falls has started again from zero. A window only lets old Xids go.
-    from_zero = is_first if span_ms else is_first | (run.values < run.before)
-    rise = np.where(from_zero, run.values, run.values - run.before)
+    from_zero = is_first | (is_total & (runs.values < runs.before))
+    rise = np.where(from_zero, runs.values, runs.values - runs.before)
     for at in np.flatnonzero(rise >= 1).tolist():
+        name, code, span_ms = counts[runs.counted[at]]
         may_be_old = is_first[at] and not (span_ms and span_ms <= _RECENT_MS)
-        yield Event(
-            int(run.time_ms[at]),
-            device,
+        event = Event(
+            int(runs.time_ms[at]),
+            devices[runs.device[at]],
             f"xid.{code}",
             f"{_COUNTS[normalised(name)]} {code}",
             {"sticky": "true"} if may_be_old else {},
             int(min(rise[at], _MAX_COUNT)),
         )
+        yield name, event
