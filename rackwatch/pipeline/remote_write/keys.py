@@ -13,7 +13,7 @@ Bytes = NDArray[np.uint8]
 ABSENT = -1
 
 _LONGEST_BYTES = 1024  # Longer strings are rare, and are hashed one by one.
-_AT_ONCE = 1024  # So many strings fit the processor's cache.
+_AT_ONCE = 2048  # Strings. More would gain little, and outgrow the processor's cache.
 _LOW, _HIGH = np.frombuffer(secrets.token_bytes(2 * _LONGEST_BYTES), np.uint64).reshape(2, -1)
 _LENGTH = np.int64(secrets.randbits(63) | 1)
 _MASK = np.repeat(np.array([255, 0], np.uint8), _LONGEST_BYTES)

@@ -44,7 +44,11 @@ _MESSAGES = messages(
 #                             12 07 10 (six of the time)
 _SAMPLE_BYTES, _ZERO_SAMPLE_BYTES = 18, 9
 _TAIL = np.dtype(
-    {"head": ("<u4", 0), "value": ("<f8", 3), "zero_head": ("<u2", 9), "end": ("<u8", 10)}
+    {
+        "names": ["head", "value", "zero_head", "end"],
+        "formats": ["<u4", "<f8", "<u2", "<u8"],
+        "offsets": [0, 3, 9, 10],
+    }
 )
 
 

@@ -70,7 +70,12 @@ class RequestCache:
         """For the door. The oldest requests make room."""
         request = self._parser.parse(written.message(), written.version)
         with self._lock:
-            if self._is_followed and _key(written) not in self._kept:
+            # One without samples, as metadata is, never reaches the log.
+            if (
+                self._is_followed
+                and len(request.samples.series)
+                and _key(written) not in self._kept
+            ):
                 self._kept[_key(written)] = written, request
                 self._kept_bytes += _size(written, request)
             while self._kept_bytes > _MAX_KEPT_BYTES:

@@ -63,7 +63,7 @@ def _target(labels: dict[str, str], said: Identity) -> Hashable:
     return whose, *map(labels.get, _SCRAPE_LABELS)
 
 
-def _stream(labels: dict[str, str], said: Identity, needed_name: str) -> Hashable:
+def _stream(needed_name: str, labels: dict[str, str], said: Identity) -> Hashable:
     """A stream's samples must be followed in order, whichever pods or replicas they are from.
 
     Were an Xid gauge to go back in time, it would seem that the GPU had been reset.
@@ -131,7 +131,7 @@ class WrittenSeries:
         firsts, like = alike(origin, numbered(needed, {})[name])
         pairs = list(zip(origin[firsts].tolist(), name[firsts].tolist(), strict=True))
         self.scrapes.add_series([_target(*origins[at]) for at, _ in pairs], like)
-        streams = (_stream(*origins[at], needed[own]) for at, own in pairs)
+        streams = (_stream(needed[own], *origins[at]) for at, own in pairs)
         followed = len(self._streams)
         self._stream = filled(self._stream, count, numbered(streams, self._streams)[like])
         unfollowed_ms = np.full(len(self._streams) - followed, -1)
