@@ -170,14 +170,21 @@ class Controller:
         self._has_new_reading |= not reading.error
 
     def _renew(self, renewal: Renewal) -> None:
-        state, dating = self.state, dating_of(renewal)
+        state, dating, node = self.state, dating_of(renewal), renewal.target
         ended = self._incidents.findings.renew(renewal)
-        is_history = dating.certain and dating.true_ms < (state.marks.boot_ms(renewal.target) or 0)
-        if renewal.is_boot and not is_history:
+        is_history = dating.certain and dating.true_ms < (state.marks.boot_ms(node) or 0)
+        if renewal.change == "misdated":
+            latest_ms = dating.true_ms + dating.age_ms
+            state.marks.note_misdated(node, latest_ms, state.now_ms)
+            self._retake(node, dating.true_ms, latest_ms)
+        elif renewal.is_boot and not is_history:
             state.marks.note_boot(renewal, state.now_ms)
-            for hold in reconcile.after_boot(renewal.target, dating.true_ms, state, self.view):
-                self._holds.recorder.put(hold)
+            self._retake(node, dating.true_ms, dating.true_ms)
         self._holds.take_renewal(renewal, ended)
+
+    def _retake(self, node: str, earliest_ms: int, latest_ms: int) -> None:
+        for hold in reconcile.after_boot(node, earliest_ms, latest_ms, self.state, self.view):
+            self._holds.recorder.put(hold)
 
     def _recall(self, stored: Recollection) -> None:
         self._incidents.settle()

@@ -19,7 +19,7 @@ _LATE_NEWS_MS = 86_400_000  # How long an agent may take to tell of a boot.
 _BOOTED, _CLEARED, _OVERRULED = "booted", "cleared", "overruled"
 _APPROVED, _PAUSED, _UNCONFIRMED = "approved", "paused", "unconfirmed"
 _RESUMED, _RETAKEN, _SETTINGS, _GPU_NODES = "resumed", "retaken", "settings", "gpu nodes"
-_REPAIRS = "made repairs"
+_REPAIRS, _MISDATED = "made repairs", "misdated"
 _SPENT = {
     (scope, planned): f"{'planned' if planned else 'made'} {scope} drains"
     for scope in ("node", "rack")
@@ -81,6 +81,13 @@ class Marks:
         self._put(
             _BOOTED, boot.target, Mark(min(dating.true_ms, now_ms), now_ms + REMEMBER_MS, note)
         )
+
+    def latest_boot_ms(self, node: str) -> int:
+        """The latest that it may have booted, if its clock cannot be trusted, or 0."""
+        return max(self.boot_ms(node) or 0, self._at_ms(_MISDATED, node) or 0)
+
+    def note_misdated(self, node: str, latest_ms: int, now_ms: int) -> None:
+        self._put(_MISDATED, node, Mark(min(latest_ms, now_ms), now_ms + _LATE_NEWS_MS))
 
     def resumed(self, node: str) -> Resumed | None:
         """Set if a drain of ours on it has lately been lifted, seemingly by a person."""

@@ -112,6 +112,8 @@ class Renewal:
         "zeroed",  # DCGM's Xid gauge is back at zero, as after a reset or its own restart.
         "gone",  # An owner has sent nothing for so long that it is forgotten.
         "met",  # A detector that knows nothing of an owner's past has begun to judge it.
+        # A node's clock was set, so its boot was at any time within `age_ms` after `true_ms`.
+        "misdated",
     ] = "restarted"
     dating: Dating | None = None
 
@@ -140,7 +142,7 @@ class Renewal:
                 return from_gauge and finding.target == self.target
             case "gone":
                 return owner_of(finding.target) == self.target
-            case "met":
+            case "met" | "misdated":
                 return False
 
 

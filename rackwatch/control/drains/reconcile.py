@@ -61,7 +61,7 @@ def reconcile(hold: Hold, state: State, view: ClusterView) -> Hold:
         # The node's own hold and its rack's may both have lost it.
         explained = (state.marks.retaken_ms(node) or 0) >= scheduler.reading.at_ms
         explained |= hold.mending.state == "running"  # The boot that we ordered is yet to be seen.
-        boots_ms = state.marks.boot_ms(node) or 0, scheduler.boot_ms(node)
+        boots_ms = state.marks.latest_boot_ms(node), scheduler.boot_ms(node)
         # One in the future is by a clock that was fast, and would explain every resume.
         if explained or any(since_ms < each <= now_ms + _AHEAD_MS for each in boots_ms):
             state.marks.note_retaken(node, now_ms)
@@ -89,11 +89,16 @@ def _boots_count_from_ms(node: str, hold: Hold, state: State, view: ClusterView)
     return max(hold.opened_ms, state.marks.retaken_ms(node) or 0, last_seen_ms)
 
 
-def after_boot(node: str, boot_ms: int, state: State, view: ClusterView) -> Iterator[Hold]:
+def after_boot(
+    node: str, earliest_ms: int, latest_ms: int, state: State, view: ClusterView
+) -> Iterator[Hold]:
     """Takes a drain again if its lifting looked like a person's only until the boot was known."""
     now_ms, topology = state.now_ms, view.topology
     resumed = state.marks.resumed(node)
-    if not resumed or not -resumed.doubt_ms < boot_ms - resumed.at_ms <= _LIFT_LAG_MS:
+    if (
+        not resumed
+        or not earliest_ms - _LIFT_LAG_MS <= resumed.at_ms < latest_ms + resumed.doubt_ms
+    ):
         return
     if (state.marks.cleared_ms(resumed.target) or 0) > resumed.at_ms:
         return

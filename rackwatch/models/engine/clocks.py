@@ -27,6 +27,7 @@ PACE_MS = 10_000  # A stream that keeps its distance for this long has a wrong c
 
 _AHEAD_MS = 3000  # Less than this simply waits for its time.
 _GAIN_MS, _SLIP_MS = 5000, 3000
+_STEP_MS = 10_000  # Less than a reboot takes, so a smaller step cannot put a boot in doubt.
 
 # Columns of the table of owners, by the service's clock. Being `JUDGED`, a clear keeps them.
 ARRIVED_TICK = f"{JUDGED} arrived_tick"  # When anything of it last came. Devices have one too.
@@ -38,6 +39,34 @@ SKEWED_MS = f"{JUDGED} skewed_ms"
 GAP_START_MS = f"{JUDGED} gap_start_ms"  # The last gap that a stream has caught up across.
 GAP_END_MS = f"{JUDGED} gap_end_ms"
 SPLICED_MS = f"{JUDGED} spliced_ms"  # When a stream that may be a backlog was last moved in time.
+SET_BACK_MS = f"{JUDGED} set_back_ms"  # When the times within a backlog last went back.
+
+
+class Clock:
+    """One owner's columns. What is not known is minus infinity."""
+
+    def __init__(self, owners: Table, owner: str) -> None:
+        self._table, self._owner = owners, owner
+
+    def __getitem__(self, column: str) -> float:
+        return value_of(self._table, self._owner, column)
+
+    @property
+    def known_ms(self) -> int:
+        """When it last spoke of the present, or 0."""
+        return int(max(self[IN_STEP_MS], self[SKEWED_MS], 0))
+
+    def skews_ms(self, since_ms: int) -> list[int]:
+        """How far ahead each of its clocks that has been seen since then is."""
+        skewed = self[SKEWED_MS] >= since_ms and self[SKEW_MS] > -np.inf
+        right = [0] if self[IN_STEP_MS] >= since_ms else []
+        return [*right, int(self[SKEW_MS])] if skewed else right
+
+
+def value_of(table: Table, name: str, column: str) -> float:
+    if name not in table.slot_of or column not in table.memory:
+        return -np.inf
+    return float(np.fmax(table.column(column)[table.slot_of[name]], -np.inf))
 
 
 @dataclass(slots=True)
@@ -93,7 +122,7 @@ def _follow(
         streams.known_ms[new], streams.shift_ms[new] = oldest_ms[slots[new]], 0
     was_skewed, known_ms = ~np.isnan(streams.skew_ms), streams.known_ms
     judged_ms = table.column(JUDGED_STEP_S)[slots] * 1000
-    owner, old_shift_ms = table.owner[slots], streams.shift_ms
+    owner, old_shift_ms, last_ms = table.owner[slots], streams.shift_ms, streams.newest_ms
     unsettled, in_step = _classify(streams, owner, newest_ms[slots], judged_ms, now_ms)
     memory[slots] = np.column_stack([getattr(streams, name) for name in _FIELDS])
 
@@ -110,14 +139,29 @@ def _follow(
         own = np.array([not table.places[each].node for each in slots.tolist()], bool)
         in_step, skewed = in_step & own, skewed & own
     owners.column(IN_STEP_MS)[owner[in_step]] = now_ms
-    closed = (in_step | skewed) & (now_ms - known_ms > CURRENT_MS)
+    away = now_ms - known_ms > CURRENT_MS
+    # A backlog may seem to have reached the present before it has.
+    if (returning := away | (now_ms - owners.column(GAP_END_MS)[owner] <= CURRENT_MS)).any():
+        set_back = _going_back(slot, time_ms, slots[returning], last_ms[returning])
+        owners.column(SET_BACK_MS)[table.owner[set_back]] = now_ms
+    closed = (in_step | skewed) & away
     owners.column(GAP_START_MS)[owner[closed]] = known_ms[closed]
     owners.column(GAP_END_MS)[owner[closed]] = now_ms
     if (moved := streams.shift_ms != old_shift_ms).any():
         spliced_ms = owners.column(SPLICED_MS)
-        in_backlog = (now_ms - known_ms > CURRENT_MS) | (now_ms - spliced_ms[owner] <= CURRENT_MS)
+        in_backlog = away | (now_ms - spliced_ms[owner] <= CURRENT_MS)
         spliced_ms[owner[moved & in_backlog]] = now_ms
     return filled(memory[:, _FIELDS.index("shift_ms")], 0).astype(np.int64)
+
+
+def _going_back(slot: Ints, time_ms: Floats, among: Ints, last_ms: Floats) -> Ints:
+    """Which of these slots have times that go back, from `last_ms` or within the arrival."""
+    own = np.isin(slot, among, kind="table")
+    slot, time_ms = np.concatenate([among, slot[own]]), np.concatenate([last_ms, time_ms[own]])
+    order = np.argsort(slot, kind="stable")
+    slot, time_ms = slot[order], time_ms[order]
+    goes_back: Bools = (np.diff(slot) == 0) & (np.diff(time_ms) < -_STEP_MS)
+    return slot[1:][goes_back]
 
 
 def _classify(

@@ -7,18 +7,21 @@ moving. By then it is one of four things:
 - from a wrong clock, or from a backlog that has run on into the present: it acts as of now;
 - old, from an owner whose clock is right: it pages, but is too old to drain on;
 - old, and nothing more is known: the same, and it is passed on again if the clock shows later.
+
+An event may be from any time in which its owner was out of reach with a clock that was set. What
+is in doubt then keeps the node out: a fault is dated as late as it may be, a boot or reset as
+early, and the controller is told that the boot may have lifted any drain that went in that time.
 """
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import takewhile
 
-import numpy as np
-
 from rackwatch.core.devices import owner_of
 from rackwatch.core.findings import Dating, DetectorOutput, Finding, Renewal, dating_of
 from rackwatch.models.engine import clocks
-from rackwatch.models.engine.clocks import CURRENT_MS, PACE_MS
+from rackwatch.models.engine.absence import Absence
+from rackwatch.models.engine.clocks import CURRENT_MS, PACE_MS, Clock, value_of
 from rackwatch.models.engine.intake import JUDGED_STEP_S
 from rackwatch.models.engine.table import OWNERS, RACKS, Table
 
@@ -35,6 +38,8 @@ class Undated:
     arrived_ms: int
     is_event: bool
     told: bool = False  # It has been passed on once, with a doubt.
+    absence: Absence | None = None  # An event has one.
+    follows_boot: bool = False  # A boot came before it from the same absence.
 
 
 @dataclass(slots=True)
@@ -42,37 +47,53 @@ class WaitingRoom:
     """The outputs that wait for their true times, by owner and oldest first."""
 
     by_owner: dict[str, list[Undated]] = field(default_factory=dict)
+    # Each node's last boot in an absence, until its backlog has shown whether its clock was set.
+    boots: dict[str, tuple[Renewal, Absence]] = field(default_factory=dict)
 
-    def admit(
-        self, outputs: Iterable[DetectorOutput], now_ms: int, are_events: bool
-    ) -> Iterator[DetectorOutput]:
-        """Yields those that need not wait."""
+    def admit(self, outputs: Iterable[DetectorOutput], now_ms: int) -> Iterator[DetectorOutput]:
+        """Takes what samples have shown, and yields those that need not wait."""
         for output in outputs:
             owner, before = owner_of(output.target), None
-            if isinstance(output, Finding) and not are_events:
+            if isinstance(output, Finding):
                 before = self._take(owner, output.key)
                 if not output.firing:
                     yield from (*_history(before, output), output)
                     continue
             if abs(now_ms - output.at_ms) <= CURRENT_MS:
-                true_ms = max(output.at_ms, now_ms - (0 if are_events else _LATENCY_MS))
-                yield from self._ended_by(output)
-                yield replace(output, dating=Dating(true_ms))
+                yield from self._pass(output, now_ms - _LATENCY_MS)
             else:
                 waiting = self.by_owner.setdefault(owner, [])
-                waiting.append(before or Undated(output, now_ms, are_events))
+                waiting.append(before or Undated(output, now_ms, is_event=False))
 
-    def hold(self, from_events: Iterable[DetectorOutput], arrived_ms: int) -> None:
-        for output in from_events:
-            waiting = self.by_owner.setdefault(owner_of(output.target), [])
-            waiting.append(Undated(output, arrived_ms, is_event=True))
+    def admit_events(
+        self, outputs: Iterable[DetectorOutput], owners: Table, tick_ms: int, now_ms: int
+    ) -> Iterator[DetectorOutput]:
+        """Yields those that need not wait. They arrived after the tick at `tick_ms`.
+
+        If that tick is old, the ticks may have stopped, and only the next one can tell.
+        """
+        is_ticking = now_ms - tick_ms <= CURRENT_MS
+        for output in outputs:
+            owner = owner_of(output.target)
+            absence, follows_boot = Absence.of(Clock(owners, owner)), owner in self.boots
+            if isinstance(output, Renewal) and output.is_boot:
+                self.boots[owner] = output, absence
+            # A backlog's event may look new by a fast clock, and must keep its place in the line.
+            doubted = any(absence.skews_ms) or owner in self.by_owner
+            doubted &= absence.ending(tick_ms).is_long
+            if is_ticking and abs(tick_ms - output.at_ms) <= CURRENT_MS and not doubted:
+                yield from self._pass(output, tick_ms)
+            else:
+                undated = Undated(output, tick_ms, True, absence=absence, follows_boot=follows_boot)
+                self.by_owner.setdefault(owner, []).append(undated)
 
     def release(self, tables: dict[str, Table], now_ms: int, tick: int) -> Iterator[DetectorOutput]:
         """Yields those whose wait is over."""
         for owner in list(self.by_owner):
-            clock = _Clock(tables, owner)
+            clock = Clock(tables[OWNERS], owner)
             if clock[clocks.ARRIVED_TICK] < tick and self._is_all_told(owner, now_ms):
                 continue
+            self.by_owner[owner] = [_at_tick(each, now_ms) for each in self.by_owner[owner]]
             unsettled_ms = max(clock[clocks.UNSETTLED_MS], _unsettled_rack_ms(tables, owner))
             events_ms = (each.arrived_ms for each in self.by_owner[owner] if each.is_event)
             settled = not 0 <= now_ms - max(unsettled_ms, *events_ms, 0) < _WAIT_MS
@@ -84,7 +105,7 @@ class WaitingRoom:
                 if id(undated) not in due_ids:
                     waiting.append(undated)
                     continue
-                dating = _date(undated, tables, clock, now_ms)
+                dating = _within_absence(undated, _date(undated, tables, clock, now_ms), clock)
                 if isinstance(undated.output, Renewal) and undated.output.is_boot:
                     wrong_clock = any(clock.skews_ms(now_ms - _DOUBT_MS))
                     boot = replace(undated.output, dating=dating) if wrong_clock else None
@@ -101,6 +122,7 @@ class WaitingRoom:
                     waiting.append(replace(undated, told=True))
             if waiting:
                 self.by_owner[owner] = waiting
+        yield from self._doubt_boots(tables[OWNERS], now_ms)
 
     def drop_conditions(self, target: str, until_ms: int) -> None:
         """For a device or owner that is judged afresh, since nothing would withdraw these."""
@@ -115,16 +137,35 @@ class WaitingRoom:
         waiting = (each for own in self.by_owner.values() for each in own)
         return min((u.arrived_ms for u in waiting if u.is_event and not u.told), default=None)
 
+    def _pass(self, output: DetectorOutput, earliest_ms: int) -> Iterator[DetectorOutput]:
+        yield from self._ended_by(output)
+        yield replace(output, dating=Dating(max(output.at_ms, earliest_ms)))
+
+    def _doubt_boots(self, owners: Table, now_ms: int) -> Iterator[Renewal]:
+        """Tells of each boot whose backlog has turned out to be from a clock that was set."""
+        for node, (boot, absence) in list(self.boots.items()):
+            absence, clock = absence.ending(now_ms), Clock(owners, node)
+            moved_ms = max(clock[clocks.UNSETTLED_MS], clock[clocks.GAP_END_MS])
+            moving = 0 <= now_ms - moved_ms < _WAIT_MS
+            awaited = not absence.is_over(clock) and 0 <= now_ms - absence.until_ms < _DOUBT_MS
+            if absence.is_long and (moving or awaited):
+                self.boots[node] = boot, absence
+                continue
+            del self.boots[node]
+            if absence.is_long and absence.saw_clock_set(clock):
+                span = Dating(absence.since_ms, absence.until_ms - absence.since_ms)
+                yield replace(boot, change="misdated", dating=span)
+
     def _is_all_told(self, owner: str, now_ms: int) -> bool:
         return all(each.told and _is_in_doubt(each, now_ms) for each in self.by_owner[owner])
 
-    def _recent(self, owner: str, clock: "_Clock", now_ms: int) -> list[Undated]:
+    def _recent(self, owner: str, clock: Clock, now_ms: int) -> list[Undated]:
         """Those that need not wait. None may overtake a later boot or reset that ends it."""
         waiting = self.by_owner[owner]
         behind = (u.output for u in waiting if not (u.told or _is_recent(u, clock, now_ms)))
         renewals = [each for each in behind if isinstance(each, Renewal)]
         recent = (each for each in waiting if _is_recent(each, clock, now_ms))
-        return [u for u in recent if not any(_ends(each, u.output) for each in renewals)]
+        return [u for u in recent if not any(_may_end(each, u) for each in renewals)]
 
     def _take(self, owner: str, key: str) -> Undated | None:
         for undated in self.by_owner.get(owner, ()):
@@ -155,40 +196,32 @@ def doubt_if_spliced(
     """Marks a condition whose readings may be a backlog's, moved into the present."""
     if not (isinstance(output, Finding) and output.dating) or output.until_renewed:
         return output
-    spliced_ms = _value(tables[OWNERS], owner_of(output.target), clocks.SPLICED_MS)
+    spliced_ms = value_of(tables[OWNERS], owner_of(output.target), clocks.SPLICED_MS)
     if 0 <= now_ms - spliced_ms <= CURRENT_MS:
         return replace(output, dating=replace(output.dating, spliced=True))
     return output
 
 
-class _Clock:
-    """One owner's columns. What is not known is minus infinity."""
-
-    def __init__(self, tables: dict[str, Table], owner: str) -> None:
-        self._table, self._owner = tables[OWNERS], owner
-
-    def __getitem__(self, column: str) -> float:
-        return _value(self._table, self._owner, column)
-
-    def skews_ms(self, since_ms: int) -> list[int]:
-        """How far ahead each of its clocks that has been seen since then is."""
-        skewed = self[clocks.SKEWED_MS] >= since_ms and self[clocks.SKEW_MS] > -np.inf
-        right = [0] if self[clocks.IN_STEP_MS] >= since_ms else []
-        return [*right, int(self[clocks.SKEW_MS])] if skewed else right
-
-
-def _value(table: Table, name: str, column: str) -> float:
-    if name not in table.slot_of or column not in table.memory:
-        return -np.inf
-    return float(np.fmax(table.column(column)[table.slot_of[name]], -np.inf))
-
-
 def _unsettled_rack_ms(tables: dict[str, Table], name: str) -> float:
-    return _value(tables[RACKS], name, clocks.UNSETTLED_MS)
+    return value_of(tables[RACKS], name, clocks.UNSETTLED_MS)
 
 
 def _ends(renewal: Renewal, output: DetectorOutput) -> bool:
     return isinstance(output, Finding) and output.at_ms < renewal.at_ms and renewal.ends(output)
+
+
+def _may_end(renewal: Renewal, undated: Undated) -> bool:
+    """In an absence, the clock may have been set back between the two."""
+    output, absence = undated.output, undated.absence
+    if absence and absence.is_long and not undated.follows_boot and isinstance(output, Finding):
+        return renewal.ends(output)
+    return _ends(renewal, output)
+
+
+def _at_tick(undated: Undated, now_ms: int) -> Undated:
+    if undated.absence and not undated.absence.until_ms:
+        return replace(undated, absence=undated.absence.ending(now_ms))
+    return undated
 
 
 def _is_from_before(undated: Undated, boot: Renewal) -> bool:
@@ -200,7 +233,7 @@ def _is_in_doubt(undated: Undated, now_ms: int) -> bool:
     return 0 <= now_ms - undated.arrived_ms < _DOUBT_MS
 
 
-def _is_recent(undated: Undated, clock: _Clock, now_ms: int) -> bool:
+def _is_recent(undated: Undated, clock: Clock, now_ms: int) -> bool:
     """Whether it is about the present after all, by the service's clock or by a known wrong one."""
     at_ms = undated.output.at_ms
     skews_ms = clock.skews_ms(undated.arrived_ms)
@@ -209,7 +242,7 @@ def _is_recent(undated: Undated, clock: _Clock, now_ms: int) -> bool:
     )
 
 
-def _date(undated: Undated, tables: dict[str, Table], clock: _Clock, now_ms: int) -> Dating:
+def _date(undated: Undated, tables: dict[str, Table], clock: Clock, now_ms: int) -> Dating:
     output, arrived_ms = undated.output, undated.arrived_ms
     skews_ms, held_ms = clock.skews_ms(arrived_ms), output.at_ms
     if not undated.is_event:  # A condition holds for as far as its device has been judged.
@@ -228,8 +261,25 @@ def _date(undated: Undated, tables: dict[str, Table], clock: _Clock, now_ms: int
     return Dating(true_ms, age_ms, bool(skews_ms) or age_ms <= CURRENT_MS, skew_ms=skew_ms)
 
 
+def _within_absence(undated: Undated, dating: Dating, clock: Clock) -> Dating:
+    """Dates an event again, allowing for each clock that its owner may have had while away."""
+    if not (absence := undated.absence):
+        return dating
+    at_ms, until_ms = undated.output.at_ms, absence.until_ms
+    times_ms = absence.times_ms(at_ms, clock)
+    if isinstance(undated.output, Renewal):
+        return replace(dating, true_ms=min(times_ms, default=min(dating.true_ms, until_ms)))
+    looks_new = absence.is_long and at_ms >= until_ms - CURRENT_MS
+    if not (looks_new or (absence.saw_clock_set(clock) and (times_ms or absence.is_long))):
+        return dating
+    true_ms = until_ms if undated.follows_boot else absence.latest_ms(at_ms, clock)
+    return Dating(true_ms, skew_ms=dating.skew_ms)
+
+
 def _judged_ms(tables: dict[str, Table], device: str) -> int:
-    return int(max(0, *(_value(table, device, JUDGED_STEP_S) for table in tables.values()))) * 1000
+    return (
+        int(max(0, *(value_of(table, device, JUDGED_STEP_S) for table in tables.values()))) * 1000
+    )
 
 
 def _dated(output: DetectorOutput, dating: Dating) -> DetectorOutput:

@@ -51,15 +51,10 @@ class LiveRuntime(Runtime):
         self.state.table(OWNERS).column(_PARKED)[:] = np.nan
 
     def add_record(self, record: Event | Inventory, now_ms: int = 0) -> list[DetectorOutput]:
-        """It arrived at the last tick, or at `now_ms` if there has been none.
-
-        If that tick is old, the ticks may have stopped, and only the next one can tell.
-        """
-        outputs, arrived_ms = super().add_record(record), self.state.tick_s * 1000 or now_ms
-        if now_ms - arrived_ms > clocks.CURRENT_MS:
-            self.state.undated.hold(outputs, arrived_ms)
-            return []
-        return list(self.state.undated.admit(outputs, arrived_ms, are_events=True))
+        """It arrived at the last tick, or at `now_ms` if there has been none."""
+        state, outputs = self.state, super().add_record(record)
+        tick_ms = state.tick_s * 1000 or now_ms
+        return list(state.undated.admit_events(outputs, state.table(OWNERS), tick_ms, now_ms))
 
     def add_summary(self, summary: JobSummary) -> None:
         self._jobs.take(summary, self.state.ticks)
@@ -102,7 +97,7 @@ class LiveRuntime(Runtime):
         self, outputs: list[DetectorOutput], now_ms: int, clears: list[Event]
     ) -> list[DetectorOutput]:
         """Returns those that need not wait. `clears` were pending before they were judged."""
-        current = list(self.state.undated.admit(outputs, now_ms, are_events=False))
+        current = list(self.state.undated.admit(outputs, now_ms))
         for clear in (each for each in clears if each not in self.state.clears):
             self.state.undated.drop_conditions(clear.device, clear.time_ms)
         return current
