@@ -31,6 +31,7 @@ class Invariants:
         self._run, self._broken = run, None
         self._wanted = set()  # Nodes that we have drained, and nobody has let go.
         self._in_doubt, self._resumed_s = set(), {}
+        self._of_rack_hold = {}  # The nodes that each hold for a real fault of a rack still wants.
         self._lifted_s = {}  # By node: for how long a working service could see its drain gone.
         self._approved, self._unconfirmed = set(), set()
         self._landed = {"node": [], "rack": []}
@@ -120,6 +121,8 @@ class Invariants:
         self._accept(self._run.active(node), [node])
         self._wanted.discard(node)
         self._unconfirmed.discard(node)
+        for nodes in self._of_rack_hold.values():
+            nodes.discard(node)
         for fault in self._run.active(RACK_OF[node]):
             fault.spared.add(node)
 
@@ -165,14 +168,11 @@ class Invariants:
         fresh = [node for node in nodes if node not in self._wanted | self._in_doubt]
         self._in_doubt -= set(nodes)
         self.reached["rack drain" if is_rack else "drain" if fresh else "retake"] += bool(nodes)
+        held = self._held_with_rack(order.target) if is_rack else ()
         for node in fresh:
             faults = [each for each in run.faults if node in each.nodes]
-            if is_rack:  # Most of its nodes slowing down together is a fault of the rack.
-                slow = [f for f in run.faults if f.kind == "gpu.hw_slowdown"]
-                slow = [f for f in slow if f.ended_s is None or self._may_drain(f)]
-                slow = [each for each in slow if each.owner in RACKS[order.target]]
-                faults += slow if len(slow) >= 2 else []
             wanted = order.target in self._approved or any(map(self._may_drain, faults))
+            wanted |= node in held or (is_rack and self._is_faulty(order.target))
             # A new leak has a rack that is still held take back the nodes that were resumed.
             resumed_s = self._resumed_s.get(node, run.now_s) if is_rack else run.now_s
             wanted |= any(f.owner == order.target and f.began_s > resumed_s for f in faults)
@@ -182,6 +182,23 @@ class Invariants:
         if fresh and order.target not in self._approved and len(own_rack) < 2:
             self._count_drain(order.target, is_rack)
         self._wanted.update(nodes)
+
+    def _held_with_rack(self, rack):
+        """A hold that was taken for a real fault of a rack wants its nodes out until it ends."""
+        hold = next((h for h in self._run.store.holds if h.target == rack), None)
+        if not hold or hold.state == "releasing":
+            return ()
+        if self._is_faulty(rack):
+            self._of_rack_hold.setdefault(hold.id, set(RACKS[rack]))
+        return self._of_rack_hold.get(hold.id, ())
+
+    def _is_faulty(self, rack):
+        """Most of its nodes slowing down together is a fault of the rack."""
+        faults = self._run.faults
+        slow = [f for f in faults if f.kind == "gpu.hw_slowdown" and f.owner in RACKS[rack]]
+        slow = [f for f in slow if f.ended_s is None or self._may_drain(f)]
+        own = [each for each in faults if each.owner == rack]
+        return any(map(self._may_drain, own + slow * (len(slow) >= 2)))
 
     def _may_drain(self, fault):
         if fault.ended_s is None:
