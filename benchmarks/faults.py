@@ -13,6 +13,7 @@ _FOUND_IN_SCRAPES_WITHIN_S = {"gpu-lost": 46}
 _FATAL_FOUND_WITHIN_S = 2
 _SCRAPES_TO_WAIT = 3
 _FATAL = ("ecc-uncorrected", "gpu-lost")
+_SLOWING = ("hw-slowdown", "power-brake")
 
 
 class Faults:
@@ -29,13 +30,18 @@ class Faults:
         ]
 
     def check_found(self, found: Iterable[tuple[str, str]]) -> dict[str, bool]:
-        """Takes the kind and the target of each incident or finding."""
+        """Takes the kind and the target of each incident."""
         found = set(found)
         missed, false = _named(self._due) - found, found - _named(self._given)
         return {
             f"Each of {len(self._due)} faults was found{_but(missed)}": not missed,
             f"Nothing else was found{_but(false)}": not false,
         }
+
+    def check_findings(self, found: Iterable[tuple[str, str]]) -> dict[str, bool]:
+        """A slowed GPU also straggles: that finding is true, and joins its fault's incident."""
+        symptoms = {("gpu.straggler", each.target) for each in self._given if each.name in _SLOWING}
+        return self.check_found(set(found) - symptoms)
 
     def check_held(self, held: Iterable[str]) -> dict[str, bool]:
         free = {owner_of(each.target) for each in self._due if each.name in _FATAL} - set(held)

@@ -31,7 +31,7 @@ from rackwatch.traces.simulator import workloads
 from rackwatch.traces.simulator.workloads import Workload
 
 QUICK_PARTS = ("remote-write", "text", "frames", "kafka", "per-node", "sustained", "small", "csv")
-PARTS = (*QUICK_PARTS, "bytes", "console", "dashboards", "scale-out", "stages")
+PARTS = (*QUICK_PARTS, "bytes", "dashboards", "console", "scale-out", "stages")
 EXTRAS = ("rack", "long", "sizing")
 
 _FLEET_RACKS, _SMALL_RACKS, _SUSTAINED_RACKS, _HOUR_RACKS, _FILE_RACKS = 512, 24, 1400, 51, 32

@@ -21,7 +21,7 @@ from rackwatch.pipeline.backpressure import Backpressure
 from rackwatch.pipeline.ingest import Ingest
 from rackwatch.pipeline.log.sqlite import SqliteLog
 from rackwatch.pipeline.service import store_directory
-from rackwatch.pipeline.store import Store, hours, open_store
+from rackwatch.pipeline.store import Store, open_store
 from rackwatch.pipeline.workers.detector import DetectorWorker
 from rackwatch.pipeline.workers.telemetry_writer import TelemetryWriter
 from rackwatch.traces.simulator.workloads import Workload
@@ -73,8 +73,7 @@ def measure(workload: Workload, seconds: int) -> Result:
 def _roll_up_hours(store: Store) -> float:
     """As a writer does some minutes after an hour has ended. Gives the CPU time."""
     began_s = time.process_time()
-    for hour_ms in hours.waiting(store.database):
-        list(hours.roll_up(store.database, hour_ms))
+    store.roll_up_hours()
     _wait_for_merges(store)
     return time.process_time() - began_s
 
@@ -129,5 +128,5 @@ def _run(workload: Workload, seconds: int, directory: Path, ledger: Ledger) -> R
             verdicts += (decode_control(each.value) for part in polled.values() for each in part)
     checks["No row was too late for the detectors"] = detector.late_rows == 0
     found = ((each.kind, each.target) for each in verdicts if isinstance(each, Finding))
-    checks |= Faults(workload, seconds).check_found(found)
+    checks |= Faults(workload, seconds).check_findings(found)
     return Result(figures, checks, timeline=timeline)

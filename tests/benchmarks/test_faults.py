@@ -24,6 +24,12 @@ def test_a_run_must_find_its_faults_and_no_others(seconds, found, all_found, not
     assert list(Faults(LOAD, seconds).check_found(found).values()) == [all_found, nothing_else]
 
 
+def test_only_a_slowed_gpu_may_be_found_to_straggle():
+    faults = Faults(LOAD, 20)
+    assert all(faults.check_findings([MEMORY, LOST, ("gpu.straggler", BRAKE[1])]).values())
+    assert not all(faults.check_findings([MEMORY, LOST, ("gpu.straggler", "n001/gpu0")]).values())
+
+
 def test_a_fatal_fault_must_have_a_hold():
     assert all(Faults(LOAD, 20).check_held(["n025", "n033"]).values())
     assert not any(Faults(LOAD, 20).check_held(["n025"]).values())
