@@ -70,6 +70,16 @@ def test_an_owner_s_samples_and_rollups_lie_on_one_shard_and_small_tables_on_all
     assert fronts == of_samples | {"rollups", "hourly_rollups", "table_sizes"}
 
 
+def test_hours_expire_with_minutes_on_every_shard(store):
+    store.roll_up(store.write([readings(T0, later_ms := T0 + 40 * DAY)]))
+    store.roll_up_hours()
+    assert set(map(tuple, shards_of(store, "hourly_rollups").values())) == {(1,), (2,)}
+    store.expire(0, later_ms)
+    for table in ("rollups", "hourly_rollups", "rollup_changes"):
+        left = store.database.rows(f"SELECT DISTINCT toInt64(time) * 1000 FROM {table}")
+        assert left == [(later_ms,)]
+
+
 def test_inserts_wait_for_a_quorum_and_the_server_gives_up_before_we_do(store):
     settings = dict(map(tuple, store.database.rows("SELECT name, value FROM system.settings")))
     assert (settings["insert_quorum"], settings["distributed_foreground_insert"]) == ("auto", "1")

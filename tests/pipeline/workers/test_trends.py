@@ -56,7 +56,7 @@ def test_a_day_is_summarised_from_rollups_and_again_only_if_they_change(store):
 
     assert add((0, 100, 0x20), (1000, 103, 0x04), (HOUR, 110, 0x40)) == (1, 10, 1.5)
     assert add((2 * HOUR, 2, 0)) == (1, 12, 1.5)  # A reset.
-    store.database.command("OPTIMIZE TABLE rollups FINAL")
+    store.database.on_each_shard("OPTIMIZE TABLE", "rollups", "FINAL")
     assert list(gpu_days.catch_up(store.database, 0)) == []
 
 
