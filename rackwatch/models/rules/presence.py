@@ -6,7 +6,7 @@ import numpy as np
 from pydantic import Field
 
 from rackwatch.core.arrays import Bools, Floats
-from rackwatch.models.engine.clocks import SKEW_MS, SKEWED_MS
+from rackwatch.models.engine.clocks import ARRIVED_TICK, SKEW_MS, SKEWED_MS
 from rackwatch.models.engine.table import OWNERS
 from rackwatch.models.engine.window import Window
 from rackwatch.models.missing import filled
@@ -38,7 +38,15 @@ def _missing(window: Window) -> Bools:
     if missing.any():
         # A backlog may come one GPU at a time, so live, each arrival is only one witness.
         missing = missing & (window.newest if window.live else window.nodes.total(window.heard) > 0)
+        if window.live:
+            missing &= ~_still_arrives(window)
     return missing
+
+
+def _still_arrives(window: Window) -> Bools:
+    """A GPU whose readings come as often as ever is only behind its neighbours, however far."""
+    tick = window.table.column(ARRIVED_TICK)[window.slots][None]
+    return np.asarray(window.nodes.highest(tick) - tick <= 1.5 * window.period_s)
 
 
 def _when_last_heard(window: Window, metric: str) -> Floats:

@@ -125,6 +125,21 @@ def test_a_gpu_whose_shard_is_always_far_behind_is_not_lost(path):
     assert (path.late_rows, path.findings) == (0, [])
 
 
+@pytest.mark.parametrize("lag_s", [50, 90])
+def test_a_gpu_that_has_only_fallen_behind_does_not_stay_lost(path, lag_s):
+    path.run(4)
+    due = {}
+    for at_s in range(60, 240, 15):
+        for each in scrape(T0 + 1000 * at_s):
+            due.setdefault(at_s + lag_s * (each[0]["gpu"] == "3"), []).append(each)
+    for at_s in range(60, 240):
+        path.send(due.get(at_s, [])).wait(1)
+    assert [(each.kind, each.firing) for each in path.findings] == [
+        ("gpu.lost", True),
+        ("gpu.lost", False),
+    ]
+
+
 def test_a_backlog_whose_shards_are_minutes_apart_is_judged_in_order(path):
     path.run(3)
     times_ms = range(path.now_ms, path.now_ms + 1_800_000, 15_000)
