@@ -20,7 +20,7 @@ def timed(database, sql):
     """Its wall time, and the CPU time of all threads. Nothing that it read before is remembered."""
     database.command("SYSTEM DROP QUERY CONDITION CACHE")
     wall_s, cpu_s = time.perf_counter(), time.process_time()
-    database.arrow(sql)
+    database.arrow(f"SELECT * FROM ({sql}) SETTINGS max_block_size = 65409")  # As for Grafana.
     return time.perf_counter() - wall_s, time.process_time() - cpu_s
 
 

@@ -52,23 +52,25 @@ _UTILISATION = summed_up(
 )
 
 _OF_RACKS = f"{sql.OWNER} NOT IN (SELECT owner FROM places WHERE kind != 'rack')"
+_IS_OWN = "position(device, '/') = 0"
 _METERS = summed_up(
     sql.rollups("power", ["power_kw"], _STEPS, _OF_RACKS),
-    {"time": "time", "device": "device"},
-    _MEANS,
+    {"time": "time", "place": sql.OWNER},
+    {
+        "own_means": f"sum(if({_IS_OWN}, sum_of_means, 0))",
+        "own": f"groupBitOr(if({_IS_OWN}, minutes, 0))",
+        "shelf_means": f"sum(if({_IS_OWN}, 0, sum_of_means))",
+        "shelves": f"groupBitOr(if({_IS_OWN}, 0, minutes))",
+    },
 )
 # By minute, or by hour. A rack's own meter counts, and its shelves for the minutes that it lacks.
 _SUPPLY = f"""(SELECT {_STEPS.of()} AS step,
-    sumIf(kw_minutes, owner = 'facility') AS facility_kw_minutes,
-    sumIf(kw_minutes, owner != 'facility') AS racks_kw_minutes,
-    groupBitOrIf(metered, owner = 'facility' AND kw_minutes > 0) AS facility_heard,
-    groupBitOrIf(metered, owner != 'facility' AND kw_minutes > 0) AS racks_heard
-FROM (SELECT time, owner, groupBitOr(heard) AS metered,
-        sum(means * if(device = owner, 1, bitCount(bitAnd(heard, bitNot(own))) / bitCount(heard)))
-            AS kw_minutes
-    FROM (SELECT *, {sql.OWNER} AS owner,
-        groupBitOrIf(heard, device = owner) OVER (PARTITION BY time, owner) AS own FROM {_METERS})
-    GROUP BY time, owner
+    sumIf(kw_minutes, place = 'facility') AS facility_kw_minutes,
+    sumIf(kw_minutes, place != 'facility') AS racks_kw_minutes,
+    groupBitOrIf(bitOr(own, shelves), place = 'facility' AND kw_minutes > 0) AS facility_heard,
+    groupBitOrIf(bitOr(own, shelves), place != 'facility' AND kw_minutes > 0) AS racks_heard
+FROM (SELECT *, own_means + shelf_means * bitCount(bitAnd(shelves, bitNot(own)))
+    / greatest(bitCount(shelves), 1) AS kw_minutes FROM {_METERS}
 ) GROUP BY time)"""
 
 

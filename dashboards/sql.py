@@ -139,18 +139,20 @@ def increases(
 ) -> str:
     """A table of each `minute`, `device`, `metric` and `increase` above zero, across resets.
 
-    It is for errors: few of those counters move, and only they are put in order.
+    It is for errors: few devices count any, and only their rows are put in order.
     """
     before = "$__fromTime - 60"
-    ranges = rolled.summed_up(
-        rollups(kind, metrics, None, devices, "1", f"toStartOfHour({before})", final=False),
-        SERIES,
-        {"lowest": "min(min)", "highest": "max(max)"},
-    )
-    moving = (
-        f"(metric, device) GLOBAL IN (SELECT metric, device FROM {ranges} WHERE lowest != highest)"
-    )
-    sources = rollups(kind, metrics, steps, f"{devices} AND {moving}", start=before)
+    figures = {
+        f"{extreme}_{n}": f"{extreme}If({extreme}, metric = '{metric}')"
+        for n, metric in enumerate(metrics)
+        for extreme in ("min", "max")
+    }
+    rows = rollups(kind, metrics, None, devices, start=f"toStartOfHour({before})", final=False)
+    ranges = rolled.summed_up(rows, {"device": "device"}, figures)
+    moved = " OR ".join(f"min_{n} != max_{n}" for n in range(len(metrics)))
+    # As an array, it is worked out once for both tables and for all shards.
+    moving = f"(SELECT arrayJoin((SELECT groupArray(device) FROM {ranges} WHERE {moved})))"
+    sources = rollups(kind, metrics, steps, f"{devices} AND device IN {moving}", start=before)
     counters = rolled.summed_up(sources, SERIES, {"readings": rolled.READINGS})
     return f"""(SELECT minute, device::String AS device, metric::String AS metric, increase
 FROM {rolled.increases(counters)} WHERE $__timeFilter(minute) AND increase > 0)"""

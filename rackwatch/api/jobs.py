@@ -30,6 +30,7 @@ def routes(service: Service) -> APIRouter:
             raise HTTPException(404, f"there is no job {job_id!r}")
         story = JobStory(Directory(service), found)
         span = story.span(start, end)
-        return found.to_dict(brief) | story.to_dict() | (story.plotted(span) if plots else {})
+        plotted = story.plotted(span) if plots else {}
+        return found.to_dict(brief) | story.to_dict() | plotted
 
     return router

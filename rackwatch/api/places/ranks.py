@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 
 import numpy as np
@@ -64,9 +65,15 @@ class Ranks:
             end_ms = min(end_ms, reader.rolled_to_ms)
         earliest_ms = (end_ms // HOUR_MS - max(_MOST_GPU_HOURS // max(about, 1), 1)) * HOUR_MS
         self._checked = max(self.start_ms, earliest_ms), end_ms
+        # A large job's take long, and are mostly not needed until the page has read all else.
+        pool = ThreadPoolExecutor(1, "places")
         metrics = [*_NEEDED, *_WANTED]
-        self._minutes = reader.minutes(metrics, *self._checked) if end_ms > self.start_ms else {}
-        heard = {gpu for each in self._minutes.values() for gpu in each.gpus}
+        self._minutes = pool.submit(
+            lambda: reader.minutes(metrics, *self._checked) if end_ms > self.start_ms else {}
+        )
+        pool.shutdown(wait=False)
+        found = self._minutes.result().values() if self._on_node else ()
+        heard = {gpu for each in found for gpu in each.gpus}
         for gpu in heard - self.spells.keys():
             if spells := self._on_node.get(owner_of(gpu)):
                 self.spells[gpu] = spells
@@ -127,9 +134,10 @@ class Ranks:
     def _gaps(self, metrics: dict[str, str]) -> Iterator[str]:
         gaps: dict[str, list[str]] = defaultdict(list)
         for metric, noun in metrics.items():
-            if not (lacking := self._lacking_minutes(self._minutes[metric])):
+            heard = self._minutes.result()[metric]
+            if not (lacking := self._lacking_minutes(heard)):
                 continue
-            if not self._minutes[metric].gpus:
+            if not heard.gpus:
                 gaps["No source gave its GPUs' {}."].append(noun)
                 continue
             longest = duration(max(lacking.values()) * MINUTE_MS)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -159,7 +159,7 @@ class Reader:
         self, read: _Read, kind: DeviceKind, metrics: Sequence[str], span: Span
     ) -> dict[str, Grid]:
         grids, times_ms = {}, span.times_ms
-        for metric, devices, rows, found in self._ask(read, kind, metrics, span):
+        for metric, devices, rows, found in self._ask(read, kind, metrics, span, natural_order):
             values = np.full((len(_STATISTICS), len(devices), len(times_ms)), np.nan)
             for own, name in zip(values, _STATISTICS, strict=True):
                 if name in found.column_names:
@@ -173,7 +173,7 @@ class Reader:
         self, metrics: Sequence[str], start_ms: int, end_ms: int
     ) -> dict[str, HeardMinutes]:
         span, heard = Span(start_ms, end_ms, MINUTE_MS), {}
-        for metric, gpus, rows, found in self._ask(self._store.minutes, "gpu", metrics, span):
+        for metric, gpus, rows, found in self._ask(self._store.minutes, "gpu", metrics, span, str):
             hours = np.zeros((len(gpus), -(-end_ms // HOUR_MS) - start_ms // HOUR_MS), np.int64)
             if gpus:  # A GPU has a row for each spelling.
                 stored = found["hours"].combine_chunks().flatten().to_numpy().view(np.int64)
@@ -182,7 +182,12 @@ class Reader:
         return heard
 
     def _ask(
-        self, read: _Read, kind: DeviceKind, metrics: Sequence[str], span: Span
+        self,
+        read: _Read,
+        kind: DeviceKind,
+        metrics: Sequence[str],
+        span: Span,
+        order: Callable[[str], Any],
     ) -> Iterator[tuple[str, list[str], Ints, pa.Table]]:
         """One query gives each metric's devices, the device of each of its rows, and those rows."""
         start_ms, end_ms, raw_from_ms = span.start_ms, span.end_ms, 0
@@ -199,7 +204,7 @@ class Reader:
             return
         stored = found["device"].combine_chunks().dictionary_encode()
         named = [self._name(device) for device in stored.dictionary.to_pylist()]
-        devices = sorted(set(filter(None, named)), key=natural_order)
+        devices = sorted(set(filter(None, named)), key=order)
         # Whatever else lies in the range of names has no number.
         number_of = {device: number for number, device in enumerate(devices)}
         numbers = np.array([number_of.get(each, -1) for each in named])[stored.indices.to_numpy()]

@@ -72,7 +72,7 @@ def rollups(
     lies wholly in the range, and meets `fits`, which is a condition on its `time`.
 
     `where` must hold for an hour if it does for a minute of it that counts. With `final` off, a
-    minute that was rolled up again may be read twice.
+    minute or an hour that was rolled up again may be read twice.
     """
     # The hours that serve, their first start and last end, and the hours between that do not.
     serving = f"""(SELECT (groupArray(toUInt32(time)) AS ready, toUInt32(min(time)) AS since,
@@ -88,7 +88,7 @@ def rollups(
             {**AS_AN_HOUR, "serving": serving},
         ),
         Source(
-            _rows("hourly_rollups", f"{series} AND time IN serving.1", start, end, where, True),
+            _rows("hourly_rollups", f"{series} AND time IN serving.1", start, end, where, final),
             {**_OF_AN_HOUR, "serving": serving},
         ),
     ]
@@ -138,10 +138,10 @@ def _listed(columns: Mapping[str, str]) -> str:
     return ", ".join(sql if sql == name else f"{sql} AS {name}" for name, sql in columns.items())
 
 
-def minutes_by_hour(first_hour: int, beyond_hour: int) -> str:
+def minutes_by_hour(first_hour: int, beyond_hour: int, where: str = "1") -> str:
     """A figure: for each of these hours since the epoch, a bit for each minute with a rollup."""
     hour = "intDiv(toUInt32(time), 3600)"
-    return f"groupBitOrResample({first_hour}, {beyond_hour}, 1)(minutes, {hour})"
+    return f"groupBitOrResampleIf({first_hour}, {beyond_hour}, 1)(minutes, {hour}, {where})"
 
 
 def increase(before: str, last: str, highest: str) -> str:

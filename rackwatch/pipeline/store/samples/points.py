@@ -34,6 +34,7 @@ _SUMMED_READINGS = {
     "last": "assumeNotNull(argMax({0}, (time, {0})))",
     "count": "toUInt32(count({0}))",
 }
+_METRIC = "{{metrics:Array(String)}}[{}]"
 _SERIES = {"device": "device", "metric": "metric"}
 _TOO_MANY_ROWS, _TIMEOUT = 158, 159  # ClickHouse's codes.
 
@@ -90,8 +91,8 @@ def read(tables: Tables, wanted: Wanted, max_points: int, timeout_s: float) -> p
 def read_spreads(tables: Tables, wanted: Wanted, timeout_s: float) -> pa.Table:
     """`min`, `max` and `mean` of each `device` and `metric` in the step from `time_ms`.
 
-    It reads without `FINAL`, in half the time. Until a repeated row is merged away it counts twice
-    in a mean, and changes nothing else.
+    It reads steps under an hour without `FINAL`, in half the time. Until a repeated row is merged
+    away it counts twice in a mean, and changes nothing else.
     """
     keys = {**_SERIES, "time_ms": f"first_ms - first_ms % {wanted.buckets.width_ms}"}
     figures = _VALUES["min"][0] | _VALUES["max"][0] | _VALUES["mean"][0]
@@ -100,7 +101,8 @@ def read_spreads(tables: Tables, wanted: Wanted, timeout_s: float) -> pa.Table:
         return f"""SELECT {", ".join(keys)}, least AS min, most AS max, total / samples AS mean
             FROM {rolled.summed_up(sources, keys, figures)}"""
 
-    sources = [*_rollups(wanted, final=False), *_raw(tables, wanted, wanted.buckets.width_ms)]
+    step_ms = wanted.buckets.width_ms
+    sources = [*_rollups(wanted, final=step_ms >= HOUR_MS), *_raw(tables, wanted, step_ms)]
     return _query(tables, wanted, sources, select, timeout_s)
 
 
@@ -125,8 +127,15 @@ def read_minutes(tables: Tables, wanted: Wanted, timeout_s: float) -> pa.Table:
     first, beyond = wanted.selection.start_ms // HOUR_MS, -(-wanted.selection.end_ms // HOUR_MS)
 
     def select(sources: list[Source]) -> str:
-        hours = {"hours": rolled.minutes_by_hour(first, beyond)}
-        return f"SELECT * FROM {rolled.summed_up(sources, _SERIES, hours)}"
+        # Grouped by the device alone, it takes half the time.
+        figures = {
+            f"hours_{n}": rolled.minutes_by_hour(first, beyond, f"metric = {_METRIC.format(n)}")
+            for n in range(1, len(wanted.metrics) + 1)
+        }
+        return f"""SELECT device, metric, hours
+            FROM {rolled.summed_up(sources, {"device": "device"}, figures)}
+            ARRAY JOIN {{metrics:Array(String)}} AS metric, [{", ".join(figures)}] AS hours
+            WHERE arrayMax(hours) > 0"""
 
     wanted = wanted._replace(buckets=Buckets(HOUR_MS, (-1,)))
     sources = [*_rollups(wanted, final=False), *_raw(tables, wanted, MINUTE_MS)]
@@ -144,11 +153,13 @@ def _query(
     """The answer has no columns if nothing could hold a reading."""
     if not sources:
         return pa.table({})
+    # A second thread costs more than it saves on a rack's rows.
+    threads = 1 if 0 < len(wanted.selection.parameters.get("owners", ())) < 32 else 2
     # The limit on groups is for each thread, and starts again whenever they spill to disk.
     sql = f"""{select(sources)} LIMIT {max_points + 1}
         SETTINGS max_rows_to_group_by = {max_points + 1}, max_rows_to_read = {MAX_ROWS_READ},
             max_execution_time = {max(timeout_s, 0.001):.3f}, max_block_size = 65536,
-            max_threads = 2, max_bytes_before_external_group_by = 0"""
+            max_threads = {threads}, max_bytes_before_external_group_by = 0"""
     more = {"kind": wanted.kind, "metrics": list(wanted.metrics), "raw_from_ms": wanted.raw_from_ms}
     too_many = f"the answer would have more than {MAX_POINTS:,} points"
     try:
@@ -198,7 +209,7 @@ def _raw(tables: Tables, wanted: Wanted, step_ms: int = 0) -> list[Source]:
 
     own, sources, homes_of = {}, [], tables.homes_of(metrics)
     for number, metric in enumerate(metrics, 1):
-        name, homes = f"{{metrics:Array(String)}}[{number}]", homes_of[metric]
+        name, homes = _METRIC.format(number), homes_of[metric]
         if wide_table(kind) in homes.tables:
             own[name] = f"`{metric}`"
         for at in homes.positions:
