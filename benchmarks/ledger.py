@@ -79,7 +79,7 @@ class Ledger:
 
     @cached_property
     def owners(self) -> int:
-        """The nodes, racks and CDUs. Each has at least a frame for each reading."""
+        """How many nodes, racks and CDUs it has heard of."""
         return len({owner_of(name) for _, devices in self._series for name in devices})
 
     @property

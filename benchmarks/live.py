@@ -7,7 +7,7 @@ not care what time it is, so it gets the samples as fast as it will take them.
 import time
 from contextlib import ExitStack, closing
 
-from benchmarks.feeds import Feed, joined, request_count
+from benchmarks.feeds import Feed, Frames, joined, request_count
 from benchmarks.ledger import Moment, Result
 from benchmarks.peers import VictoriaMetrics
 from benchmarks.senders import Senders
@@ -82,8 +82,10 @@ def _send(system: System, feed: Feed, per_request: int | None, result: Result) -
 
 def _moment(system: Embedded, feed: Feed, due_ms: int) -> Moment:
     late_s, lags = (system.now_ms() - due_ms) / 1000, system.lags()
-    frames_per_s = feed.ledger.owners / feed.form.interval_s
-    waiting_s = lags["assembler"] / (feed.bodies / len(feed.samples))
+    frames_per_s = bodies_per_s = feed.bodies / len(feed.samples)
+    if not isinstance(feed.form, Frames):  # The assembler makes a frame of each node's scrape.
+        frames_per_s = feed.ledger.owners / feed.form.interval_s
+    waiting_s = lags["assembler"] / bodies_per_s
     return Moment(
         (system.now_ms() - feed.start_ms) / 1000,
         system.cpu_s(),

@@ -229,7 +229,8 @@ class Bench(ExitStack):
     def _live(
         self, shape: type[System], feed: Feed, per_request: int | None = None, turn: int = 1
     ) -> Result:
-        label = f"{shape.name}, {feed.ledger.gpus:,} GPUs, run {turn}"
+        how = "batched frames" if per_request else type(feed.form).__name__
+        label = f"{shape.name}, {feed.ledger.gpus:,} GPUs, {how}, run {turn}"
         return self._run(label, live.measure, shape, feed, per_request)
 
     def _batched(
