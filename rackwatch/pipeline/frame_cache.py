@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from rackwatch.core import frames
 
-KEPT_S = 7  # The writer's longest wait between inserts, unless it is behind.
+KEPT_S = 8  # The writer's longest wait between inserts, unless it is behind.
 MAX_BYTES = 256 * 2**20  # That wait, at three million samples a second.
 
 _ENTRY_BYTES = 300  # Python's own, which is most of a small frame's cost.
@@ -42,5 +42,3 @@ class FrameCache:
                 self.held_bytes -= size
                 del self._held[oldest]
         return unpacked
-
-    keep = take = unpack

@@ -14,7 +14,7 @@ from rackwatch.control.drains.capacity import capacity
 from rackwatch.control.scheduler_view import SchedulerReading
 from rackwatch.core.clock import service_ms
 from rackwatch.core.errors import InputError, UnavailableError
-from rackwatch.core.frames import decompress, is_telemetry
+from rackwatch.core.frames import is_telemetry
 from rackwatch.core.holds import Capacity, Hold
 from rackwatch.core.incidents import Incident
 from rackwatch.core.records import from_json
@@ -102,9 +102,8 @@ class Service:
         self._store: Store | None = None
         self._store_lock, self._site_lock = threading.Lock(), threading.Lock()
         self._followers: list[TelemetryWriter | DetectorWorker | ControllerWorker] = []
-        self._frame_cache = FrameCache()
-        # The writer comes last, and frees what the others have kept for it.
-        self._decompress = self._frame_cache.keep if "writer" in self.roles else decompress
+        readers = wanted & {"api", "detector", "writer"}
+        self._unpack = FrameCache().unpack if len(readers) > 1 else None
 
     def __enter__(self) -> Self:
         self.start()
@@ -118,7 +117,7 @@ class Service:
             self._warn_if_mute()
         self.log = self._open_kafka() if self.site.kafka.brokers else self._open_sqlite()
         backpressure = Backpressure(self._telemetry_lag)
-        self.ingest = Ingest(self.log, lambda: self.topology, backpressure, self._decompress)
+        self.ingest = Ingest(self.log, lambda: self.topology, backpressure, self._unpack)
         self.remote_write = RemoteWrite(self.log, lambda: self.topology)
         self.commands = CommandSubmitter(self.log, lambda: self.store)
         self._watchdog = Watchdog(self.log, service_ms)
@@ -150,14 +149,10 @@ class Service:
             yield "history", lambda: DecisionWriter(self.log, self.store)
             yield "trends", lambda: TrendsWorker(self.log, self.store, lambda: self.site)
         if "detector" in self.roles:
-            detector = partial(DetectorWorker, decompress=self._decompress)
+            detector = partial(DetectorWorker, unpack=self._unpack)
             yield "detector", lambda: self._following_the_site(detector)
-            yield (
-                "assembler",
-                lambda: AssemblerWorker(
-                    self.log, self.ingest, self.site, cache=self.remote_write.cache
-                ),
-            )
+            assembler = partial(AssemblerWorker, cache=self.remote_write.cache)
+            yield "assembler", lambda: assembler(self.log, self.ingest, self.site)
             yield "ticker", lambda: Ticker(self.log)
         if "controller" in self.roles:
             controller = partial(
@@ -173,9 +168,7 @@ class Service:
             yield "settings", lambda: watcher
 
     def _writer(self) -> TelemetryWriter:
-        writer = TelemetryWriter(
-            self.log, self.store, self.site.store, decompress=self._frame_cache.take
-        )
+        writer = TelemetryWriter(self.log, self.store, self.site.store, unpack=self._unpack)
         with self._site_lock:
             writer.reconfigure(self.site)
             self._followers.append(writer)

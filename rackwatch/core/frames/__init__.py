@@ -21,9 +21,6 @@ from rackwatch.core.frames.wire import (
     is_tick,
 )
 
-Decompress = Unpack | None
-decompress = None
-
 __all__ = [
     "MAGIC",
     "MAX_BODY_DECOMPRESSED_BYTES",
@@ -35,7 +32,6 @@ __all__ = [
     "VERSION",
     "Decoded",
     "Decoder",
-    "Decompress",
     "Layout",
     "OutOfTimeError",
     "Subject",
@@ -44,7 +40,6 @@ __all__ = [
     "Unpacker",
     "batches",
     "cut",
-    "decompress",
     "decompressed_bytes",
     "encode",
     "encode_record",

@@ -78,7 +78,7 @@ class DetectorWorker:
         log: Log,
         site: Site,
         clock: Callable[[], float] = time.monotonic,
-        decompress: frames.Decompress = frames.decompress,
+        unpack: frames.Unpack | None = None,
         clock_ms: Callable[[], int] = service_ms,
     ) -> None:
         self._log = log
@@ -86,7 +86,7 @@ class DetectorWorker:
         self._topology = Topology(site)
         self._wanted_site = site
         self._clock, self._clock_ms = clock, clock_ms
-        self._decoder = frames.Decoder(decompress)
+        self._decoder = frames.Decoder(unpack)
         self._partitions: dict[int, _Partition] = {}
         self._work = _Work()
         self._checkpoint_due = clock() + CHECKPOINT_EVERY_S

@@ -63,7 +63,7 @@ class TelemetryWriter:
         store: Store,
         settings: StoreSettings,
         clock: Callable[[], int] = service_ms,
-        decompress: frames.Decompress = frames.decompress,
+        unpack: frames.Unpack | None = None,
     ) -> None:
         self.settings = settings
         self.samples_stored = 0
@@ -73,8 +73,8 @@ class TelemetryWriter:
         self._store = store
         self._clock = clock
         self._reader = log.reader("telemetry", "writer")
-        self._decompress = decompress
-        self._decoder = frames.Decoder(decompress)
+        self._unpack = unpack
+        self._decoder = frames.Decoder(unpack)
         # A frame moves down this list, and leaves a stage only when the next one has it.
         self._buffer: list[bytes] = []
         self._due: list[bytes] = []
@@ -274,7 +274,7 @@ class TelemetryWriter:
         """
         if not 0 <= now_ms - self._upkept_ms < UPKEEP_MS:
             if now_ms // HOUR_MS != self._upkept_ms // HOUR_MS:  # They remember all that has gone.
-                self._decoder, self._names = frames.Decoder(self._decompress), {}
+                self._decoder, self._names = frames.Decoder(self._unpack), {}
             self._upkept_ms, self._evidence_due = now_ms, True
             self._store.expire(*self._store.horizons(self.settings, now_ms))
         if self._evidence_due:
