@@ -1,5 +1,6 @@
 """One node: whether it is fit, and what it has been through."""
 
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from fastapi import APIRouter
@@ -27,6 +28,10 @@ def routes(service: Service) -> APIRouter:
         `brief` gives only how it stands, and `plots` adds the readings over time.
         """
         span, found = Span.asked(start, end), Node(Directory(service), name)
-        return found.present() | ({} if brief else found.past(span, plots))
+        if brief:
+            return found.present()
+        with ThreadPoolExecutor(1, "places") as pool:
+            present, past = pool.submit(found.present), found.past(span, plots)
+        return present.result() | past
 
     return router

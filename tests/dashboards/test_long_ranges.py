@@ -20,7 +20,8 @@ CHOSEN = {"rack": "r1", "node": "n1", "gpu": "n1/gpu0"}
 # Its edges are within hours, and a midnight lies between them.
 LONG = View(END - 3 * DAY, END - MINUTE, CHOSEN)
 SHORT = View(END - HOUR, END - MINUTE, CHOSEN)
-OF_SHARDS = re.compile(r"\b(?:\w+_samples|\w*rollups)\b")
+SIZE = "pipeline: Size of the store"
+METRICS = "|".join(rf"\b{name}\b" for own in CATALOGUE.values() for name in own if name in WORDS)
 
 
 def fill(store):
@@ -42,14 +43,16 @@ def fill(store):
     store.write_decisions([incident("a", END - 9 * MINUTE, place=Place("n1", "r1"))], [])
 
 
+def unlike(pattern):
+    """One of each form of query that has the pattern. Many differ only in a metric."""
+    found = (query for query in QUERIES.values() if re.search(pattern, query.sql))
+    return {re.sub(rf"'[^']*'|{METRICS}|\d", "", query.sql): query for query in found}.values()
+
+
 def asked():
     """Those that can read samples are asked over a short range as well."""
-    queries = dict(QUERIES)
-    del queries["pipeline: Size of the store"]
-    found = {name: LONG.expand(query) for name, query in queries.items()}
-    return found | {
-        f"{n}, short": SHORT.expand(q) for n, q in queries.items() if "_samples" in q.sql
-    }
+    found = {name: LONG.expand(query) for name, query in QUERIES.items() if name != SIZE}
+    return found | {f"{query.name}, short": SHORT.expand(query) for query in unlike("_samples")}
 
 
 def answers(database, queries):
@@ -70,6 +73,10 @@ def sharded(tmp_path_factory):
     with running_store("shards", tmp_path_factory.mktemp("shards")) as store:
         fill(store)
         store.roll_up_hours()
+        # No step has an edge in this hour, so no query may need its minutes.
+        store.database.command(
+            "ALTER TABLE rollups_local DELETE WHERE toHour(time) = 23 SETTINGS mutations_sync = 1"
+        )
         with as_grafana(store) as database:
             yield database
 
@@ -79,7 +86,7 @@ def test_hours_on_two_shards_give_what_minutes_on_one_server_give(from_minutes, 
     assert_alike(answers(sharded, asked()), from_minutes)
     shards = sharded.rows("SELECT _shard_num, sum(count) FROM hourly_rollups GROUP BY _shard_num")
     assert len(shards) == 2
-    assert sharded.rows(LONG.expand(QUERIES["pipeline: Size of the store"]))[0][0] > 100_000
+    assert sharded.rows(LONG.expand(QUERIES[SIZE]))[0][0] > 100_000
 
 
 def unaggregated(database, sql):
@@ -100,5 +107,5 @@ def unaggregated(database, sql):
 
 def test_the_shards_do_the_grouping(sharded):
     assert unaggregated(sharded, "SELECT sum(sum) FROM (SELECT * FROM rollups FINAL)")
-    queries = {name: query for name, query in QUERIES.items() if OF_SHARDS.search(query.sql)}
-    assert {n for n, query in queries.items() if unaggregated(sharded, LONG.expand(query))} == set()
+    for query in unlike("_samples|rollups"):
+        assert not unaggregated(sharded, LONG.expand(query)), query.name

@@ -63,14 +63,14 @@ def _summarise_day(database: Database, day: int, revision: int, at_once: int) ->
             rolled.seconds((24 * day + each) * HOUR_MS) for each in (hour, min(hour + at_once, 24))
         )
         sources = rolled.rollups("metric IN {metrics:Array(String)}", start, end, "kind = 'gpu'")
-        keys = {"device": "device", "metric": "metric", "hour_of_day": "toHour(time)"}
+        by = {"device": "device", "metric": "metric", "hour_of_day": "toHour(time)"}
         for metrics, needs in NEEDS.items():
             wanted = ", ".join(_NEEDS[need] for need in needs)
             figures = {name: figure for name, figure in _FIGURES.items() if name in wanted}
             rows = database.arrow(
                 f"""SELECT device::String AS name, metric::String AS measure, hour_of_day AS hour,
                     {wanted}
-                FROM {rolled.summed_up(sources, keys, figures)}""",
+                FROM {rolled.summed_up(sources, by, figures)}""",
                 metrics=list(metrics),
             )
             if rows.num_rows:

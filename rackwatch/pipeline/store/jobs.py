@@ -85,7 +85,9 @@ def find(database: Database, name: str) -> Job | None:
     after = Selection.around(near.end_ms, near.end_ms + LONGEST_JOB_MS, nodes)
     found += _nearest(database, "max", before, {*nodes} - {n for at, n in told if at < first_ms})
     found += _nearest(database, "min", after, {*nodes} - {n for at, n in told if at > last_ms})
-    return job_in(job, reports((at_ms, node, text) for at_ms, _, node, text, _ in sorted(found)))
+    return job_in(
+        job, reports((at_ms, node, text) for at_ms, _, node, text, _ in sorted(map(tuple, found)))
+    )
 
 
 def _nearest(

@@ -43,7 +43,7 @@ class Source(NamedTuple):
     rows: str  # What follows FROM.
     names: Mapping[str, str]  # SQL for the columns that it lacks. Each may use those before it.
 
-    def having(self, **more: str) -> "Source":
+    def with_names(self, **more: str) -> "Source":
         return Source(self.rows, {**self.names, **more})
 
 

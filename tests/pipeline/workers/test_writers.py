@@ -1,5 +1,7 @@
 """The writers, on the real store, with a log of two partitions that the tests can steer."""
 
+from itertools import pairwise
+
 import pytest
 
 from rackwatch.core import frames
@@ -192,7 +194,7 @@ def test_a_sustained_load_rolls_each_minute_up_once_and_keeps_committing(
         store, "rolling_up", lambda due, totals: minutes.extend(due) or rolling_up(due, totals)
     )
     monkeypatch.delattr("rackwatch.pipeline.store.rollups.read_blocks")  # Totals must serve.
-    for second in range(135):
+    for second in range(140):
         sent.append(block(["extra"], [("n1/gpu0", clock() - SECOND, second)]))
         log.send(sent[-1])
         clock.run(writer, 1)
@@ -200,7 +202,7 @@ def test_a_sustained_load_rolls_each_minute_up_once_and_keeps_committing(
     assert 115 < log.committed[0] <= 121
     writer.close()
     assert stored_rollups(store) == expected_rollups(sent)
-    assert (log.committed[0], writer.samples_stored) == (135, 135)
+    assert (log.committed[0], writer.samples_stored) == (140, 140)
 
 
 def test_bad_frames_and_values_are_counted_and_the_rest_is_kept(log, store, clock, start):
@@ -456,3 +458,16 @@ def test_only_the_holder_of_the_first_partition_rolls_hours_up(log, store, clock
             writer.step()
             clock.now_ms += LOOK_MS
         assert len(hours.waiting(store.database)) == waiting
+
+
+def test_a_steady_light_load_is_inserted_less_often_until_a_quiet_spell(
+    log, store, clock, start, monkeypatch
+):
+    writer, inserted_ms = start(), []
+    monkeypatch.setattr(store, "write", lambda *_: inserted_ms.append(clock()) or {})
+    for second in range(85):
+        if not 56 <= second < 70:
+            log.send(reading(clock()))
+        clock.run(writer, 1)
+    waits_s = [(later - at) // SECOND for at, later in pairwise(inserted_ms)]
+    assert waits_s == [4] * 9 + [8, 8, 18, 4, 4]

@@ -240,4 +240,4 @@ def _rollups(wanted: Wanted, final: bool = True) -> list[Source]:
     times = {
         f"{end}_ms": f"toInt64({end}_time) * 1000 + {MINUTE_MS - 1}" for end in ("first", "last")
     }
-    return [source.having(**times) for source in sources]
+    return [source.with_names(**times) for source in sources]
