@@ -54,3 +54,12 @@ FROM (SELECT min(time) AS oldest, max(time) AS newest FROM rollups GROUP BY _par
 CREATE VIEW IF NOT EXISTS table_sizes AS
 SELECT name, total_bytes AS bytes FROM system.tables
 WHERE database = currentDatabase() AND endsWith(engine, 'MergeTree');
+
+-- An agent repeats its inventory every few minutes. With these two columns, what has changed is
+-- found without reading every record. Older rows work them out when they are read.
+ALTER TABLE inventory ADD COLUMN IF NOT EXISTS cards_said UInt64
+    DEFAULT if(JSONLength(record, 'gpus') > 0, cityHash64(JSONExtractRaw(record, 'gpus')), 0);
+ALTER TABLE job_reports ADD COLUMN IF NOT EXISTS told LowCardinality(String)
+    DEFAULT concat('{', arrayStringConcat(arrayMap(field -> concat('"', field.1, '":', field.2),
+        arrayFilter(field -> has(['jobs', 'jobs_cover', 'allocations'], field.1),
+            JSONExtractKeysAndValuesRaw(record))), ','), '}') CODEC(ZSTD(1));
