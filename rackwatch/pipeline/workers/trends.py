@@ -9,7 +9,6 @@ from rackwatch.core.decisions import encode_control
 from rackwatch.core.devices import owner_of
 from rackwatch.core.errors import UnavailableError
 from rackwatch.core.findings import Finding, Place
-from rackwatch.core.records import Gpu
 from rackwatch.core.settings.site import Site
 from rackwatch.models.engine.scopes import Scopes
 from rackwatch.models.registry import all_rules
@@ -136,7 +135,7 @@ class TrendsWorker(PeriodicWorker):
         self._outage: tuple[int, str] | None = None
         self._said: list[Finding] = []  # Those last published.
         self._cards, self._marks = Cards([]), 0  # As the last run found them.
-        self._sightings: set[tuple[int, str, Gpu]] = set()
+        self._looked_at: set[int] = set()  # The digests of recent inventory.
         self._look_ms = 0  # When the next look for news is due.
 
     def step(self) -> None:
@@ -179,13 +178,13 @@ class TrendsWorker(PeriodicWorker):
     def _follow_cards(self, site: Site, now_ms: int) -> None:
         """What this finds is dated now, or a `clear` earlier in the interval would cover it."""
         database, self._look_ms = self._store.database, now_ms + _LOOK_EVERY_MS
-        seen = cards.sightings(database, now_ms - _LOOK_BACK_MS)
-        moved = any(self._cards.is_news(node, gpu) for _, node, gpu in seen - self._sightings)
+        digests, seen = cards.sightings(database, now_ms - _LOOK_BACK_MS, self._looked_at)
+        moved = any(self._cards.is_news(node, gpu) for node, gpu in seen)
         if moved or cards.count_marks(database) != self._marks:
             self._take(TrendRun(self._store, site, now_ms, LOOK_BACK_DAYS))
             self._look_ms += _REST * (self._clock() - now_ms)
             self._publish(now_ms, site.history.interval_s)
-        self._sightings = seen
+        self._looked_at = digests
 
     def _publish(self, at_ms: int, interval_s: int) -> None:
         """A person who has cleared a card need not wait for its finding to expire."""
