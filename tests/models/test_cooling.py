@@ -215,6 +215,43 @@ def test_a_warm_side_of_a_board_is_its_node_s_and_one_bad_plate_is_not(losses, t
     assert found(scene.replay()) == [("gpu.cooling_degraded", target, "warning")]
 
 
+# °C at 700 W in two of 512 simulated racks, whose healthy cards differ by 5%. In each, the cards
+# happen to look more alike than that, but for a side of n3 or for n4/gpu1.
+UNEVEN_SIDES_C = [
+    [70.7, 56.5, 57.1, 66.8, 69.2, 62.4, 69.8, 58.5],
+    [70.9, 56.0, 58.6, 68.9, 70.4, 61.0, 70.1, 61.5],
+    [72.2, 59.3, 63.6, 70.8, 68.2, 58.5, 65.4, 59.6],
+    [72.1, 56.1, 62.0, 70.1, 69.2, 62.1, 70.9, 60.3],
+]
+UNEVEN_SLOT_C = [
+    [73.3, 52.2, 55.1, 65.8, 63.8, 54.1, 67.3, 56.3],
+    [71.0, 52.5, 62.1, 67.3, 70.4, 57.2, 70.4, 57.2],
+    [71.7, 53.9, 62.2, 69.2, 68.7, 56.3, 67.2, 57.8],
+    [71.4, 59.8, 61.7, 67.2, 68.3, 57.9, 67.8, 60.8],
+]
+
+
+@pytest.mark.parametrize(
+    ("rack_c", "gpus", "target"),
+    [(UNEVEN_SIDES_C, np.s_[2, :4], "n3"), (UNEVEN_SLOT_C, np.s_[3, 1], "n4/gpu1")],
+)
+def test_a_small_rack_that_looks_even_by_chance_does_not_tighten_its_limits(rack_c, gpus, target):
+    def replay(extra_c):
+        scene = Scene(seconds=400, interval_s=5).mute("r1", 0)
+        scene.settings["racks"][0]["profile"] = "generic"
+        scene.settings["rules"] = {"gpu.overheating": {"mode": "off"}}
+        heats_c = np.array(rack_c)
+        heats_c[gpus] += extra_c
+        for (node, slot), heat_c in np.ndenumerate(heats_c):
+            device = f"n{node + 1}/gpu{slot}"
+            scene.add("gpu", device)
+            scene.set(device, temperature_c=lambda s, heat_c=heat_c: heat_c + s % 2 / 10)
+        return found(scene.replay())
+
+    assert replay(0) == []
+    assert replay(2) == [("gpu.cooling_degraded", target, "warning")]
+
+
 def test_a_pause_does_not_clear_a_starved_tray():
     def power_w(device, s):
         return np.where(device.startswith("n2/") & (s > 600) & (s < 800), 300, 800)

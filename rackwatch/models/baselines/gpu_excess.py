@@ -23,6 +23,8 @@ _SIDE_SHARE = 0.7  # Of a node's limit: the two sides of one node differ less th
 _PAST_SHARE = 0.6  # Likewise: a node differs less from its own past than from other nodes.
 _SCATTERS = 4  # How many standard deviations healthy GPUs may differ by.
 _DEVIATION_PER_MEDIAN = 1.48
+_CARD_SCATTER = 0.05  # That of healthy air-cooled cards. Cold plates may be more alike.
+_SCATTER_ERROR = 1.2  # Over the root of a number of cards: the relative error of their scatter.
 _LINGERING = 0.5  # The share of a higher load's heat that may be left after it.
 _PACE = 0.1  # Plates cool at different paces, even when their loads fall together.
 
@@ -106,7 +108,8 @@ def against_same_slot(window: Window, model: Thermal, cap_w: Floats) -> tuple[Ex
     rest = nodes.median_of_others(loss, at_least=2)
     rest -= np.clip(rest, -scatter, scatter)
     count = slots.total(~np.isnan(loss))
-    limit = (1 + 1 / count) * np.maximum(window.setting("slot_loss_ratio"), _SCATTERS * scatter)
+    limit = (1 + 1 / count) * window.setting("slot_loss_ratio")
+    limit = np.maximum(limit, _SCATTERS * _likely_scatter(window, loss, scatter))
     # A few nodes give a rough median, so there it must stand well clear of the next hottest too.
     clear = slots.second_highest(loss - rest) + limit
     limit = np.where(count < _MANY, np.maximum(limit, clear), limit)
@@ -132,11 +135,25 @@ def _of_side(window: Window, loss: Floats, expected_c: Floats, doubt_c: Floats) 
     rest = np.where((here > 2) & (there > 2), (nodes.total(loss) - mean * here) / there, np.nan)
     # How the GPUs within a side differ, throughout the rack.
     variance = racks.total((loss - mean) ** 2) / racks.total(known * (1 - 1 / here))
-    scatter = np.sqrt(variance * (1 / here + 1 / there))
+    scatter = _likely_scatter(window, loss, np.sqrt(variance)) * np.sqrt(1 / here + 1 / there)
     limit = np.maximum(_SIDE_SHARE * window.setting("node_loss_ratio"), _SCATTERS * scatter)
     over = np.minimum(mean, side.second_highest(loss)) - rest  # One bad plate is not its side.
     limit_c = np.maximum(limit * expected_c, _LEAST_BETWEEN_NODES_C)
     return Excess(over * expected_c, limit_c, limit_c + doubt_c)
+
+
+def _likely_scatter(window: Window, loss: Floats, measured: Floats) -> Floats:
+    """The scatter of healthy losses: that of cards anywhere, unless the rack's own rules it out.
+
+    A rack's few cards measure it roughly. Among hundreds of racks, some look even by chance, and a
+    limit drawn from that alone would be passed by their healthy cards.
+    """
+    known = ~np.isnan(loss)
+    # A loss is against the median of the slot's other cards, which has a scatter of its own.
+    others = np.maximum(same_slot(window).total(known) - 1, 1)
+    usual = _CARD_SCATTER * np.sqrt(1 + np.pi / 2 / others)
+    error = _SCATTER_ERROR / np.sqrt(window.rack_groups.total(known))
+    return np.clip(usual, measured, measured * (1 + _SCATTERS * error))
 
 
 def _resistance(window: Window, model: Thermal) -> Floats:
