@@ -18,6 +18,9 @@ PLAIN = [
     for gpu in "01"
 ]
 GPU = PLAIN[0].labels
+MASK = Series("DCGM_FI_DEV_CLOCKS_EVENT_REASONS", GPU)
+POWER_CAPS = Series("DCGM_EXP_CLOCK_EVENTS_COUNT", GPU | {"clock_event": "power_cap"})
+XIDS = Series("DCGM_EXP_XID_ERRORS_COUNT", GPU | {"xid": "31"})
 
 
 def shown(item):
@@ -46,7 +49,9 @@ def readings(rng, count):
         ([], True),
         ([Series("coolant_supply_c", {"cdu": "c1"})], True),
         ([Series("DCGM_EXP_XID_ERRORS_COUNT", GPU)], True),
-        ([Series("DCGM_EXP_XID_ERRORS_COUNT", GPU | {"xid": "31"})], False),
+        ([XIDS], True),
+        ([POWER_CAPS], False),
+        ([POWER_CAPS, MASK], True),
         ([Series("DCGM_FI_DEV_FB_USED", GPU | {"GPU_I_ID": "1"})], False),
         ([Series("node_boot_time_seconds", {"Hostname": "n1"})], False),
         ([Series("DCGM_FI_DEV_GPU_TEMP", GPU | {"pod": "q"})], None),  # While either is missing.
@@ -62,3 +67,23 @@ def test_a_stencil_changes_nothing(more, is_copied, monkeypatch):
         assert list(map(shown, quick.items(samples))) == list(map(shown, plain.items(samples)))
         quick.expect_again(samples)
     assert is_copied in (None, bool(copies))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_counts_are_followed_behind_a_stencil(seed, monkeypatch):
+    """When the mask goes blank or an Xid's count is back, what came meanwhile decides."""
+    copies, fill = [], Stencil.fill
+    monkeypatch.setattr(Stencil, "fill", lambda *given: copies.append(1) or fill(*given))
+    plain, quick = (Assembler("scrape", Naming("n1")) for _ in range(2))
+    rng, time_ms, caps, xids = random.Random(seed), 1_767_225_600_000, 10, 1
+    for turn in range(120):
+        for each in (plain, quick) if turn % 50 == 0 else ():
+            each.learn([PLAIN[2], MASK, POWER_CAPS, XIDS])
+        time_ms += rng.choice([60_000] * 9 + [-60_000])
+        caps = rng.choice([caps, caps, caps + 1, caps - 1, 0]) % 12
+        xids = rng.choice([1, np.nan]) if turn % 7 == 0 else xids
+        values = np.array([60, rng.choice([4, 4, 4, 0, np.nan]), caps, xids], float)
+        samples = Samples(np.arange(4), np.full(4, time_ms), values)
+        assert list(map(shown, quick.items(samples))) == list(map(shown, plain.items(samples)))
+        quick.expect_again(samples)
+    assert len(copies) > 40

@@ -21,13 +21,13 @@ from rackwatch.collectors.formats.host_names import HostNames
 from rackwatch.collectors.formats.numbering import Numbering
 from rackwatch.collectors.formats.placement import Meaning, Naming, place
 from rackwatch.collectors.formats.roster import INDEX_SERIES, Roster
-from rackwatch.collectors.formats.series import Samples, Series
+from rackwatch.collectors.formats.series import Samples, Series, joined
 from rackwatch.collectors.formats.series_jobs import SeriesJobs
 from rackwatch.collectors.formats.stencil import Stencil
 from rackwatch.collectors.formats.xid_gauge import is_xid_gauge
 from rackwatch.collectors.formats.xid_series import XidSeries, counts_xids, xid_count
 from rackwatch.core.aliases import COMBINED_RANK, Alias, Aliases
-from rackwatch.core.arrays import Bools, Floats, Ints, extended, numbered
+from rackwatch.core.arrays import Bools, Floats, Ints, extended, grouped, numbered
 from rackwatch.core.blocks import Block
 from rackwatch.core.records import Item
 
@@ -36,6 +36,7 @@ from rackwatch.core.records import Item
 _BLANKS = (0x7FFFFFF0, 2**47, 0x7FFFFFFFFFFFFFF0)
 _BLANK_EDGES = np.ravel([(low, np.nextafter(low + 15, np.inf)) for low in map(float, _BLANKS)])
 _JOB_GPUS = "job_gpus"
+_MOST_PUT_OFF = 2048  # Samples. To follow so many counts costs little more than to follow one.
 _NAMING_SERIES = ("node_uname_info", "nvidia_smi_gpu_info", INDEX_SERIES)
 
 
@@ -121,6 +122,9 @@ class Assembler:
         self._reason_counts, self._reasons = Counts(), CountedReasons()
         self._jobs = SeriesJobs(naming.may_be_filtered)
         self._has_counted = False
+        # Which samples of the stencil's reading the counts need, and those yet to be followed.
+        self._counted: Ints = np.empty(0, np.int64)
+        self._put_off: list[Samples] = []
         self.learn([])
 
     @property
@@ -130,6 +134,7 @@ class Assembler:
 
     def learn(self, series: Sequence[Series]) -> None:
         """Replaces the list of series. What is remembered about devices stays."""
+        self._follow_counts()
         for part in (self._roster, self._xids, self._reason_counts, self._jobs):
             part.forget_series()
         self._wholes, self._shares = _Readers(), _Readers()
@@ -190,8 +195,10 @@ class Assembler:
     def items(self, samples: Samples) -> Iterator[Item]:
         samples, roster = self._without_blanks(samples), self._roster
         if self._stencil and self._stencil.fits(samples):
+            self._put_counts_off(samples)
             yield from self._stencil.fill(samples)
             return
+        self._follow_counts()
         self._stencil = None
         inventories, new_gpus = roster.admit(samples)
         yield from inventories
@@ -204,19 +211,45 @@ class Assembler:
     def expect_again(self, samples: Samples) -> None:
         """Makes `items` quick for later readings like this one, which it has just been given.
 
-        It does nothing where they would need more than copying: for sums and flags, and for counts
-        and hosts, which move with time alone.
+        It does nothing where they would need more than copying: for sums and flags, for hosts,
+        which move with time alone, and for clock reasons that only counts tell of.
         """
-        if self._stencil or self._has_counted or len(self._how) or not self._wholes.only_scales:
+        if self._stencil or len(self._how) or not self._wholes.only_scales:
             return
         if np.ptp(samples.time_ms) or any(kind == "host" for kind, _ in self._columns):
             return
         samples, roster = self._without_blanks(samples), self._roster
         ones = samples._replace(values=np.ones(len(samples.values))).take(~np.isnan(samples.values))
-        if len(ones.series):
-            found = self._cells(roster.device[ones.series], ones, are_in_order=False)
+        if not len(device := roster.device[ones.series]):
+            return
+        found = self._cells(device, ones, are_in_order=False)
+        with_mask = found.device[found.column == self._column_of["gpu", REASONS]]
+        if np.isin(device[self._reason_counts.has_tracks(roster.devices, device)], with_mask).all():
             lay = partial(self._lay, roster.devices, self._columns)
-            self._stencil = Stencil.cut(samples, self._xids.is_gauge(samples.series), found, lay)
+            self._stencil = Stencil.cut(samples, self._xids.tells(samples.series), found, lay)
+            self._counted = self._needed_by_counts(samples)
+
+    def _needed_by_counts(self, samples: Samples) -> Ints:
+        """The counts, and enough of the rest to show that each device was read."""
+        series, _, values = samples
+        is_needed = self._xids.tells(series) | self._reason_counts.is_count(series)
+        is_needed[grouped(self._roster.device[series], np.isnan(values).astype(np.int64))[0]] = True
+        return np.flatnonzero(is_needed & self._has_counted)
+
+    def _put_counts_off(self, samples: Samples) -> None:
+        """Beside a mask of reasons and level Xids they say nothing, but later they may have to."""
+        if len(self._counted):
+            is_full = len(self._put_off) * len(self._counted) >= _MOST_PUT_OFF
+            if is_full or (self._put_off and samples.time_ms[0] <= self._put_off[-1].time_ms[0]):
+                self._follow_counts()
+            self._put_off.append(samples.take(self._counted))
+
+    def _follow_counts(self) -> None:
+        if self._put_off:
+            samples, self._put_off, roster = joined(self._put_off), [], self._roster
+            device, is_read = roster.device[samples.series], ~np.isnan(samples.values)
+            self._xids.follow_level(roster.devices, device, samples, roster.first_ms)
+            self._counted_reasons(device[is_read], samples.take(is_read))
 
     def overtaken_items(self, samples: Samples) -> Iterator[Item]:
         """For samples that later ones have overtaken. They tell of no Xid, job or boot."""
@@ -267,14 +300,15 @@ class Assembler:
         parts = self._shares.cells(share, device[rows], samples.time_ms[rows], samples.values[rows])
         yield cells.combined(parts, self._part[share], self._how[share])
 
-    def _counted_reasons(self, device: Ints, samples: Samples) -> Iterator[Cells]:
+    def _counted_reasons(self, device: Ints, samples: Samples) -> list[Cells]:
         counts, roster = self._reason_counts, self._roster
         runs = counts.runs(roster.devices, device, samples, roster.first_ms)
-        if runs and len(runs.track):
-            bits = self._reasons.bits(runs, counts.counts)
-            found = self._derived(REASONS, runs.device, runs.time_ms, bits)
-            how = np.full(len(found.values), COMBINATIONS.index("bits"))
-            yield cells.combined(found, np.arange(len(how)), how)
+        if not runs or not len(runs.track):
+            return []
+        bits = self._reasons.bits(runs, counts.counts)
+        found = self._derived(REASONS, runs.device, runs.time_ms, bits)
+        how = np.full(len(found.values), COMBINATIONS.index("bits"))
+        return [cells.combined(found, np.arange(len(how)), how)]
 
     def _job_sizes(self, meaning: Ints, device: Ints, samples: Samples) -> Iterator[Cells]:
         if self._jobs.may_hide_gpus:

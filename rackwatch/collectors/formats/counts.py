@@ -108,6 +108,13 @@ class Counts:
             self.counts = list(self._numbers)
             self._name = numbered((each.name for each in self.counts), {})
 
+    def is_count(self, series: Ints) -> Bools:
+        return np.asarray(self._count[series] >= 0)
+
+    def has_tracks(self, devices: Sequence[str], device: Ints) -> Bools:
+        """For each of `device`, whether it has ever counted anything."""
+        return among(self._tracks, devices, device)[device]
+
     def runs(
         self, devices: Sequence[str], device: Ints, samples: Samples, first_ms: Mapping[str, int]
     ) -> Runs | None:
@@ -117,9 +124,8 @@ class Counts:
         coded = np.flatnonzero(self._has_code[samples.series])
         known = len(self._last_value)
         self._add_tracks(devices, device[coded], self._count[samples.series[coded]])
-        if not self._tracks or not (watched := among(self._tracks, devices, device)).any():
+        if not self._tracks or not len(rows := np.flatnonzero(self.has_tracks(devices, device))):
             return None
-        rows = np.flatnonzero(watched[device])
         track, device, counted, time_ms, values, is_own = self._at_each_instant(
             devices, device[rows], samples.take(rows)
         )
@@ -160,7 +166,7 @@ class Counts:
         at = np.arange(sizes.sum()) + np.repeat(starts[place] + sizes - np.cumsum(sizes), sizes)
         track, counted = np.repeat(track, sizes), np.repeat(counted, sizes)
 
-        rows = np.flatnonzero(self._count[samples.series] >= 0)
+        rows = np.flatnonzero(self.is_count(samples.series))
         given, values = self._count[samples.series[rows]], samples.values[rows]
         keys, wanted = instant[rows] * len(self.counts), at * len(self.counts)
         own = _greatest(keys + given, values, wanted + counted)

@@ -67,8 +67,15 @@ class XidSeries:
         self._is_gauge = extended(self._is_gauge, is_gauge)
         self._counts.add(len(is_gauge), counts)
 
-    def is_gauge(self, series: Ints) -> Bools:
-        return self._is_gauge[series]
+    def tells(self, series: Ints) -> Bools:
+        """Which of these are gauges or counts."""
+        return self._is_gauge[series] | self._counts.is_count(series)
+
+    def follow_level(
+        self, devices: Sequence[str], device: Ints, samples: Samples, first_ms: Mapping[str, int]
+    ) -> None:
+        """Takes readings in which no gauge or count has changed. Only time has passed."""
+        self._counts.runs(devices, device, samples, first_ms)
 
     def events(
         self,
