@@ -61,11 +61,11 @@ RACKED = """(SELECT node, argMax(named, from_site) AS rack FROM (
     UNION ALL SELECT device, argMax(rack, time)::String, 0 FROM inventory WHERE rack != ''
     GROUP BY device
 ) GROUP BY node)"""
-# Every node, with an empty rack if it has none. It reads far more.
+# Every node, with an empty rack if it has none.
 NODES = f"""(SELECT node, max(named) AS rack FROM (
     SELECT node, rack AS named FROM {RACKED}
     UNION ALL SELECT node, '' FROM places WHERE kind = 'node'
-    UNION ALL SELECT DISTINCT device, '' FROM inventory
+    UNION ALL SELECT device, '' FROM inventory GROUP BY device
 ) GROUP BY node)"""
 
 

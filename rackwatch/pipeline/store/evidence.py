@@ -93,7 +93,7 @@ def _around(database: Database, incident: Incident, topology: Topology) -> Selec
 def _nodes(database: Database, rack: str, topology: Topology) -> list[str]:
     if rack in topology.racks and topology.racks[rack].nodes:
         return list(topology.racks[rack].nodes)
-    said = "SELECT DISTINCT device FROM inventory WHERE rack = {rack:String} ORDER BY device"
+    said = "SELECT device FROM inventory WHERE rack = {rack:String} GROUP BY device ORDER BY device"
     return [node for (node,) in database.rows(said, rack=rack)]
 
 

@@ -38,9 +38,10 @@ def nodes_seen(database: Database, now_ms: int) -> dict[str, Seen]:
     )
     rows = database.rows(
         f"""SELECT node, max(lately), max(named_rack) FROM (
-            SELECT device AS node, max(time) >= {day} AS lately,
-                toString(argMaxIf(rack, time, rack != '')) AS named_rack
+            SELECT device AS node, max(time) >= {day} AS lately, '' AS named_rack
             FROM inventory GROUP BY device
+            UNION ALL SELECT device, false, toString(argMax(rack, time))
+            FROM inventory WHERE rack != '' GROUP BY device
             UNION ALL SELECT splitByChar('/', device)[1], true, '' FROM (
                 SELECT DISTINCT device FROM gpu_samples WHERE time >= {minutes}
                 UNION ALL SELECT DISTINCT device FROM host_samples WHERE time >= {minutes}

@@ -5,10 +5,9 @@ from typing import NamedTuple
 
 from rackwatch.core.holds import Hold
 from rackwatch.core.job_history import Stint, stints_in
-from rackwatch.core.records import Inventory, from_json
 from rackwatch.core.times import LATEST_MS
 from rackwatch.models.trends.cards import Cards
-from rackwatch.pipeline.store import jobs, rolled
+from rackwatch.pipeline.store import inventory, jobs, rolled
 from rackwatch.pipeline.store.database import DAY_MS, MINUTE_MS, Database, instant
 from rackwatch.pipeline.store.incidents import ResultPage, read_page
 from rackwatch.pipeline.store.samples.layouts import wide_table
@@ -97,16 +96,8 @@ def holds(
 
 def cards(database: Database, names: Sequence[str]) -> Cards:
     """As the node alone has told of them."""
-    found = database.rows(
-        f"""SELECT record FROM inventory PREWHERE {_NAMED} AND (device, time, digest) IN (
-            SELECT device, time, digest FROM (
-                SELECT device, time, digest, cards_said,
-                    lagInFrame(cards_said) OVER (ORDER BY time, digest) AS before
-                FROM inventory WHERE {_NAMED} AND cards_said > 0
-            ) WHERE cards_said != before) ORDER BY time, digest""",
-        names=list(names),
-    )
-    return Cards(from_json(Inventory, text) for (text,) in found)
+    changes = inventory.card_changes(database, _NAMED, as_one=True, names=list(names))
+    return Cards(each.as_inventory() for each in changes)
 
 
 def is_plant_alone(database: Database, name: str) -> bool:
@@ -138,7 +129,7 @@ def stints(
                 FROM job_reports WHERE {_NAMED} AND time >= {instant("earliest_ms")}
             ) WHERE said != before
         ) WHERE (replaced_at IS NULL OR replaced_at >= {start}) AND time < {end}
-        ORDER BY time DESC, digest DESC LIMIT {int(limit)}""",
+        ORDER BY time DESC, digest DESC LIMIT {int(limit)} SETTINGS max_threads = 1""",
         names=list(names),
         earliest_ms=max(0, start_ms - jobs.LONGEST_JOB_MS),
         start_ms=start_ms,

@@ -10,7 +10,7 @@ from rackwatch.core.incidents import Action, Incident
 from rackwatch.core.records import from_json
 from rackwatch.core.topology import Topology
 from rackwatch.models.rules.throttling import HW_SLOWDOWN, HW_THERMAL, POWER_BRAKE, SW_THERMAL
-from rackwatch.pipeline.store import rolled
+from rackwatch.pipeline.store import inventory, rolled
 from rackwatch.pipeline.store.database import Database, instant
 from rackwatch.pipeline.store.hearing import Hearing, Span, by_day, read_hearing, stored_days
 
@@ -131,13 +131,8 @@ def _fault_times(database: Database, holds: list[Hold], start_ms: int) -> dict[s
 
 
 def _inventory_gpus(database: Database, nodes: set[str]) -> dict[str, int]:
-    if not nodes:
-        return {}
-    counted = database.rows(
-        """SELECT device, argMax(JSONLength(record, 'gpus') AS cards, time) FROM inventory
-        WHERE cards > 0 GROUP BY device"""
-    )
-    return {node: cards for node, cards in counted if node in nodes}
+    counted = inventory.card_counts(database) if nodes else {}
+    return {node: cards for node, cards in counted.items() if node in nodes}
 
 
 def _throttled(database: Database, days: Iterable[Span]) -> dict[str, float]:

@@ -10,6 +10,7 @@ from rackwatch.core.devices import owner_of
 from rackwatch.core.names import CardsOf, Listing, Names, host_of
 from rackwatch.core.records import Gpu, Inventory, from_json
 from rackwatch.pipeline.store.database import Database
+from rackwatch.pipeline.store.inventory import newest_with_cards
 
 _ALIKE = "splitByChar('.', lowerUTF8({}))[1] IN {{starts:Array(String)}}"
 _HOSTS_AT_ONCE = 500  # A query's parameters have a limit on their size.
@@ -63,8 +64,7 @@ def _cards_of(database: Database, spellings: Collection[str]) -> CardsOf:
 
     @cache
     def by_node() -> dict[str, set[Gpu]]:
-        sql = f"""SELECT record FROM inventory WHERE {_ALIKE.format("device")} AND notEmpty(gpus)
-            ORDER BY time DESC LIMIT {_RECENT_INVENTORIES} BY device"""
+        sql = newest_with_cards(_ALIKE.format("device"), _RECENT_INVENTORIES)
         cards: dict[str, set[Gpu]] = {}
         for (text,) in _rows(database, sql, spellings):
             inventory = from_json(Inventory, text)

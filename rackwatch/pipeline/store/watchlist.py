@@ -5,9 +5,10 @@ from functools import lru_cache
 import pyarrow as pa
 
 from rackwatch.core.incidents import Incident
-from rackwatch.core.records import Event, Inventory, from_json, to_json
+from rackwatch.core.records import Event, from_json, to_json
 from rackwatch.models.trends.cards import Cards
 from rackwatch.models.trends.watch import Model, WatchList
+from rackwatch.pipeline.store import inventory
 from rackwatch.pipeline.store.database import DAY_MS, Database, instant
 
 
@@ -17,26 +18,19 @@ def cards(database: Database, since_ms: int) -> Cards:
     A node that has left no trace since `since_ms` is not read, unless it has had an incident.
     """
     since = instant("since_ms")
-    found = database.rows(
-        f"""SELECT record FROM (
-            SELECT record, cityHash64(JSONExtractRaw(record, 'gpus'), rack) AS said,
-                lagInFrame(said) OVER (PARTITION BY device ORDER BY time, digest) AS before
-            FROM inventory WHERE JSONLength(record, 'gpus') > 0 AND device IN (
-                SELECT DISTINCT device FROM inventory WHERE time >= {since}
-                UNION ALL SELECT DISTINCT splitByChar('/', device)[1] FROM (
-                    SELECT DISTINCT device FROM gpu_days WHERE day >= toDate({since}))
-                UNION ALL SELECT DISTINCT owner FROM events WHERE time >= {since}
-                UNION ALL SELECT DISTINCT node FROM incidents)
-        ) WHERE said != before""",
-        since_ms=max(0, since_ms),
-    )
-    return _cards_in(frozenset(text for (text,) in found))
+    nodes = f"""device IN (
+        SELECT device FROM inventory GROUP BY device HAVING max(time) >= {since}
+        UNION ALL SELECT DISTINCT splitByChar('/', device)[1] FROM (
+            SELECT DISTINCT device FROM gpu_days WHERE day >= toDate({since}))
+        UNION ALL SELECT DISTINCT owner FROM events WHERE time >= {since}
+        UNION ALL SELECT DISTINCT node FROM incidents)"""
+    return _cards_in(frozenset(inventory.card_changes(database, nodes, since_ms=max(0, since_ms))))
 
 
 @lru_cache(maxsize=1)
-def _cards_in(inventories: frozenset[str]) -> Cards:
+def _cards_in(changes: frozenset[inventory.CardsTold]) -> Cards:
     """Cards seldom move, and a large fleet's take a second to follow."""
-    return Cards(from_json(Inventory, text) for text in sorted(inventories))
+    return Cards(each.as_inventory() for each in sorted(changes))
 
 
 def node_incidents(database: Database) -> list[Incident]:

@@ -8,6 +8,7 @@ import numpy as np
 
 from rackwatch.core.records import Event, Inventory, Item, from_json
 from rackwatch.pipeline.store.database import HOUR_MS
+from rackwatch.pipeline.store.inventory import last_of_each_sort
 from rackwatch.pipeline.store.samples.layouts import Tables
 from rackwatch.pipeline.store.samples.read import READ_VALUES, Holder, Selection, read_blocks
 
@@ -43,10 +44,7 @@ def standing_inventory(tables: Tables, selection: Selection) -> Iterator[Invento
     before = replace(selection, start_ms=0, end_ms=selection.start_ms)
     found = tables.database.rows(
         f"""SELECT last FROM (
-            SELECT argMax(record, (time, digest)) AS last, max(time) AS at, device
-            FROM inventory WHERE {before.sql}
-            GROUP BY device, JSONLength(record, 'gpus') > 0, JSONType(record, 'jobs'),
-                boot_id = '', JSONExtractString(record, 'gpus', 1, 'serial') = '', rack = ''
+            {last_of_each_sort(before.condition)}
             UNION ALL SELECT argMax(record, (time, digest)) AS last, max(time) AS at, device
             FROM job_reports WHERE {before.sql} AND is_alone GROUP BY device, source
         ) ORDER BY at, device""",
