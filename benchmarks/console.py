@@ -17,6 +17,7 @@ from rackwatch.api import jobs, nodes, racks
 from rackwatch.api.console.fleet import read_fleet
 from rackwatch.core.clock import SteadyClock
 from rackwatch.core.times import to_iso
+from rackwatch.pipeline.allocator import keep_for_reuse
 from rackwatch.pipeline.service import Service
 
 RUNS = 3
@@ -49,6 +50,7 @@ def timed(client, path, length_s):
 
 
 def main():
+    keep_for_reuse()  # As `rackwatch serve` does.
     with (
         history(__doc__, ["gpu", "power", "loop"]) as made,
         patch.object(SteadyClock, "__call__", lambda _: 1000 * NOW_S),

@@ -7,6 +7,7 @@ from fastapi import APIRouter, HTTPException
 from rackwatch.api.parameters import TimeMs
 from rackwatch.api.places.job import JobStory
 from rackwatch.api.places.lookup import Directory
+from rackwatch.api.places.readings import beside
 from rackwatch.pipeline.service import Service
 
 
@@ -30,7 +31,7 @@ def routes(service: Service) -> APIRouter:
             raise HTTPException(404, f"there is no job {job_id!r}")
         story = JobStory(Directory(service), found)
         span = story.span(start, end)
-        plotted = story.plotted(span) if plots else {}
-        return found.to_dict(brief) | story.to_dict() | plotted
+        plotted = beside(story.plotted, span) if plots else None
+        return found.to_dict(brief) | story.to_dict() | (plotted.result() if plotted else {})
 
     return router

@@ -1,6 +1,5 @@
 """One node: whether it is fit, and what it has been through."""
 
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from fastapi import APIRouter
@@ -8,7 +7,7 @@ from fastapi import APIRouter
 from rackwatch.api.parameters import TimeMs
 from rackwatch.api.places.lookup import Directory
 from rackwatch.api.places.node import Node
-from rackwatch.api.places.readings import Span
+from rackwatch.api.places.readings import Span, beside
 from rackwatch.pipeline.service import Service
 
 
@@ -30,8 +29,7 @@ def routes(service: Service) -> APIRouter:
         span, found = Span.asked(start, end), Node(Directory(service), name)
         if brief:
             return found.present()
-        with ThreadPoolExecutor(1, "places") as pool:
-            present, past = pool.submit(found.present), found.past(span, plots)
+        present, past = beside(found.present), found.past(span, plots)
         return present.result() | past
 
     return router

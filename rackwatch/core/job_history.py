@@ -3,7 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Any, get_args
+from operator import attrgetter
+from typing import Any, NamedTuple, get_args
 
 from rackwatch.core.devices import gpu_name
 from rackwatch.core.jobs import EVERY_GPU, NodeJobs
@@ -11,8 +12,7 @@ from rackwatch.core.records import Allocation, Inventory, JobState
 from rackwatch.core.times import to_iso
 
 
-@dataclass(frozen=True, slots=True)
-class Stay:
+class Stay(NamedTuple):
     """A stretch of time for which a job was seen on one GPU, or under one of the other keys."""
 
     node: str
@@ -119,7 +119,7 @@ def job_in(job: str, reports: Iterable[Inventory]) -> Job | None:
                     runs[node][key] = replace(run, state="ended", end_ms=now_ms)
             runs[node] |= {run.run: run for run in report.allocations if run.job == job}
     stays += [Stay(node, *each) for node, own in since_ms.items() for each in own.items()]
-    stays.sort(key=lambda stay: (stay.node, stay.gpu, stay.start_ms))
+    stays.sort(key=attrgetter("node", "gpu", "start_ms"))
     listed = [(node, run) for node, own in runs.items() for run in own.values()]
     listed.sort(key=lambda each: (each[1].start_ms, each[0]))
     return Job(job, stays, listed) if stays or listed else None

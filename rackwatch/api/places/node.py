@@ -2,7 +2,6 @@
 
 import statistics
 from collections.abc import Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 from typing import Any
 
@@ -20,7 +19,7 @@ from rackwatch.api.places.happenings import (
     why_unfit,
 )
 from rackwatch.api.places.lookup import Directory
-from rackwatch.api.places.readings import FRESH_MS, Grid, Reader, Span, around, is_heard
+from rackwatch.api.places.readings import FRESH_MS, Grid, Reader, Span, around, beside, is_heard
 from rackwatch.core.accounts import Account, sentences
 from rackwatch.core.clock import service_ms
 from rackwatch.core.devices import owner_of
@@ -90,17 +89,16 @@ class Node:
     def past(self, span: Span, with_plots: bool) -> dict[str, Any]:
         database, start_ms, end_ms = self._directory.database, span.start_ms, span.end_ms
         during = Selection.of_owners(start_ms, end_ms, self._spelt)
-        with ThreadPoolExecutor(2, "places") as pool:
-            reader = self._reader(span)
-            gauges = pool.submit(reader.grids, "gpu", list(_GAUGES), span)
-            errors = pool.submit(reader.increases, list(_ERRORS), span)
-            happened = self._happenings(start_ms, end_ms)
-            stints = place_history.stints(
-                database, self._spelt, start_ms, end_ms, _MOST_JOB_CHANGES
-            )
-            bursts = place_history.bursts(database, during, max(span.step_ms, MINUTE_MS), MOST + 1)
-            cards = place_history.cards(database, self._spelt)
-        grids = gauges.result() | errors.result()
+        reader = self._reader(span)
+        gauges = beside(reader.grids, "gpu", list(_GAUGES), span)
+        errors = beside(reader.increases, list(_ERRORS), span)
+        jobs = beside(
+            place_history.stints, database, self._spelt, start_ms, end_ms, _MOST_JOB_CHANGES
+        )
+        happened = self._happenings(start_ms, end_ms)
+        bursts = place_history.bursts(database, during, max(span.step_ms, MINUTE_MS), MOST + 1)
+        cards = place_history.cards(database, self._spelt)
+        grids, stints = gauges.result() | errors.result(), jobs.result()
         stints.sort(key=lambda each: -each.start_ms)
         # The kernel names a GPU by its address.
         bursts = [each._replace(device=cards.names.usual_name(each.device)) for each in bursts]

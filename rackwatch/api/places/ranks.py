@@ -2,14 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 
 import numpy as np
 
 from rackwatch.api.places.figures import duration
 from rackwatch.api.places.lookup import Directory
-from rackwatch.api.places.readings import Grid, HeardMinutes, around
+from rackwatch.api.places.readings import Grid, HeardMinutes, around, beside
 from rackwatch.core import hostlist
 from rackwatch.core.arrays import Floats, Ints
 from rackwatch.core.devices import gpu_name, owner_of
@@ -66,12 +65,10 @@ class Ranks:
         earliest_ms = (end_ms // HOUR_MS - max(_MOST_GPU_HOURS // max(about, 1), 1)) * HOUR_MS
         self._checked = max(self.start_ms, earliest_ms), end_ms
         # A large job's take long, and are mostly not needed until the page has read all else.
-        pool = ThreadPoolExecutor(1, "places")
         metrics = [*_NEEDED, *_WANTED]
-        self._minutes = pool.submit(
+        self._minutes = beside(
             lambda: reader.minutes(metrics, *self._checked) if end_ms > self.start_ms else {}
         )
-        pool.shutdown(wait=False)
         found = self._minutes.result().values() if self._on_node else ()
         heard = {gpu for each in found for gpu in each.gpus}
         for gpu in heard - self.spells.keys():

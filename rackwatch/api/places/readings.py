@@ -1,14 +1,15 @@
 """A range of time, and devices' readings over it as grids with a column for each step."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, ParamSpec, Self, TypeVar
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from fastapi import HTTPException
+from numpy.typing import NDArray
 
 from rackwatch.core.arrays import Bools, Floats, Ints
 from rackwatch.core.clock import service_ms
@@ -26,8 +27,11 @@ FRESH_MS = 90_000  # A reading stands for this long: three of the slowest usual 
 _MOST_STEPS = 300
 _STEPS_S = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 1800, 3600, 10_800, 21_600, 43_200)
 _TIMEOUT_S = 15
+_MANY_NAMES = 1000
 _STATISTICS = ("min", "max", "mean", "increase")
+_READERS = ThreadPoolExecutor(6, "places")  # It bounds the store's memory, however many ask.
 
+P = ParamSpec("P")
 K = TypeVar("K")
 V = TypeVar("V")
 _Read = Callable[[Wanted, float], pa.Table]
@@ -79,6 +83,11 @@ class Grid:
     mean: Floats
     increase: Floats
 
+    @classmethod
+    def blank(cls, span: Span, devices: list[str]) -> Self:
+        shape = len(_STATISTICS), len(devices), len(span.times_ms)
+        return cls(span, devices, *np.full(shape, np.nan))
+
     def only(self, wanted: Callable[[str], bool]) -> "Grid":
         rows = [row for row, device in enumerate(self.devices) if wanted(device)]
         grids = (getattr(self, name)[rows] for name in _STATISTICS)
@@ -125,11 +134,26 @@ def around(names: Sequence[str], name: str | None, count: int) -> list[str]:
     return list(names[first : first + count])
 
 
+def beside(work: Callable[P, V], *args: P.args, **options: P.kwargs) -> Future[V]:
+    """Starts one of a page's reads, since much of a query's time is spent in one thread.
+
+    All pages share the threads, so `work` must not itself wait for work that is started here.
+    """
+    return _READERS.submit(work, *args, **options)
+
+
 def together(work: Callable[[K], V], keys: Iterable[K]) -> dict[K, V]:
-    """Much of a query's time is spent in one thread, so a page runs a few at once."""
-    keys = list(keys)
-    with ThreadPoolExecutor(4, "places") as pool:
-        return dict(zip(keys, pool.map(work, keys), strict=True))
+    started = {key: beside(work, key) for key in keys}
+    return {key: each.result() for key, each in started.items()}
+
+
+def _matrix(lists: pa.ChunkedArray) -> NDArray[Any]:
+    """Of lists that are all of one length."""
+    return np.asarray(lists.combine_chunks().flatten().to_numpy()).reshape(len(lists), -1)
+
+
+def _finite(values: Floats) -> Floats:
+    return np.where(np.isinf(values), np.nan, values)
 
 
 class Reader:
@@ -138,6 +162,9 @@ class Reader:
     def __init__(self, service: Service, names: Mapping[str, str]) -> None:
         """`names` has the name of each spelling that is to be read."""
         self._store, self._names = service.store, names
+        # For most of a large fleet, choosing its rows costs more than reading the others too.
+        is_most = len(names) > max(_MANY_NAMES, len(service.topology.rack_of_node) // 2)
+        self._owners = [] if is_most else list(names)
         now_ms = service_ms()
         self._samples_from_ms = service.site.store.earliest_ms(now_ms)
         self.rolled_to_ms = (now_ms - UNROLLED_MS) // MINUTE_MS * MINUTE_MS
@@ -148,25 +175,28 @@ class Reader:
         return replace(span, least_step_ms=MINUTE_MS) if is_old else span
 
     def grids(self, kind: DeviceKind, metrics: Sequence[str], span: Span) -> dict[str, Grid]:
-        return self._grids(self._store.spreads, kind, metrics, self.fitted(span))
+        grids, span = {}, self.fitted(span)
+        read = self._store.spreads
+        for metric, devices, rows, found in self._ask(read, kind, metrics, span, natural_order):
+            grid = grids[metric] = Grid.blank(span, devices)
+            if devices:
+                counts = _matrix(found["count"])
+                heard = np.nonzero(counts)
+                at = rows[heard[0]], heard[1]
+                grid.min[at] = _finite(_matrix(found["min"])[heard])
+                grid.max[at] = _finite(_matrix(found["max"])[heard])
+                grid.mean[at] = _finite(_matrix(found["sum"])[heard] / counts[heard])
+        return grids
 
     def increases(self, counters: Sequence[str], span: Span) -> dict[str, Grid]:
         """Of GPUs, in steps of a minute or more."""
-        span = replace(span, least_step_ms=MINUTE_MS)
-        return self._grids(self._store.increases, "gpu", counters, span)
-
-    def _grids(
-        self, read: _Read, kind: DeviceKind, metrics: Sequence[str], span: Span
-    ) -> dict[str, Grid]:
-        grids, times_ms = {}, span.times_ms
-        for metric, devices, rows, found in self._ask(read, kind, metrics, span, natural_order):
-            values = np.full((len(_STATISTICS), len(devices), len(times_ms)), np.nan)
-            for own, name in zip(values, _STATISTICS, strict=True):
-                if name in found.column_names:
-                    steps = (found["time_ms"].to_numpy() - times_ms[0]) // span.step_ms
-                    own[rows, steps] = found[name].to_numpy()
-            values[np.isinf(values)] = np.nan
-            grids[metric] = Grid(span, devices, *values)
+        grids, span = {}, replace(span, least_step_ms=MINUTE_MS)
+        read = self._store.increases
+        for metric, gpus, rows, found in self._ask(read, "gpu", counters, span, natural_order):
+            grid = grids[metric] = Grid.blank(span, gpus)
+            if gpus:
+                steps = (found["time_ms"].to_numpy() - span.times_ms[0]) // span.step_ms
+                grid.increase[rows, steps] = _finite(found["increase"].to_numpy())
         return grids
 
     def minutes(
@@ -175,9 +205,11 @@ class Reader:
         span, heard = Span(start_ms, end_ms, MINUTE_MS), {}
         for metric, gpus, rows, found in self._ask(self._store.minutes, "gpu", metrics, span, str):
             hours = np.zeros((len(gpus), -(-end_ms // HOUR_MS) - start_ms // HOUR_MS), np.int64)
-            if gpus:  # A GPU has a row for each spelling.
-                stored = found["hours"].combine_chunks().flatten().to_numpy().view(np.int64)
-                np.bitwise_or.at(hours, rows, stored.reshape(len(rows), -1))
+            if gpus:  # A GPU has a row for each spelling, and so mostly one.
+                stored = _matrix(found["minutes"]).view(np.int64)
+                hours[rows] = stored
+                twins = np.bincount(rows)[rows] > 1
+                np.bitwise_or.at(hours, rows[twins], stored[twins])
             heard[metric] = HeardMinutes(gpus, hours)
         return heard
 
@@ -193,7 +225,7 @@ class Reader:
         start_ms, end_ms, raw_from_ms = span.start_ms, span.end_ms, 0
         if span.step_ms >= MINUTE_MS:
             end_ms, raw_from_ms = end_ms + -end_ms % MINUTE_MS, self.rolled_to_ms
-        selection = Selection.around(start_ms, end_ms, list(self._names))
+        selection = Selection.around(start_ms, end_ms, self._owners)
         wanted = Wanted(kind, metrics, selection, Buckets(span.step_ms, (-1,)), raw_from_ms)
         try:
             found = read(wanted, _TIMEOUT_S) if self._names else None  # No owners would mean all.

@@ -1,7 +1,6 @@
 """The history of jobs: what was said of each node's, and how each run ended."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -21,6 +20,7 @@ LONGEST_JOB_MS = 92 * DAY_MS  # Only an agent tells of a node's jobs when they d
 _WHOLE_NODE = "node[]"  # The source of an agent's reports, and of any other on all of a node.
 _FAILED = "state IN ('failed', 'node_failed')"
 _FAILURES_PER_NODE = 200
+_OF_NARROW_ROWS = "SETTINGS max_block_size = 65536"
 
 # SQL for the other names by which incidents may know the job in the parameter `job`.
 ALIASES = """(SELECT groupUniqArrayArray(run.2) FROM job_reports ARRAY JOIN listed AS run
@@ -62,9 +62,9 @@ def find(database: Database, name: str) -> Job | None:
     """
     job = id_of(database, name)
     [(nodes, first_ms, last_ms)] = database.rows(
-        """SELECT groupUniqArray(device), toUnixTimestamp64Milli(min(time)),
+        f"""SELECT groupUniqArray(device), toUnixTimestamp64Milli(min(time)),
             toUnixTimestamp64Milli(max(time))
-        FROM job_reports WHERE has(names, {job:String})""",
+        FROM job_reports WHERE has(names, {{job:String}}) {_OF_NARROW_ROWS}""",
         job=job,
     )
     if not nodes:
@@ -76,7 +76,7 @@ def find(database: Database, name: str) -> Job | None:
                 SELECT time, digest, device, told, source, said, lagInFrame(said) OVER (
                     PARTITION BY device, source ORDER BY time, digest) AS before
                 FROM job_reports WHERE {near.sql}
-            ) WHERE said != before""",
+            ) WHERE said != before {_OF_NARROW_ROWS}""",
             **near.arguments,
         )
     )
@@ -114,10 +114,11 @@ def reports(rows: Iterable[Sequence[Any]]) -> Iterator[Inventory]:
     """From each one's time, node and `told`. A job's nodes mostly say the same."""
 
     @cache
-    def parsed(told: str) -> Inventory:
-        return from_json(Inventory, '{"time_ms": 0, "node": "any", ' + told[1:])
+    def parsed(told: str) -> dict[str, Any]:
+        report = from_json(Inventory, '{"time_ms": 0, "node": "any", ' + told[1:])
+        return {name: getattr(report, name) for name in ("jobs", "jobs_cover", "allocations")}
 
-    return (replace(parsed(told), time_ms=time_ms, node=node) for time_ms, node, told in rows)
+    return (Inventory(time_ms, node, **parsed(told)) for time_ms, node, told in rows)
 
 
 def ends(database: Database, since_ms: int, now_ms: int) -> JobEnds:

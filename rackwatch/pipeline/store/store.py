@@ -151,15 +151,15 @@ class Store:
         return points.read(self._tables, wanted, max_points, timeout_s)
 
     def spreads(self, wanted: Wanted, timeout_s: float) -> pa.Table:
-        """As `points`, of several metrics, with `metric`, `min`, `max` and `mean` for `value`."""
+        """Each `device` and `metric`, with lists of each step's `min`, `max`, `sum` and `count`."""
         return points.read_spreads(self._tables, wanted, timeout_s)
 
     def increases(self, wanted: Wanted, timeout_s: float) -> pa.Table:
-        """As `spreads`, with each counter's `increase`."""
+        """As `points`, of several counters, with `metric` and `increase` for `value`."""
         return points.read_increases(self._tables, wanted, timeout_s)
 
     def minutes(self, wanted: Wanted, timeout_s: float) -> pa.Table:
-        """Each `device` and `metric`, and for each of the `hours` a bit for each minute heard."""
+        """As `spreads`, with `minutes`: for each hour, a bit for each minute heard."""
         return points.read_minutes(self._tables, wanted, timeout_s)
 
     def history(self, start_ms: int, end_ms: int, owners: Sequence[str] = ()) -> Iterator[Item]:

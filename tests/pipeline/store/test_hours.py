@@ -57,7 +57,11 @@ def answers(store):
     heard = hearing.read_hearing(database, days, period, END + DAY)
     found = {
         "series": store.series("n3/gpu0", "vendor_level", START, END, 5400),
-        "spreads": listed(store.spreads(wanted(METRICS[:2], steps), 60)),
+        "spreads": [
+            (device, metric, *step)
+            for device, metric, *lists in listed(store.spreads(wanted(METRICS[:2], steps), 60))
+            for step in zip(*lists, strict=True)
+        ],
         "increases": listed(store.increases(wanted([ERRORS], steps), 60)),
         "minutes": listed(store.minutes(wanted(METRICS[:2], steps), 60)),
         "days": database.rows("SELECT * EXCEPT revision FROM gpu_days ORDER BY day, device"),

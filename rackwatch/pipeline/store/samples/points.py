@@ -89,25 +89,19 @@ def read(tables: Tables, wanted: Wanted, max_points: int, timeout_s: float) -> p
 
 
 def read_spreads(tables: Tables, wanted: Wanted, timeout_s: float) -> pa.Table:
-    """`min`, `max` and `mean` of each `device` and `metric` in the step from `time_ms`.
+    """Each `device` and `metric`, with lists of its `min`, `max`, `sum` and `count` in each step.
 
     It reads steps under an hour without `FINAL`, in half the time. Until a repeated row is merged
-    away it counts twice in a mean, and changes nothing else.
+    away it counts twice in a sum and a count, and changes nothing else.
     """
-    keys = {**_SERIES, "time_ms": f"first_ms - first_ms % {wanted.buckets.width_ms}"}
-    figures = _VALUES["min"][0] | _VALUES["max"][0] | _VALUES["mean"][0]
-
-    def select(sources: list[Source]) -> str:
-        return f"""SELECT {", ".join(keys)}, least AS min, most AS max, total / samples AS mean
-            FROM {rolled.summed_up(sources, keys, figures)}"""
-
     step_ms = wanted.buckets.width_ms
     sources = [*_rollups(wanted, final=step_ms >= HOUR_MS), *_raw(tables, wanted, step_ms)]
-    return _query(tables, wanted, sources, select, timeout_s)
+    figures = {"min": "min", "max": "max", "sum": "sum", "count": "sum"}
+    return _in_steps(tables, wanted, sources, figures, timeout_s, MAX_POINTS // _steps(wanted))
 
 
 def read_increases(tables: Tables, wanted: Wanted, timeout_s: float) -> pa.Table:
-    """As `read_spreads`, with each counter's `increase`. The steps are whole minutes."""
+    """The `increase` of each `device` and `metric` in the whole minutes from each `time_ms`."""
     width_ms = wanted.buckets.width_ms
 
     def select(sources: list[Source]) -> str:
@@ -122,24 +116,50 @@ def read_increases(tables: Tables, wanted: Wanted, timeout_s: float) -> pa.Table
 
 
 def read_minutes(tables: Tables, wanted: Wanted, timeout_s: float) -> pa.Table:
-    """Each `device` and `metric`, with `hours`: for each hour that the selection touches, a bit for
-    each minute with a reading."""
-    first, beyond = wanted.selection.start_ms // HOUR_MS, -(-wanted.selection.end_ms // HOUR_MS)
-
-    def select(sources: list[Source]) -> str:
-        # Grouped by the device alone, it takes half the time.
-        figures = {
-            f"hours_{n}": rolled.minutes_by_hour(first, beyond, f"metric = {_METRIC.format(n)}")
-            for n in range(1, len(wanted.metrics) + 1)
-        }
-        return f"""SELECT device, metric, hours
-            FROM {rolled.summed_up(sources, {"device": "device"}, figures)}
-            ARRAY JOIN {{metrics:Array(String)}} AS metric, [{", ".join(figures)}] AS hours
-            WHERE arrayMax(hours) > 0"""
-
+    """As `read_spreads`, with `minutes`: for each hour, a bit for each minute with a reading."""
     wanted = wanted._replace(buckets=Buckets(HOUR_MS, (-1,)))
     sources = [*_rollups(wanted, final=False), *_raw(tables, wanted, MINUTE_MS)]
-    return _query(tables, wanted, sources, select, timeout_s)
+    return _in_steps(tables, wanted, sources, {"minutes": "groupBitOr"}, timeout_s, MAX_POINTS)
+
+
+def _steps(wanted: Wanted) -> int:
+    """How many the selection touches."""
+    width_ms, selection = wanted.buckets.width_ms, wanted.selection
+    return max(1, -(-selection.end_ms // width_ms) - selection.start_ms // width_ms)
+
+
+def _in_steps(
+    tables: Tables,
+    wanted: Wanted,
+    sources: list[Source],
+    figures: dict[str, str],
+    timeout_s: float,
+    max_rows: int,
+) -> pa.Table:
+    """A list for each column in `figures`, of its aggregate in each step.
+
+    The last figure is 0 where there is no reading. Each device is one group, with a slot for each
+    metric and step, which is quicker than a group for each slot.
+    """
+    width_ms, steps = wanted.buckets.width_ms, _steps(wanted)
+    slots = steps * len(wanted.metrics)
+    offsets = list(range(0, slots, steps))
+    slot = f"""transform(metric, {{metrics:Array(String)}}, {offsets}::Array(Int64), toInt64(0))
+        + (intDiv(first_ms, {width_ms}) - {wanted.selection.start_ms // width_ms})"""
+
+    def select(sources: list[Source]) -> str:
+        lists = {
+            f"each_{name}": f"{function}Resample(0, {slots}, 1)({name}, slot)"
+            for name, function in figures.items()
+        }
+        sources = [each.with_names(slot=slot) for each in sources]
+        own = (f"arraySlice(each_{name}, skipped + 1, {steps}) AS {name}" for name in figures)
+        return f"""SELECT device, metric, {", ".join(own)}
+            FROM {rolled.summed_up(sources, {"device": "device"}, lists)}
+            ARRAY JOIN {{metrics:Array(String)}} AS metric, {offsets} AS skipped
+            WHERE arrayMax({list(figures)[-1]}) > 0"""
+
+    return _query(tables, wanted, sources, select, timeout_s, max_rows)
 
 
 def _query(

@@ -34,8 +34,9 @@ class Selection:
         start_ms, end_ms = (min(max(ms, 0), LATEST_MS + 1) for ms in (start_ms, end_ms))
         if not owners:
             return cls(start_ms, end_ms, "1", {})
+        # This is worked out once for each name, and the column `owner` once for each row.
         condition = """device >= {first:String} AND device < {beyond:String}
-            AND owner IN {owners:Array(String)}"""
+            AND substringIndex(device, '/', 1) IN {owners:Array(String)}"""
         beyond = max(f"{owner}0" for owner in owners)  # "0" is the character after "/".
         parameters = {"first": min(owners), "beyond": beyond, "owners": list(owners)}
         return cls(start_ms, end_ms, condition, parameters)
