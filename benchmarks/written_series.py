@@ -42,9 +42,10 @@ def measure(feed: feeds.Feed, is_one_process: bool) -> np.ndarray:
         for spent_s, bodies in zip(cpu_s, feed, strict=True):
             time_ms += 1000
             began_s = time.process_time()
-            for body in bodies:
-                cache.keep(written := Written(1, "snappy", time_ms, body))
-                log.append("series", [("", written.pack())])
+            sent = [Written(1, "snappy", time_ms, body) for body in bodies]
+            for first in range(0, len(sent), feed.form.connections):  # As the lane gathers them.
+                cache.keep_together(gathered := sent[first : first + feed.form.connections])
+                log.append("series", [("", written.pack()) for written in gathered])
             kept_s = time.process_time()
             worker.step()
             spent_s += kept_s - began_s, time.process_time() - kept_s

@@ -123,3 +123,17 @@ def test_the_cache_hands_a_request_over_and_stays_within_its_bounds(monkeypatch)
     taken = [cache.take(Written.unpack(each.pack())) for each in sent]
     assert (taken[0] is kept[0], taken[-1] is kept[-1]) == (False, True)
     assert [*map(readings, taken)] == [*map(readings, kept)]
+
+
+@pytest.mark.parametrize("together_bytes", [1, 2**20])
+@pytest.mark.parametrize("versions", [(1, 1, 1, 1, 1), (1, 2, 1, 2, 1)])
+def test_gathered_requests_read_as_they_do_alone(versions, together_bytes, monkeypatch):
+    monkeypatch.setattr(written, "_TOGETHER_BYTES", together_bytes)
+    known, new = scrape(NOW_MS + 5000), [(dcgm("X"), NOW_MS, 7.0)]
+    parts = known[:3], [], known[3:] + new, new, known[:1]
+    sent = [Written(v, "snappy", 0, body(p, v)) for p, v in zip(parts, versions, strict=True)]
+    cache = RequestCache()
+    cache.keep(Written(1, "snappy", 0, body(scrape(NOW_MS))))
+    for request, each in zip(cache.keep_together(sent), sent, strict=True):
+        alone = RequestCache().keep(each)
+        assert (request.keys.tolist(), readings(request)) == (alone.keys.tolist(), readings(alone))

@@ -4,6 +4,7 @@ Its samples become telemetry only beside those of other requests, which is the a
 """
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -60,10 +61,14 @@ class RemoteWrite:
         """Returns once they would survive a crash. Of one that has an error, nothing is kept."""
         outcomes: list[Taken | Exception] = []
         records: list[tuple[str, bytes]] = []
-        for body, version, encoding, scope in senders:
-            written = Written(version, encoding, service_ms(), body)
+        several = [Written(s.version, s.encoding, service_ms(), s.body) for s in senders]
+        read: Sequence[Request | None] = [None] * len(several)
+        if len(several) > 1:
+            with suppress(Exception):  # It is met again below, where its sender is known.
+                read = self.cache.keep_together(several)
+        for sent, written, request in zip(senders, several, read, strict=True):
             try:
-                request = self._checked(written, scope)
+                request = self._checked(written, request or self.cache.keep(written), sent.scope)
             except Exception as error:  # noqa: BLE001 (its own sender alone gets it)
                 outcomes.append(error)
                 continue
@@ -74,8 +79,8 @@ class RemoteWrite:
             self._log.append("series", records)
         return outcomes
 
-    def _checked(self, written: Written, scope: SenderScope | None) -> Request:
-        request, topology = self.cache.keep(written), self._topology()
+    def _checked(self, written: Written, request: Request, scope: SenderScope | None) -> Request:
+        topology = self._topology()
         if not scope:
             return request
         if self._admitted_under is not topology or len(self._admitted) > _MOST_ADMITTED:

@@ -1,8 +1,9 @@
 """The messages of Prometheus remote write, 1.0 and 2.0, as arrays. No Python runs per sample."""
 
 import threading
+from collections.abc import Sequence
 from functools import cache, lru_cache
-from itertools import repeat
+from itertools import accumulate, pairwise, repeat
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -73,16 +74,25 @@ class Parser:
         self._known, self._lock = KeyTable(), threading.Lock()
 
     def parse(self, message: bytes, version: Version) -> Request:
-        return self._parse_1(message) if version == 1 else _parse_2(message)
+        return self.parse_together([message])[0] if version == 1 else _parse_2(message)
 
-    def _parse_1(self, message: bytes) -> Request:
-        series = _split(message, 1)["series"].values
-        data, starts, ends = _strings(series)
+    def parse_together(self, several: Sequence[bytes]) -> list[Request]:
+        """Messages of 1.0, for the fixed costs of one. An error in any is an error of all."""
+        lists = _split(several, 1)["series"]
+        data, starts, ends = _strings(series := lists.values)
         sample_bytes, time_ms, values = _last_samples(data, ends)
         keys = keys_of(data, starts, np.maximum(starts, ends - sample_bytes))
         with self._lock:
             is_usual = (self._known.find(keys) != ABSENT) & (sample_bytes > 0)
-        usual = Samples(np.arange(len(keys)), time_ms, values)
+        requests = []
+        for first, end in pairwise(lists.offsets.to_pylist()):
+            own = slice(first, end)  # Copied, so that a request that is kept keeps no other.
+            usual = Samples(np.arange(end - first), time_ms[own].copy(), values[own].copy())
+            requests.append(self._completed(series[own], keys[own].copy(), usual, is_usual[own]))
+        return requests
+
+    def _completed(self, series: Any, keys: Ints, usual: Samples, is_usual: Bools) -> Request:
+        """With the series that are not usual read in full."""
         if is_usual.all():
             return Request(keys, usual)
         rest = np.flatnonzero(~is_usual)
@@ -117,7 +127,7 @@ def _last_samples(data: Bytes, ends: Ints) -> tuple[Ints, Ints, Floats]:
 
 
 def _parse_2(message: bytes) -> Request:
-    request = _split(message, 2)
+    request = _split([message], 2)
     series, symbols = request["series"].values, request["symbols"].values
     labels = series.field("labels")
     references, offsets = labels.values.to_numpy().astype(np.int64), labels.offsets.to_numpy()
@@ -150,7 +160,7 @@ def _request(keys: Ints, is_named: Bools, series: Any) -> Request:
 
 def series_at(message: bytes, version: Version, places: Ints) -> list[Series]:
     """Some series of a message that has been parsed. Those with the same labels share them."""
-    request = _split(message, version)
+    request = _split([message], version)
     chosen = request["series"].values.take(places)
     if version == 1:
         labels = _decoded("Series1", chosen, 1)["labels"]
@@ -175,9 +185,11 @@ def _picked(words: Any, offsets: Ints, is_picked: Bools) -> list[bytes]:
     return list(_encoded(lists).to_numpy(zero_copy_only=False))
 
 
-def _split(message: bytes, version: Version) -> Any:
-    buffers = [None, pa.py_buffer(np.array([0, len(message)], np.int32)), pa.py_buffer(message)]
-    request = _decoded(f"Request{version}", pa.Array.from_buffers(pa.binary(), 1, buffers), version)
+def _split(several: Sequence[bytes], version: Version) -> Any:
+    edges = np.array([0, *accumulate(map(len, several))], np.int32)
+    buffers = [None, pa.py_buffer(edges), pa.py_buffer(b"".join(several))]
+    encoded = pa.Array.from_buffers(pa.binary(), len(several), buffers)
+    request = _decoded(f"Request{version}", encoded, version)
     if len(request["symbols" if version == 1 else "old_series"].values):
         raise InputError(f"the body is not of remote write {version}.0, as its Content-Type says")
     return request

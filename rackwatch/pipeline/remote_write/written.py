@@ -3,6 +3,7 @@
 import struct
 import threading
 from collections import OrderedDict
+from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple, get_args
 
 import zstandard
@@ -21,6 +22,7 @@ MAX_MESSAGE_BYTES = 32 * 2**20
 _FORMAT = 1
 _HEADER = struct.Struct("<BBBq")  # The format, the protocol's version, the encoding, and a time.
 _MAX_KEPT_BYTES = 48 * 2**20
+_TOGETHER_BYTES = 4 * 2**20  # Of messages. More would only outgrow the processor's cache.
 _KEY_BYTES = 256
 _ENTRY_BYTES = 1000  # Python's own, for a request that is kept.
 
@@ -68,7 +70,16 @@ class RequestCache:
 
     def keep(self, written: Written) -> Request:
         """For the door. The oldest requests make room."""
-        request = self._parser.parse(written.message(), written.version)
+        return self._hold(written, self._parser.parse(written.message(), written.version))
+
+    def keep_together(self, several: Sequence[Written]) -> list[Request]:
+        """As `keep`, for less. Raises `InputError` if any is bad, and does not say which."""
+        if any(each.version != 1 for each in several):
+            return list(map(self.keep, several))
+        requests = (each for run in _runs(several) for each in self._parser.parse_together(run))
+        return list(map(self._hold, several, requests))
+
+    def _hold(self, written: Written, request: Request) -> Request:
         with self._lock:
             # One without samples, as metadata is, never reaches the log.
             if (
@@ -91,6 +102,18 @@ class RequestCache:
         if kept and kept[0] == written:
             return kept[1]
         return self._parser.parse(written.message(), written.version)
+
+
+def _runs(several: Sequence[Written]) -> Iterator[list[bytes]]:
+    """Their messages, a few at a time."""
+    run: list[bytes] = []
+    for written in several:
+        run.append(written.message())
+        if sum(map(len, run)) >= _TOGETHER_BYTES:
+            yield run
+            run = []
+    if run:
+        yield run
 
 
 def _key(written: Written) -> tuple[int, bytes]:

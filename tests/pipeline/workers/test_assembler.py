@@ -10,6 +10,7 @@ from rackwatch.core import frames
 from rackwatch.core.blocks import Block, Schema
 from rackwatch.core.errors import InputError, UnavailableError
 from rackwatch.core.findings import Finding
+from rackwatch.core.protobuf import snappy
 from rackwatch.core.records import Event, Inventory
 from rackwatch.core.settings.site import Site
 from rackwatch.core.times import now_ms
@@ -365,8 +366,9 @@ def test_a_gpus_uncatalogued_metrics_need_no_row_of_their_own(path):
     assert (path.samples, sum(map(len, path.blocks))) == (2 * 13, 2 * 4)
 
 
-def test_a_bad_request_costs_those_gathered_with_it_nothing(path):
-    bodies = body(scrape(T0)), b"junk", body(scrape(T0, "n2"))
+@pytest.mark.parametrize("bad", [b"junk", snappy(b"\n\x09cut")])
+def test_a_bad_request_costs_those_gathered_with_it_nothing(path, bad):
+    bodies = body(scrape(T0)), bad, body(scrape(T0, "n2"))
     outcomes = path.door.take_together([door.Sent(each, 1, "snappy", None) for each in bodies])
     assert [type(each) for each in outcomes] == [door.Taken, InputError, door.Taken]
     assert path.wait(12).samples == 24
