@@ -181,11 +181,12 @@ class Reader:
             grid = grids[metric] = Grid.blank(span, devices)
             if devices:
                 counts = _matrix(found["count"])
-                heard = np.nonzero(counts)
-                at = rows[heard[0]], heard[1]
-                grid.min[at] = _finite(_matrix(found["min"])[heard])
-                grid.max[at] = _finite(_matrix(found["max"])[heard])
-                grid.mean[at] = _finite(_matrix(found["sum"])[heard] / counts[heard])
+                is_read = counts > 0
+                means = _matrix(found["sum"]) / np.maximum(counts, 1)
+                stored = _finite(np.stack([_matrix(found["min"]), _matrix(found["max"]), means]))
+                for into, values in zip((grid.min, grid.max, grid.mean), stored, strict=True):
+                    for at, row in enumerate(rows.tolist()):  # Spellings share a row.
+                        np.copyto(into[row], values[at], where=is_read[at])
         return grids
 
     def increases(self, counters: Sequence[str], span: Span) -> dict[str, Grid]:
@@ -206,7 +207,7 @@ class Reader:
         for metric, gpus, rows, found in self._ask(self._store.minutes, "gpu", metrics, span, str):
             hours = np.zeros((len(gpus), -(-end_ms // HOUR_MS) - start_ms // HOUR_MS), np.int64)
             if gpus:  # A GPU has a row for each spelling, and so mostly one.
-                stored = _matrix(found["minutes"]).view(np.int64)
+                stored = _matrix(found["heard"]).view(np.int64)
                 hours[rows] = stored
                 twins = np.bincount(rows)[rows] > 1
                 np.bitwise_or.at(hours, rows[twins], stored[twins])

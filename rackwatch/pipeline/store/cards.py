@@ -6,7 +6,7 @@ import pyarrow as pa
 
 from rackwatch.core.commands import Receipt
 from rackwatch.core.holds import Hold
-from rackwatch.core.records import Gpu, from_json
+from rackwatch.core.records import from_json
 from rackwatch.models.trends.card_records import (
     FAILED_REMAP,
     FLAGS,
@@ -20,9 +20,6 @@ from rackwatch.models.trends.faults import Fault, hardware_faults
 from rackwatch.models.trends.offenders import MAX_WINDOW_DAYS
 from rackwatch.pipeline.store import watchlist
 from rackwatch.pipeline.store.database import DAY_MS, Database, instant
-from rackwatch.pipeline.store.samples.layouts import runs_of_ids
-
-Sighted = set[tuple[str, Gpu]]  # Cards, each with its node.
 
 _MARKS = "audit FINAL WHERE verb IN ('return_card', 'keep_card') AND outcome = 'done'"
 _IN_SLOTS = "(empty({slots:Array(String)}) OR device IN {slots:Array(String)})"
@@ -69,24 +66,6 @@ def keep_readings(database: Database, register: Register) -> None:
 def count_marks(database: Database) -> int:
     [(count,)] = database.rows(f"SELECT count() FROM {_MARKS}")
     return int(count)
-
-
-def sightings(database: Database, since_ms: int, known: set[int]) -> tuple[set[int], Sighted]:
-    """The digests of the inventory since a time, and the cards in those that are not `known`."""
-    recent, since_ms = f"inventory WHERE time >= {instant('since_ms')}", max(0, since_ms)
-    listed = database.arrow(f"SELECT digest FROM {recent}", since_ms=since_ms)
-    digests = set(listed["digest"].to_pylist())
-    seen: Sighted = set()
-    for new in runs_of_ids(digests - known):  # A fleet's JSON is too dear to read at every look.
-        found = database.rows(
-            f"""SELECT DISTINCT device, gpu.1, gpu.2, gpu.3, gpu.4
-            FROM (SELECT device, gpus FROM {recent} AND digest IN {{new:Array(UInt64)}})
-            ARRAY JOIN gpus AS gpu WHERE gpu.3 != '' OR gpu.4 != '' """,
-            since_ms=since_ms,
-            new=new,
-        )
-        seen.update((node, Gpu(*names)) for node, *names in found)
-    return digests, seen
 
 
 def _marks(database: Database) -> list[Receipt]:

@@ -5,10 +5,13 @@ sums them up. ClickHouse reads it in place of the rows for a query that groups a
 keys alone, and asks only for its aggregates. Migration 0010 lists both.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from rackwatch.core.records import Gpu, Inventory, from_json
 from rackwatch.pipeline.store.database import Database, instant
+from rackwatch.pipeline.store.samples.layouts import runs_of_ids
 
 _WEEK = "toRelativeWeekNum(time)"
 _RANK = "bitShiftLeft(toUInt128(toUnixTimestamp64Milli(time)), 64) + digest"  # Records' order.
@@ -28,6 +31,37 @@ class CardsTold(NamedTuple):
     def as_inventory(self) -> Inventory:
         gpus = from_json(tuple[Gpu, ...], self.gpus)
         return Inventory(self.time_ms, self.node, gpus, rack=self.rack)
+
+
+class Sightings:
+    """Follows which cards the nodes tell of. A list that is repeated is parsed once."""
+
+    def __init__(self) -> None:
+        self._lists: dict[int, tuple[Gpu, ...]] = {}  # By `cards_said`.
+        self._taken: set[tuple[str, int, int]] = set()  # A node, its list, and its last time.
+
+    @contextmanager
+    def new(self, database: Database, since_ms: int) -> Iterator[list[tuple[str, Gpu]]]:
+        """Each node and named card told of since the last look. One that fails does not count."""
+        found = database.rows(
+            f"""SELECT device, cards_said, toUnixTimestamp64Milli(max(time)) FROM inventory
+            WHERE cards_said > 0 GROUP BY device, cards_said
+            HAVING max(time) >= {instant("since_ms")}""",
+            since_ms=max(0, since_ms),
+        )
+        told = set(map(tuple, found))
+        wanted = {said for _, said, _ in told}
+        self._lists = {said: gpus for said, gpus in self._lists.items() if said in wanted}
+        for unread in runs_of_ids(wanted - self._lists.keys()):
+            for said, gpus in database.rows(
+                f"""SELECT cards_said, JSONExtractRaw({_LAST}, 'gpus') FROM inventory
+                WHERE cards_said IN {{unread:Array(UInt64)}} GROUP BY cards_said""",
+                unread=unread,
+            ):
+                self._lists[said] = from_json(tuple[Gpu, ...], gpus)
+        cards = ((node, gpu) for node, said, _ in told - self._taken for gpu in self._lists[said])
+        yield [(node, gpu) for node, gpu in cards if gpu.uuid or gpu.serial]
+        self._taken = told
 
 
 def card_changes(

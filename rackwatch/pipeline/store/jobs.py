@@ -70,44 +70,45 @@ def find(database: Database, name: str) -> Job | None:
     if not nodes:
         return None
     near = Selection.around(first_ms - HOUR_MS, last_ms + HOUR_MS, nodes)
+    before = Selection.around(near.start_ms - LONGEST_JOB_MS, near.start_ms, nodes)
+    after = Selection.around(near.end_ms, near.end_ms + LONGEST_JOB_MS, nodes)
+    changes = f"""SELECT toUnixTimestamp64Milli(time), digest, device, told, source FROM (
+            SELECT time, digest, device, told, source, said, lagInFrame(said) OVER (
+                PARTITION BY device, source ORDER BY time, digest) AS before
+            FROM job_reports WHERE {near.sql}
+        ) WHERE said != before"""
+    others = f"source != '{_WHOLE_NODE}'"
     found = list(
         database.rows(
-            f"""SELECT toUnixTimestamp64Milli(time), digest, device, told, source FROM (
-                SELECT time, digest, device, told, source, said, lagInFrame(said) OVER (
-                    PARTITION BY device, source ORDER BY time, digest) AS before
-                FROM job_reports WHERE {near.sql}
-            ) WHERE said != before {_OF_NARROW_ROWS}""",
+            f"""SELECT * FROM ({changes} UNION ALL {_nearest("max", before, others)}
+                UNION ALL {_nearest("min", after, others)}) {_OF_NARROW_ROWS}""",
             **near.arguments,
         )
     )
+    # Agents' reports are many, so they are read only for the nodes that have told nothing nearer.
     told = [(at_ms, node) for at_ms, _, node, _, source in found if source == _WHOLE_NODE]
-    before = Selection.around(near.start_ms - LONGEST_JOB_MS, near.start_ms, nodes)
-    after = Selection.around(near.end_ms, near.end_ms + LONGEST_JOB_MS, nodes)
-    found += _nearest(database, "max", before, {*nodes} - {n for at, n in told if at < first_ms})
-    found += _nearest(database, "min", after, {*nodes} - {n for at, n in told if at > last_ms})
+    for which, far, nearer in (
+        ("max", before, {node for at_ms, node in told if at_ms < first_ms}),
+        ("min", after, {node for at_ms, node in told if at_ms > last_ms}),
+    ):
+        if untold := sorted({*nodes} - nearer):
+            own = Selection.around(far.start_ms, far.end_ms, untold)
+            found += database.rows(
+                _nearest(which, own, f"source = '{_WHOLE_NODE}'"), **own.parameters
+            )
     return job_in(
         job, reports((at_ms, node, text) for at_ms, _, node, text, _ in sorted(map(tuple, found)))
     )
 
 
-def _nearest(
-    database: Database, which: str, far: Selection, untold: set[str]
-) -> Sequence[Sequence[Any]]:
-    """Each source's last or first report. Agents' are many, so only `untold` nodes' are read."""
-    choices = [far.narrowed(f"source != '{_WHOLE_NODE}'")]
-    if untold:
-        own = Selection.around(far.start_ms, far.end_ms, sorted(untold))
-        choices.append(own.narrowed(f"source = '{_WHOLE_NODE}'"))
-    return [
-        row
-        for chosen in choices
-        for row in database.rows(
-            f"""SELECT toUnixTimestamp64Milli(report.1), report.2, device, report.3, source FROM (
-                SELECT device, source, {which}((time, digest, told)) AS report FROM job_reports
-                WHERE {chosen.sql} GROUP BY device, source)""",
-            **chosen.arguments,
-        )
-    ]
+def _nearest(which: str, far: Selection, sources: str) -> str:
+    """SQL for each source's last or first report. It needs only the selection's `parameters`."""
+    span_ms = far.start_ms, far.end_ms
+    start, end = (f"fromUnixTimestamp64Milli({at}::Int64, 'UTC')" for at in span_ms)
+    return f"""SELECT toUnixTimestamp64Milli(report.1), report.2, device, report.3, source FROM (
+        SELECT device, source, {which}((time, digest, told)) AS report FROM job_reports
+        WHERE time >= {start} AND time < {end} AND {far.condition} AND {sources}
+        GROUP BY device, source)"""
 
 
 def reports(rows: Iterable[Sequence[Any]]) -> Iterator[Inventory]:

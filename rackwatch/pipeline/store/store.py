@@ -159,7 +159,7 @@ class Store:
         return points.read_increases(self._tables, wanted, timeout_s)
 
     def minutes(self, wanted: Wanted, timeout_s: float) -> pa.Table:
-        """As `spreads`, with `minutes`: for each hour, a bit for each minute heard."""
+        """As `spreads`, with `heard`: for each hour, a bit for each minute with a reading."""
         return points.read_minutes(self._tables, wanted, timeout_s)
 
     def history(self, start_ms: int, end_ms: int, owners: Sequence[str] = ()) -> Iterator[Item]:

@@ -23,7 +23,7 @@ from rackwatch.models.trends.offenders import MAX_JOB_DAYS
 from rackwatch.models.trends.training import Training, train
 from rackwatch.models.trends.watch import RULE_OF_THUMB, WatchList, rank
 from rackwatch.pipeline.log.protocol import Log
-from rackwatch.pipeline.store import Store, cards, gpu_days, jobs, watchlist
+from rackwatch.pipeline.store import Store, cards, gpu_days, inventory, jobs, watchlist
 from rackwatch.pipeline.workers.runner import PeriodicWorker
 
 LASTS_INTERVALS = 2.5  # A finding outlives one missed run.
@@ -135,7 +135,7 @@ class TrendsWorker(PeriodicWorker):
         self._outage: tuple[int, str] | None = None
         self._said: list[Finding] = []  # Those last published.
         self._cards, self._marks = Cards([]), 0  # As the last run found them.
-        self._looked_at: set[int] = set()  # The digests of recent inventory.
+        self._sightings = inventory.Sightings()
         self._look_ms = 0  # When the next look for news is due.
 
     def step(self) -> None:
@@ -178,13 +178,12 @@ class TrendsWorker(PeriodicWorker):
     def _follow_cards(self, site: Site, now_ms: int) -> None:
         """What this finds is dated now, or a `clear` earlier in the interval would cover it."""
         database, self._look_ms = self._store.database, now_ms + _LOOK_EVERY_MS
-        digests, seen = cards.sightings(database, now_ms - _LOOK_BACK_MS, self._looked_at)
-        moved = any(self._cards.is_news(node, gpu) for node, gpu in seen)
-        if moved or cards.count_marks(database) != self._marks:
-            self._take(TrendRun(self._store, site, now_ms, LOOK_BACK_DAYS))
-            self._look_ms += _REST * (self._clock() - now_ms)
-            self._publish(now_ms, site.history.interval_s)
-        self._looked_at = digests
+        with self._sightings.new(database, now_ms - _LOOK_BACK_MS) as seen:
+            moved = any(self._cards.is_news(node, gpu) for node, gpu in seen)
+            if moved or cards.count_marks(database) != self._marks:
+                self._take(TrendRun(self._store, site, now_ms, LOOK_BACK_DAYS))
+                self._look_ms += _REST * (self._clock() - now_ms)
+                self._publish(now_ms, site.history.interval_s)
 
     def _publish(self, at_ms: int, interval_s: int) -> None:
         """A person who has cleared a card need not wait for its finding to expire."""

@@ -91,6 +91,14 @@ def test_every_reader_answers_from_hours_as_from_minutes(store):
     assert_alike(found, from_minutes)
 
 
+def test_minutes_before_the_range_are_not_heard_though_their_hour_is_read(store):
+    send(store, ("n2/gpu0", T0, 1), *(("n1/gpu0", T0 + n * MINUTE, 1) for n in (9, 10, 61)))
+    for _ in ("from minutes", "from hours"):
+        found = store.minutes(wanted(["power_w"], Buckets(), T0 + 10 * MINUTE, T0 + 2 * HOUR), 60)
+        assert listed(found) == [("n1/gpu0", "power_w", [1 << 10, 1 << 1])]
+        store.roll_up_hours()
+
+
 def test_a_counter_counts_across_gaps_and_resets_at_any_step(store):
     totals = {0: 5, 1: 7, 30: 8, 31: 2, 40: 9, 41: 1, 59: 4, 60: 3, 200: 6}
     send(

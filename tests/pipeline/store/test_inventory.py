@@ -76,6 +76,24 @@ def test_a_spellings_cards_are_those_of_its_last_records(store):
     assert {each.serial for each in found} == {f"c{n}" for n in range(4, 20)}
 
 
+def test_a_card_is_sighted_once_each_time_that_it_is_told_of(store):
+    sightings = inventory.Sightings()
+
+    def look(*records):
+        store.write(records)
+        with sightings.new(store.database, T0) as seen:
+            return [(node, gpu.serial) for node, gpu in seen]
+
+    old, nameless = Inventory(T0 - 1, "n2", cards("c")), Inventory(T0, "n3", (Gpu(0),))
+    assert look(old, nameless, Inventory(T0, "n1", cards("a"))) == [("n1", "a")]
+    assert look(Inventory(T0, "n1", cards("a"))) == []
+    assert look(Inventory(T0 + 1, "n1", cards("b"))) == [("n1", "b")]
+    store.write([Inventory(T0 + 2, "n1", cards("a"))])
+    with pytest.raises(TimeoutError), sightings.new(store.database, T0):
+        raise TimeoutError
+    assert look() == [("n1", "a")]
+
+
 def test_readers_pass_over_the_repeats(store, monkeypatch):
     """ClickHouse would fall back on the rows without a word, if a query's expressions drifted."""
     database, rows = store.database, store.database.rows
@@ -90,5 +108,7 @@ def test_readers_pass_over_the_repeats(store, monkeypatch):
     assert inventory.card_counts(database) == {"n1": 1}
     for found in (watchlist.cards(database, T0), place_history.cards(database, ["n1"])):
         assert found.details("n1/gpu0")["serial"] == "a"
+    with inventory.Sightings().new(database, T0) as seen:
+        assert seen == [("n1", *cards("a"))]
     later = Selection.of_owners(END + 9 * DAY, END + 10 * DAY, ["n1"])
     assert [e.time_ms for e in scan.standing_inventory(store._tables, later)] == [times_ms[-1]]

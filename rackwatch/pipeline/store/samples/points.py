@@ -1,6 +1,7 @@
 """Metrics of many devices, from raw rows and rollups, thinned to a point for each bucket."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Literal, NamedTuple
 
 import pyarrow as pa
@@ -116,10 +117,16 @@ def read_increases(tables: Tables, wanted: Wanted, timeout_s: float) -> pa.Table
 
 
 def read_minutes(tables: Tables, wanted: Wanted, timeout_s: float) -> pa.Table:
-    """As `read_spreads`, with `minutes`: for each hour, a bit for each minute with a reading."""
+    """As `read_spreads`, with `heard`: for each hour, a bit for each minute with a reading."""
     wanted = wanted._replace(buckets=Buckets(HOUR_MS, (-1,)))
-    sources = [*_rollups(wanted, final=False), *_raw(tables, wanted, MINUTE_MS)]
-    return _in_steps(tables, wanted, sources, {"minutes": "groupBitOr"}, timeout_s, MAX_POINTS)
+    # The first hour is read whole, which takes one row and not 60, and is cut to size afterwards.
+    hour, into_ms = divmod(wanted.selection.start_ms, HOUR_MS)
+    whole = wanted._replace(selection=replace(wanted.selection, start_ms=hour * HOUR_MS))
+    later = f"toUInt64({2**60 - 2 ** (into_ms // MINUTE_MS)})"
+    heard = f"if(first_ms < {(hour + 1) * HOUR_MS}, bitAnd(minutes, {later}), minutes)"
+    sources = [*_rollups(whole, final=False), *_raw(tables, wanted, MINUTE_MS)]
+    sources = [each.with_names(heard=heard) for each in sources]
+    return _in_steps(tables, wanted, sources, {"heard": "groupBitOr"}, timeout_s, MAX_POINTS)
 
 
 def _steps(wanted: Wanted) -> int:
@@ -173,8 +180,8 @@ def _query(
     """The answer has no columns if nothing could hold a reading."""
     if not sources:
         return pa.table({})
-    # A second thread costs more than it saves on a rack's rows.
-    threads = 1 if 0 < len(wanted.selection.parameters.get("owners", ())) < 32 else 2
+    # A second thread costs more than it saves on a few racks' rows.
+    threads = 1 if 0 < len(wanted.selection.parameters.get("owners", ())) <= 32 else 2
     # The limit on groups is for each thread, and starts again whenever they spill to disk.
     sql = f"""{select(sources)} LIMIT {max_points + 1}
         SETTINGS max_rows_to_group_by = {max_points + 1}, max_rows_to_read = {MAX_ROWS_READ},
