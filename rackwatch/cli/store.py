@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -24,9 +24,10 @@ command = typer.Typer(help="Look after the store on a ClickHouse cluster.", no_a
 
 @command.command()
 def shards(config: options.Config = None) -> None:
-    """List the shards and their hosts, and check that they fit what is stored."""
+    """List the shards and their hosts. Exits 1 if one is down or not yet taken in."""
     with _opened(config) as (database, _):
-        _print_shards(database)
+        if not _print_shards(database):
+            raise typer.Exit(1)
 
 
 @command.command()
@@ -43,28 +44,38 @@ def extend(config: options.Config = None) -> None:
 
 @contextmanager
 def _opened(config: Path | None) -> Iterator[tuple[Database, StoreSettings]]:
-    from rackwatch.cli.shared.sources import opened_store
+    """Never migrates, since an older Rackwatch may still be writing."""
     from rackwatch.models.registry import load_site
+    from rackwatch.pipeline.store.cluster import arrangement
+    from rackwatch.pipeline.store.database import Database
+    from rackwatch.pipeline.store.engines import Server
 
-    site = load_site(config)
-    if not site.store.cluster:
+    settings = load_site(config).store
+    if not settings.cluster:
         raise InputError(
             "this is for a ClickHouse cluster: give --config a file with store.cluster"
         )
-    with opened_store(site, Path()) as store:
-        yield store.database, site.store
+    with closing(Database(Server(settings), settings)) as database:
+        if not database.exists() or "migrations" not in database.engines():
+            raise InputError(
+                f"{database.description} has no store in the database {database.name!r}. Start "
+                "`rackwatch serve` first, or name a host that has it in store.url"
+            )
+        arrangement.settle(database)
+        yield database, settings
 
 
-def _print_shards(database: Database) -> None:
+def _print_shards(database: Database) -> bool:
+    """Returns whether all is as it should be."""
     from rackwatch.pipeline.store.cluster import arrangement, hosts
     from rackwatch.pipeline.store.migrate import table_names
 
     if not database.is_sharded:
-        say(f"The database {database.name} is not sharded: every host has all of it.")
-        return
+        say(f"The database {database.name} is not sharded, so its hosts are not checked.")
+        return True
     listed = hosts.listed(database)
     maps = arrangement.shard_maps(database).values()
-    known = min((each.shards for each in maps), key=len)
+    known = min((each.shards for each in maps), key=len, default=())
     for number, own in groupby(listed, lambda host: host.shard_number):
         if number > len(known):
             say(
@@ -79,7 +90,9 @@ def _print_shards(database: Database) -> None:
                 say(f"  {host.address} does not answer", fg="red")
             else:
                 say(f"  {host.address}")
-    all_answer = all(host.shard_name is not None for host in listed)
-    if all_answer and (lacking := arrangement.lacking(database, table_names())):
+    if any(host.shard_name is None for host in listed):
+        return False
+    if lacking := arrangement.lacking(database, table_names()):
         tables = counted(len(lacking), "table")
         say(f"Some hosts lack {tables}; run `rackwatch store extend`.", fg="yellow")
+    return not lacking and listed[-1].shard_number <= len(known)

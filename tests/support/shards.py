@@ -15,6 +15,7 @@ in is this:
 """
 
 import re
+from itertools import cycle
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -54,11 +55,12 @@ def write_config(path, ports, user, more=""):
     """
     settings, grants = user
     profile = "".join(f"<{k}>{value}</{k}>" for k, value in settings.items() if k != "readonly")
-    shard = "<shard><replica><host>127.0.0.1</host><port>{}</port></replica></shard>"
+    shard = "<shard><replica><host>{}</host><port>{}</port></replica></shard>"
+    listed = map(shard.format, cycle(["127.0.0.1", "localhost"]), ports)  # Or they count as one.
     path.write_text(
         f"""<clickhouse>
         <tcp_port>{ports[0]}</tcp_port>{more or "<macros><shard>any</shard></macros>"}
-        <remote_servers><{CLUSTER}>{"".join(map(shard.format, ports))}</{CLUSTER}></remote_servers>
+        <remote_servers><{CLUSTER}>{"".join(listed)}</{CLUSTER}></remote_servers>
         <background_pool_size>2</background_pool_size>
         <readonly>{settings.get("readonly", 0)}</readonly>
         <users_config>{path}</users_config>

@@ -137,11 +137,13 @@ class Database:
         [(highest,)] = self.rows(f"SELECT max({column}) FROM {table}")
         return int(highest) + 1
 
+    def exists(self) -> bool:
+        with self._client(in_database=False) as client:
+            return bool(client.command(f"EXISTS DATABASE `{self.name}`"))
+
     def create_if_missing(self) -> None:
         """Looks first, so that a user who may not create databases can use one made for it."""
-        with self._client(in_database=False) as client:
-            exists = client.command(f"EXISTS DATABASE `{self.name}`")
-        if not exists:
+        if not self.exists():
             self.create()
 
     def create(self) -> None:

@@ -46,6 +46,12 @@ def shards_of(store, table, day_ms=T0):
     return dict(map(tuple, found))
 
 
+def site_file_of(hosts, directory):
+    path = directory / "site.yaml"
+    path.write_text(yaml.safe_dump({"store": hosts.settings.model_dump(mode="json")}))
+    return path
+
+
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
     """Each test leaves its two shards up."""
@@ -148,8 +154,7 @@ def test_a_new_shard_takes_only_days_that_had_no_rows_and_later_migrations_keep_
     today_ms = now_ms() // DAY * DAY
     ahead_ms = today_ms + 3 * DAY  # A fast clock's, which puts the new shard off until day 5.
     with closing(Hosts(tmp_path, 2)) as two, closing(open_store(two.settings, tmp_path)) as store:
-        site_file = tmp_path / "site.yaml"
-        site_file.write_text(yaml.safe_dump({"store": two.settings.model_dump(mode="json")}))
+        site_file = site_file_of(two, tmp_path)
         store.roll_up(store.write([readings(today_ms, ahead_ms)]))
         placed = shards_of(store, "rollups", today_ms)
 
@@ -157,8 +162,10 @@ def test_a_new_shard_takes_only_days_that_had_no_rows_and_later_migrations_keep_
         assert shards_of(store, "rollups", today_ms) == placed
         said = run_rackwatch("store", "shards", "--config", site_file)
         assert "Shard 3 takes no rows until" in said.stdout, said.stderr
+        assert said.returncode == 1
         said = run_rackwatch("store", "extend", "--config", site_file)
         assert "Shard 3 takes its share of rows from" in said.stdout, said.stderr
+        assert "lack" not in said.stdout
 
         later = tmp_path / "later.sql"
         later.write_text(
@@ -196,6 +203,9 @@ def test_an_unsharded_cluster_takes_migrations_with_the_rights_that_it_had(tmp_p
                 for written in statements(MIGRATIONS[number], alp=False):
                     database.command(*Rewriter(database.name, CLUSTER).statements(written))
                 database.command(f"INSERT INTO migrations (number) SELECT {number}")
+            said = run_rackwatch("store", "shards", "--config", site_file_of(two, tmp_path))
+            assert (said.returncode, "is not sharded" in said.stdout) == (0, True), said.stderr
+            assert database.rows("SELECT max(number) FROM migrations") == [(9,)]
         with closing(open_store(two.settings, tmp_path)) as store:
             assert store.database.engines().keys() == table_names()
             assert "Distributed" not in store.database.engines().values()

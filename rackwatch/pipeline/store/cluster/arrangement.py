@@ -19,8 +19,11 @@ _WITNESS = "packed_samples"
 _SPARE_MS = HOUR_MS  # Writers go on storing while the tables change.
 
 
-def settle(database: Database, tables: Collection[str]) -> None:
-    """Sets `database.is_sharded`, and checks the settings and the hosts against the tables."""
+def settle(database: Database, tables: Collection[str] = ()) -> None:
+    """Sets `database.is_sharded`, and checks the settings and the hosts against the tables.
+
+    A host that has yet to join is given `tables`. Without them, nothing is changed.
+    """
     engines = database.engines()
     if not database.cluster:
         if engines.get(_WITNESS) == "Distributed":
@@ -31,7 +34,7 @@ def settle(database: Database, tables: Collection[str]) -> None:
             f"store.cluster is set, but database {database.name!r} was made without replicas. "
             "Name a new database, or remove the setting"
         )
-    if _WITNESS not in engines:
+    if _WITNESS not in engines and tables:
         _give_tables(database, tables)
         engines = database.engines()
     database.is_sharded = engines.get(_WITNESS, "Distributed") == "Distributed"

@@ -107,7 +107,8 @@ def lacking(database: Database, tables: Collection[str]) -> dict[str, str]:
         f"""SELECT name, any(create_table_query)
         FROM clusterAllReplicas('{database.cluster}', system.tables)
         WHERE database = {{database:String}} AND name IN {{tables:Array(String)}} GROUP BY name
-        HAVING count() < (SELECT count() FROM system.clusters WHERE cluster = {{cluster:String}})
+        HAVING count() < (SELECT uniqExact(host_name, port) FROM system.clusters
+            WHERE cluster = {{cluster:String}})
         ORDER BY indexOf(['View', 'Distributed'], any(engine)), name""",
         cluster=database.cluster,
         database=database.name,
