@@ -1,5 +1,6 @@
 """Statistics over peers, such as the GPUs of each node, for all groups at once."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -7,76 +8,119 @@ import numpy as np
 from rackwatch.core.arrays import Bools, Floats, Ints
 from rackwatch.models.missing import filled
 
+_FEW_MEMBERS, _MANY_GROUPS = 4, 256  # Here, swapping whole rows beats sorting group by group.
+
 
 class Groups:
     """A division of devices into groups of peers, for statistics over all groups at once.
 
     Each method works along the last axis, and gives every member its own group's result.
+
+    Groups of one size make a rectangle, with a column for each, since NumPy is slow along short
+    rows. The groups are numbered through all the rectangles.
     """
 
     def __init__(self, labels: Ints) -> None:
-        order = np.argsort(labels, kind="stable")
-        _, starts, sizes = np.unique(labels[order], return_index=True, return_counts=True)
-        # Groups of one size make a rectangle, which numpy can sort in one call.
-        self._members = [
-            order[starts[sizes == size, None] + np.arange(size)] for size in np.unique(sizes)
-        ]
-        self._group = np.empty(len(labels), np.int64)  # Counted through all the rectangles.
-        counted = 0
-        for members in self._members:
-            self._group[members] = counted + np.arange(len(members))[:, None]
-            counted += len(members)
+        order, is_edge = np.argsort(labels, kind="stable"), np.ones(len(labels) + 1, bool)
+        ordered = labels[order]
+        is_edge[1:-1] = ordered[1:] != ordered[:-1]
+        edges = is_edge.nonzero()[0]
+        starts, sizes = edges[:-1], edges[1:] - edges[:-1]
+        self._rectangles: list[tuple[slice, Ints]] = []  # The groups of each, and their members.
+        self._group = np.empty(len(labels), np.int64)
+        self._count = 0
+        for size in np.bincount(sizes).nonzero()[0]:
+            members = order[starts[sizes == size] + np.arange(size)[:, None]]
+            first, self._count = self._count, self._count + members.shape[1]
+            self._group[members] = np.arange(first, self._count)
+            self._rectangles.append((slice(first, self._count), members))
 
-    def _each(self, values: Floats, statistic: Callable[[Floats], Floats]) -> Floats:
-        """`statistic` takes a row for each group, which it may change, and gives a number."""
-        found = [np.empty((*values.shape[:-1], 0))]
-        for members in self._members:
-            rows = values.take(members, axis=-1)
-            found.append(statistic(rows.reshape(-1, members.shape[1])).reshape(rows.shape[:-1]))
-        return np.concatenate(found, axis=-1).take(self._group, axis=-1)
+    def _each(self, values: Floats, statistic: Callable[[Floats], Floats], *shape: int) -> Floats:
+        """For each row of `values` and each group, a number or an array of `shape`.
+
+        `statistic` takes those rows' rectangles, which it may change.
+        """
+        rows = values.reshape(math.prod(values.shape[:-1]), values.shape[-1])
+        found = np.empty((*shape, len(rows), self._count))
+        for groups, members in self._rectangles:
+            found[..., groups] = statistic(rows.take(members, axis=1))
+        return found
+
+    def _shared(self, values: Floats, statistic: Callable[[Floats], Floats]) -> Floats:
+        return self._each(values, statistic).take(self._group, axis=1).reshape(values.shape)
 
     def total(self, values: Floats | Bools) -> Floats:
         """NaN counts as zero."""
-        return self._each(filled(np.asarray(values, float), 0), lambda rows: rows.sum(axis=1))
+        rows = filled(np.asarray(values, float), 0)
+        cells = self._cells(math.prod(values.shape[:-1])).ravel()
+        sums = np.bincount(cells, rows.ravel()).astype(float, copy=False)
+        return sums.take(cells).reshape(values.shape)
+
+    def _cells(self, rows: int) -> Ints:
+        """Each member's place in a flattened grid of groups."""
+        return self._group + self._count * np.arange(rows)[:, None]
 
     def median(self, values: Floats, at_least: int = 1) -> Floats:
         """Of the members that are not NaN, if there are enough of them."""
 
-        def median(rows: Floats) -> Floats:
-            rows.sort()
-            count, row = rows.shape[1] - np.isnan(rows).sum(axis=1), np.arange(len(rows))
-            middle: Floats = (rows[row, (count - 1) // 2] + rows[row, count // 2]) / 2
-            middle[count < at_least] = np.nan
-            return middle
+        def median(laid: Floats) -> Floats:
+            count = _sort(laid)
+            low, high = _ranked(laid, count - 1 >> 1, count >> 1)
+            return np.where(count < at_least, np.nan, (low + high) / 2)
 
-        return self._each(values, median)
+        return self._shared(values, median)
 
     def median_of_others(self, values: Floats, at_least: int = 1) -> Floats:
         """The median without a member's own value, which would hide it in a small group.
 
         A member that is NaN gets NaN.
         """
-        result = np.empty(values.shape)
-        for members in self._members:
-            own = values.take(members, axis=-1).reshape(-1, members.shape[1])
-            ordered = np.sort(own, axis=1)
-            others = (~np.isnan(own)).sum(axis=1, keepdims=True) - 1
-            middle, row = np.zeros(own.shape), np.arange(len(own))[:, None]
-            for place in ((others - 1) // 2, others // 2):
-                at, after = ordered[row, place], ordered[row, (place + 1) % members.shape[1]]
-                middle += np.where(own <= at, after, at) / 2
-            middle[np.isnan(own) | (others < at_least)] = np.nan
-            result[..., members] = middle.reshape(*values.shape[:-1], *members.shape)
-        return result
+
+        def medians(laid: Floats) -> Floats:
+            """For those up to `low`, those up to `high` and the rest; and then those two."""
+            others = _sort(laid) - 1
+            lower, upper = others - 1 >> 1, others >> 1
+            low, high, after_low, after_high = _ranked(laid, lower, upper, lower + 1, upper + 1)
+            half = np.where(others < at_least, np.nan, 0.5)
+            sums = after_low + after_high, low + after_high, low + high
+            return np.array([*(half * each for each in sums), low, high])
+
+        found = self._each(values, medians, 5)
+        cells = self._cells(found.shape[1]).reshape(values.shape)
+        passed = np.add(values > found[3].take(cells), values > found[4].take(cells), dtype=int)
+        middle: Floats = found.take(cells + passed * found[0].size)
+        middle[np.isnan(values)] = np.nan
+        return middle
 
     def second_highest(self, values: Floats) -> Floats:
         """The most that two members reach. NaN unless two are known."""
 
-        def second(rows: Floats) -> Floats:
-            return -np.sort(-rows)[:, 1] if rows.shape[1] > 1 else np.full(len(rows), np.nan)
+        def second(laid: Floats) -> Floats:
+            count = _sort(laid)
+            return np.where(count < 2, np.nan, _ranked(laid, count - 2)[0])
 
-        return self._each(values, second)
+        return self._shared(values, second)
 
     def highest(self, values: Floats) -> Floats:
         """Of the members that are not NaN."""
-        return self._each(values, lambda rows: np.fmax.reduce(rows, axis=1))
+        return self._shared(values, lambda laid: np.fmax.reduce(laid, axis=1))
+
+
+def _sort(laid: Floats) -> Ints:
+    """Sorts each column of some rectangles, with NaN last, and counts its numbers."""
+    _, size, groups = laid.shape
+    if size > _FEW_MEMBERS or groups < _MANY_GROUPS:
+        laid.sort(axis=1)
+    else:
+        for turn in range(size):  # An odd-even transposition sort.
+            above, below = laid[:, turn % 2 : -1 : 2], laid[:, turn % 2 + 1 :: 2]
+            above[:], below[:] = np.fmin(above, below), np.maximum(above, below)
+    count: Ints = size - np.isnan(laid).sum(axis=1)
+    return count
+
+
+def _ranked(laid: Floats, *ranks: Ints) -> list[Floats]:
+    """Each sorted column's values at these places. One that it lacks gives any value."""
+    rows, size, groups = laid.shape
+    tops = np.arange(rows)[:, None] * (size * groups) + np.arange(groups)
+    return [laid.take(tops + rank * groups, mode="clip") for rank in ranks]

@@ -1,4 +1,8 @@
-"""What a job's rule sees: one beat of all its ranks, as arrays with an element for each."""
+"""What a job's rule sees: one beat of all its ranks, as arrays with an element for each.
+
+A fleet may run thousands of small jobs, and then the cost is in NumPy's calls, not in their arrays.
+`np.count_nonzero` costs a fraction of `any` or `sum`.
+"""
 
 import math
 from collections.abc import Callable
@@ -42,6 +46,7 @@ class Beat:
         self.whole = whole  # Whether every partition that has some of the job has told of it.
         self._readings: dict[str, Floats] = dict(zip(READINGS, readings.T, strict=True))
         self.fresh: Bools = self["age_s"] == 0
+        self.has_news = bool(np.count_nonzero(self.fresh))
         self._shared: dict[object, Any] = {}
         # The judge points these at the rule that it is about to call.
         self.setting: Callable[[str], Floats]
@@ -75,7 +80,8 @@ class Beat:
 
 def middle(values: Floats, at_least: int = 1) -> np.float64:
     """The median of those that are not NaN, if there are enough of them."""
-    known = np.sort(values[~np.isnan(values)])
+    known = values[values == values]
     if len(known) < at_least:
         return np.float64(np.nan)
+    known.sort()
     return np.float64(known[(len(known) - 1) // 2] + known[len(known) // 2]) / 2

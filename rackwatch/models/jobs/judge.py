@@ -6,7 +6,7 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
-from rackwatch.core.arrays import Ints
+from rackwatch.core.arrays import Floats, Ints
 from rackwatch.core.devices import owner_of
 from rackwatch.core.findings import Finding, Place
 from rackwatch.core.job_summaries import BEAT_S, READINGS, JobSummary
@@ -89,14 +89,9 @@ class Judge:
             _change_ranks(job, gpus)
             self._seatings.pop(name, None)
         job.left_s = {gpu: s for gpu, s in job.left_s.items() if job.judged_s - s < FORGET_S}
-        readings = np.full((len(gpus), len(READINGS)), np.nan)
-        rank_of = dict(zip(gpus, range(len(gpus)), strict=True))
-        for summary in (summaries[number] for number in job.parts if number in summaries):
-            ranks = np.array([rank_of[gpu] for gpu in summary.gpus], np.int64)
-            rows = summary.readings.reshape(-1, len(READINGS))
-            # A rack that has moved is in two partitions for a while, and silent in the old one.
-            newer = ~np.isnan(rows[:, -1]) & ~(rows[:, -1] > readings[ranks, -1])
-            readings[ranks[newer]] = rows[newer]
+        readings = _readings(
+            gpus, [summaries[number] for number in job.parts if number in summaries]
+        )
         if name not in self._seatings:
             self._seatings[name] = self._seat(job)
         node, nodes, *_ = self._seatings[name]
@@ -115,7 +110,8 @@ class Judge:
         beat.setting = lambda name: self._scopes.numbers(rule.name, name)[seating.scope]
         ranks = {target: beat.gpus.index(target) for target in troubles if target in beat.gpus}
         beat.troubled = np.zeros(len(beat.gpus), bool)
-        beat.troubled[list(ranks.values())] = True
+        for rank in ranks.values():
+            beat.troubled[rank] = True
         ended = list(troubles.keys() - {beat.name, *ranks})
         with np.errstate(all="ignore"):  # NaN is how a rule says "unknown".
             verdicts = list(rule.judge_job(beat))
@@ -143,6 +139,22 @@ class Judge:
             if trouble.finding and now_s - trouble.finding.at_ms // 1000 > REASSERT_S:
                 trouble.finding = replace(trouble.finding, at_ms=now_s * 1000)
                 yield trouble.finding
+
+
+def _readings(gpus: tuple[str, ...], summaries: list[JobSummary]) -> Floats:
+    """A row for each of `gpus`."""
+    if len(summaries) == 1 and summaries[0].gpus == gpus:
+        rows = summaries[0].readings.reshape(-1, len(READINGS))
+        return np.where(np.isnan(rows[:, -1:]), np.nan, rows)
+    readings = np.full((len(gpus), len(READINGS)), np.nan)
+    rank_of = dict(zip(gpus, range(len(gpus)), strict=True))
+    for summary in summaries:
+        ranks = np.array([rank_of[gpu] for gpu in summary.gpus], np.int64)
+        rows = summary.readings.reshape(-1, len(READINGS))
+        # A rack that has moved is in two partitions for a while, and silent in the old one.
+        newer = ~np.isnan(rows[:, -1]) & ~(rows[:, -1] > readings[ranks, -1])
+        readings[ranks[newer]] = rows[newer]
+    return readings
 
 
 def _is_awaited(job: Job, beat_s: int, tick: int) -> bool:

@@ -31,9 +31,11 @@ def doing(beat: Beat) -> Doing:
     """Call it through `beat.shared`, since it learns."""
     working_w, working_mhz = _learn_work(beat)
     power, use, active = beat["power_w"], beat["utilization_pct"], beat["sm_active_ratio"]
+    if not np.count_nonzero(low := power <= _OF_WORKING * working_w):
+        return Doing(low, low, ~np.isnan(power), working_w)
+    low &= ~(power > _OF_LIMIT * beat["power_limit_w"])
     runs = np.where(np.isnan(use), active > _LEAST_SM_ACTIVE, use >= _SPIN_PCT)
     rests = np.where(np.isnan(use), active <= _LEAST_SM_ACTIVE, use <= _STOPPED_PCT)
-    low = (power <= _OF_WORKING * working_w) & ~(power > _OF_LIMIT * beat["power_limit_w"])
     computes = (active > _MOST_SM_ACTIVE) | (beat["tensor_active_ratio"] > _MOST_TENSOR_ACTIVE)
     slowed = beat["busy_mhz"] < _FULL_CLOCK * working_mhz
     spins, stopped = runs & low & ~computes & ~slowed, rests & low & ~computes
@@ -44,7 +46,7 @@ def doing(beat: Beat) -> Doing:
 
 def _learn_work(beat: Beat) -> tuple[float, float]:
     """The highest power that the busy ranks have held for two beats, and their clock then."""
-    if beat.fresh.any():
+    if beat.has_news:
         level_w = middle(beat["busy_w"], at_least=2)
         held_w = np.minimum(level_w, beat.recall("level_w"))
         beat.remember("level_w", 0 if np.isnan(level_w) else level_w)

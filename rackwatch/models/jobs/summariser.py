@@ -52,17 +52,21 @@ class Summariser:
         if not self._has_jobs or not batch:
             return
         sums = self._gpus.column(_SUMS, 2, len(_SUMMED))
-        sums[np.isnan(sums[:, 0, 0])] = 0
-        added = np.zeros((2, len(_SUMMED), len(sums)))  # Each column in one run of memory.
+        is_heard = np.zeros(len(sums), bool)
         for rows in batch:
-            counts = np.bincount(rows.slot, minlength=len(sums))
+            is_heard[rows.slot] = True
+        place, heard = is_heard.cumsum() - 1, np.count_nonzero(is_heard)
+        added = np.zeros((2, len(_SUMMED), heard))  # Each column in one run of memory.
+        for rows in batch:
+            counts = np.bincount(own := place[rows.slot], minlength=heard)
             for column, values in _terms(rows):
                 added[1, column] += counts
                 if (missing := np.isnan(values)).any():
-                    added[1, column] -= np.bincount(rows.slot[missing], minlength=len(sums))
+                    added[1, column] -= np.bincount(own[missing], minlength=heard)
                     values = filled(values, 0)
-                added[0, column] += np.bincount(rows.slot, values, len(sums))
-        sums += added.transpose(2, 0, 1)
+                added[0, column] += np.bincount(own, values, heard)
+        at = slice(None) if heard == len(sums) else is_heard.nonzero()[0]
+        sums[at] = filled(sums[at], 0) + added.transpose(2, 0, 1)
 
     def close(self, beat_s: int, jobs_ms: int) -> tuple[list[JobSummary], Ints]:
         """The beat's summaries, and the slots of the GPUs that said anything in it."""
@@ -72,10 +76,11 @@ class Summariser:
             slots = np.concatenate(list(ranks.values()))
             readings = self._readings(slots, beat_s)
             heard = slots[readings[slots, -1] == 0]
+            is_alive = readings[:, -1] < FORGET_S
             summaries = [
                 self._summary(job, own, readings[own], beat_s)
                 for job, own in ranks.items()
-                if (readings[own, -1] < FORGET_S).any()
+                if np.count_nonzero(is_alive[own])
             ]
         else:
             self._gpus.memory.pop(_SUMS, None)

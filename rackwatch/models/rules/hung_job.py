@@ -26,15 +26,15 @@ class Settings(HoldSettings):
 
 def _judge(beat: Beat) -> Iterator[Verdict]:
     ranks = beat.shared(doing)
-    if not beat.fresh.any():
+    if not beat.has_news:
         return
     frozen = _is_frozen(beat, ranks)
     worked = beat.column("has worked")
     worked[ranks.works] = 1
-    spinning = int(ranks.spins.sum())
+    spinning = np.count_nonzero(ranks.spins)
     # A dead node's last readings stand for minutes, and must not put off the start of a hang.
-    if (ranks.works & beat.fresh).any() or (spinning and not frozen):
-        if ranks.works.sum() > spinning:
+    if np.count_nonzero(ranks.works & beat.fresh) or (spinning and not frozen):
+        if np.count_nonzero(ranks.works) > spinning:
             beat.remember("computed_s", beat.job.judged_s)
         yield Verdict(bad=False, recovered=True)
     elif not spinning or 2 * spinning < np.nansum(worked):
@@ -45,10 +45,13 @@ def _judge(beat: Beat) -> Iterator[Verdict]:
 
 def _is_frozen(beat: Beat, ranks: Doing) -> bool:
     """Whether those that spin show no trace of work: by their activity, or else by their power."""
-    power, before = np.where(ranks.spins, beat["power_w"], np.nan), beat.column("spin_w")
+    before, settled = beat.column("spin_w"), beat.column("spun before")
+    if not np.count_nonzero(ranks.spins):
+        before[beat.fresh], settled[beat.fresh] = np.nan, 0
+        return False
+    power = np.where(ranks.spins, beat["power_w"], np.nan)
     step_w = filled(power - before, 0)
     # The first step is left out: the die cools, and leaks less.
-    settled = beat.column("spun before")
     before[beat.fresh] = np.where(settled > 0, power, np.nan)[beat.fresh]
     settled[beat.fresh] = ranks.spins[beat.fresh]
     profiled = ~np.isnan(beat["sm_active_ratio"] + beat["tensor_active_ratio"])

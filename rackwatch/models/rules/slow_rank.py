@@ -4,6 +4,7 @@ The ranks of a synchronous job finish each step together. So one that is slow do
 the others, but is busy with it for longer, while they spin and draw less than they did.
 """
 
+import math
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -58,23 +59,29 @@ class _Share(NamedTuple):
 
 
 def judge(beat: Beat) -> Iterator[Verdict]:
-    if not beat.fresh.any():
+    if not beat.has_news:
         return
     ranks = beat.shared(doing)
-    busy = ~np.isnan(beat["busy_w"]) | ~np.isnan(beat["busy_mhz"])
+    has_power = ~np.isnan(beat["busy_w"])
+    busy = has_power | ~np.isnan(beat["busy_mhz"])
     # A checkpoint, a hang, or one rank that works alone says nothing of anyone's pace.
-    if (busy & ~ranks.spins).sum() < max(2, ranks.spins.sum()):
+    if np.count_nonzero(busy & ~ranks.spins) < max(2, int(np.count_nonzero(ranks.spins))):
         yield from (
             Verdict(rank=rank, bad=False) for rank in np.flatnonzero(beat.troubled).tolist()
         )
         return
-    steady = ~np.isnan(beat["busy_w"]) & ~(beat["utilization_pct"] < BUSY_PCT)
-    steady &= steady.sum() >= max(_LEAST_RANKS, len(steady) / 2)
-    signs = [_by_clock(beat), *(_by_shares(beat, steady) if steady.any() else ())]
-    sizes = filled(np.array([sign.size for sign in signs]), 0)
+    steady = has_power & ~(beat["utilization_pct"] < BUSY_PCT)
+    signs = [_by_clock(beat)]
+    if np.count_nonzero(steady) >= max(_LEAST_RANKS, len(steady) / 2):
+        signs += _by_shares(beat, steady)
+    else:
+        steady[:] = False
+    sizes, by_clock = np.array([sign.size for sign in signs]), beat.column("slow by clock")
+    if not (np.count_nonzero(sizes > 1) or np.count_nonzero(beat.troubled)):
+        return
+    sizes = filled(sizes, 0)
     size = sizes.max(axis=0)
     # Only a beat that could have shown a rank's sign can show that it has gone.
-    by_clock = beat.column("slow by clock")
     by_clock[size > 1] = sizes[0, size > 1] > 1
     visible = beat.fresh & np.where(by_clock > 0, busy, steady)
     for rank in np.flatnonzero(visible & ((size > 1) | beat.troubled)).tolist():
@@ -100,6 +107,11 @@ def _slow(beat: Beat, rank: int, sign: _Sign) -> Verdict:
     )
 
 
+def _stirs(size: Floats) -> bool:
+    """Whether any rank is not plainly well."""
+    return bool(np.count_nonzero(size > 0.5))
+
+
 def _above_peers(beat: Beat, values: Floats) -> Floats:
     """As a multiple of the job's median, or its node's if that is more: stages differ."""
     return values / np.fmax(middle(values, 2), beat.nodes.median(values, _LEAST_RANKS))
@@ -115,9 +127,11 @@ def _has_heavier_work(beat: Beat) -> Bools:
 
 
 def _is_singled_out(beat: Beat, odd: Bools) -> Bools:
+    if not (count := np.count_nonzero(odd)):
+        return odd
     # Two nodes may each have a rank with more to do, such as the one that loads the data.
     few = 2 if beat.node.max() + 1 >= _NODES_FOR_TWO else 1
-    if not odd.any() or odd.sum() > max(few, len(odd) // _RANKS_FOR_EACH):
+    if count > max(few, len(odd) // _RANKS_FOR_EACH):
         return np.zeros(len(odd), bool)
     return np.asarray(odd & (beat.nodes.total(odd) == 1))
 
@@ -127,7 +141,7 @@ def _by_clock(beat: Beat) -> _Sign:
     clock, power, limit = beat["busy_mhz"], beat["busy_w"], beat["power_limit_w"]
     peers_mhz = middle(clock, 2)
     size = (1 - clock / peers_mhz) / beat.setting("deficit_ratio")
-    if (size > 0.5).any():
+    if _stirs(size):
         capped = beat["busy_capped"]
         at_cap = (power >= _NEAR_CAP * limit) | ~(power < LESS_POWER * middle(power))
         at_cap &= (capped != 0) & ~(limit < LESS_POWER * middle(limit))
@@ -155,12 +169,12 @@ def _by_shares(beat: Beat, steady: Bools) -> Iterator[_Sign]:
     power, activity = _share(beat, "power", own_w), _share(beat, "activity", active)
     limit = beat.setting("lead_ratio")
     pace = _pace(beat, power)
-    held_up = np.zeros(len(steady), bool)
+    held_up = False
     if activity.peers > _LEAST_ACTIVE:
         bar = np.maximum(limit, activity.chance)
         lead = _lead(beat, activity, bar)
         gain = _if_job_slowed(beat, activity.lasting(lambda s: s / activity.usual - 1) / bar, pace)
-        held_up |= gain > 0.5
+        held_up = _stirs(gain)
         yield _Sign(
             np.fmax(lead, gain),
             "its SMs are active {own:.0%} of the time while the job's other GPUs wait at "
@@ -172,7 +186,6 @@ def _by_shares(beat: Beat, steady: Bools) -> Iterator[_Sign]:
         )
     shift = power.lasting(lambda s: np.abs(s / power.usual - 1)) / np.maximum(limit, power.chance)
     shift = _if_job_slowed(beat, shift, pace)
-    held_up |= shift > 0.5
     yield _Sign(
         shift,
         "it draws {own:.0f} W, and parted from the job's other GPUs when they slowed to "
@@ -182,29 +195,30 @@ def _by_shares(beat: Beat, steady: Bools) -> Iterator[_Sign]:
         own_w,
         power.peers,
     )
-    if not held_up.any():  # Or else the fault would become what is usual.
+    if not (held_up or _stirs(shift)):  # Or else the fault would become what is usual.
         _learn(beat, power, activity)
 
 
 def _lead(beat: Beat, activity: _Share, bar: Floats) -> Floats:
     """How much longer than its peers one rank is busy, with no more work to show for it."""
     lead = activity.lasting(lambda share: share - 1) / bar
-    if (lead > 0.5).any():
-        lead = activity.lasting(lambda share: _above_peers(beat, share) - 1) / bar
-        lead[_has_heavier_work(beat)] = 0
+    if not _stirs(lead):
+        return lead
+    lead = activity.lasting(lambda share: _above_peers(beat, share) - 1) / bar
+    lead[_has_heavier_work(beat)] = 0
     return np.where(_is_singled_out(beat, lead > 1), lead, np.minimum(lead, 1))
 
 
 def _share(beat: Beat, name: str, values: Floats) -> _Share:
     peers = middle(values, _LEAST_RANKS)
-    share = np.where(beat.fresh & (peers > 0), values / peers, np.nan)
+    share = np.where(beat.fresh, values / (peers if peers > 0 else np.nan), np.nan)
     last, recent = beat.column(f"last {name}"), beat.column(f"recent {name}")
     steps = np.abs(share - last)
-    if len(steps := steps[~np.isnan(steps)]):
+    if len(steps := steps[steps == steps]):
         count = beat.remember(f"{name} beats", beat.recall(f"{name} beats", 0) + 1)
         # The largest step is left out, since it may be the fault's.
         step, noise = (steps.sum() - steps.max()) / max(1, len(steps) - 1), f"{name} noise"
-        beat.remember(noise, _blend(beat.recall(noise), step, max(_USUAL, 1 / count)).item())
+        _follow(beat, noise, step, max(_USUAL, 1 / count))
     last[:], recent[:] = _blend(last, share, 1), _blend(recent, share, _RECENT)
     known = beat.recall(f"{name} beats") >= _LEAST_BEATS
     chance = _NOISES * beat.recall(f"{name} noise") if known else np.nan
@@ -214,15 +228,15 @@ def _share(beat: Beat, name: str, values: Floats) -> _Share:
 
 def _pace(beat: Beat, power: _Share) -> Floats:
     """Each rank's recent power, as a share of what is usual for it."""
-    recent_w = _blend(beat.recall("recent_w"), power.peers, _RECENT).item()
-    return power.recent / power.usual * beat.remember("recent_w", recent_w) / beat.recall("usual_w")
+    recent_w = _follow(beat, "recent_w", power.peers, _RECENT)
+    return power.recent / power.usual * recent_w / beat.recall("usual_w")
 
 
 def _if_job_slowed(beat: Beat, size: Floats, pace: Floats) -> Floats:
     """A change counts if it is within one node, and the others all compute more slowly for it."""
-    slowed_pace = (1 + _SLOWED_PACE) / 2 if beat.troubled.any() else _SLOWED_PACE
-    if not (size > 0.5).any():
+    if not _stirs(size):
         return size
+    slowed_pace = (1 + _SLOWED_PACE) / 2 if beat.troubled.any() else _SLOWED_PACE
     elsewhere = beat.node != beat.node[np.nanargmax(size)]
     rival = np.fmax.reduce(size[elsewhere], initial=0)
     confined = rival <= 1 and 2 * (size > 1).sum() < len(size)
@@ -237,10 +251,16 @@ def _learn(beat: Beat, *shares: _Share) -> None:
     weight = max(_USUAL, 1 / count)
     for share in shares:
         share.usual[:] = _blend(share.usual, share.recent, weight)
-    beat.remember("usual_w", _blend(beat.recall("usual_w"), beat.recall("recent_w"), weight).item())
+    _follow(beat, "usual_w", beat.recall("recent_w"), weight)
 
 
-def _blend(old: Floats | float, new: Floats | float, weight: float) -> Floats:
+def _follow(beat: Beat, name: str, new: float, weight: float) -> float:
+    """As `_blend`, for a number that is remembered."""
+    old = beat.recall(name)
+    return beat.remember(name, new if math.isnan(old) else old + weight * (new - old))
+
+
+def _blend(old: Floats, new: Floats, weight: float) -> Floats:
     """Whichever of the two is known, or else a step from the old to the new."""
     step = old + weight * (new - old)
-    return np.where(np.isnan(step), np.fmax(old, new), step)
+    return np.fmax(old, new, out=step, where=np.isnan(step))

@@ -1,0 +1,19 @@
+"""Many small groups are sorted in another way than a few, and must give the same."""
+
+import numpy as np
+import pytest
+
+from rackwatch.models.engine.groups import Groups
+
+
+@pytest.mark.parametrize("size", [1, 2, 3, 4])
+@pytest.mark.parametrize("statistic", ["median", "median_of_others", "second_highest", "total"])
+def test_a_groups_result_does_not_depend_on_how_many_others_there_are(size, statistic):
+    rng = np.random.default_rng(size)
+    labels = rng.permutation(300 * size) // size
+    shape = 2, 3, len(labels)
+    values = np.where(rng.random(shape) < 0.3, np.nan, rng.integers(0, 6, shape) / 10)
+    found = getattr(Groups(labels), statistic)(values)
+    for some in (labels < 150, labels >= 150):
+        apart = getattr(Groups(labels[some]), statistic)(values[..., some])
+        np.testing.assert_array_equal(found[..., some], apart)
