@@ -16,5 +16,9 @@
     <background_streaming_processing_pool_thread_sleep_seconds_if_nothing_to_do>600</background_streaming_processing_pool_thread_sleep_seconds_if_nothing_to_do>
     <merge_tree>
         <auto_statistics_types></auto_statistics_types>
+        <!-- A merge of fresh parts then reads far fewer bytes. -->
+        <write_marks_for_substreams_in_compact_parts>0</write_marks_for_substreams_in_compact_parts>
+        <!-- So that rollups, too, are merged a column at a time, which is cheaper. -->
+        <vertical_merge_algorithm_min_columns_to_activate>6</vertical_merge_algorithm_min_columns_to_activate>
     </merge_tree>
 </clickhouse>
