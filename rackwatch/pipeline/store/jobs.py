@@ -9,13 +9,17 @@ import pyarrow as pa
 
 from rackwatch.core.job_history import Job, job_in
 from rackwatch.core.records import Inventory, from_json
+from rackwatch.core.times import LATEST_MS
 from rackwatch.models.trends.failing_jobs import JobEnds
 from rackwatch.pipeline.store.database import DAY_MS, HOUR_MS, Database, instant
 from rackwatch.pipeline.store.samples.read import Selection
 
 TABLES = ("job_reports", "job_ends")
 
-LONGEST_JOB_MS = 92 * DAY_MS  # Only an agent tells of a node's jobs when they do not change.
+# SQL for finding repeats, in a window over a node's listings or over its other reports. Its other
+# sources overwrite each other, so a report repeats only the one just before it, of any of them.
+IS_LISTING = "(source = 'scheduler')"
+IS_NEWS = "cityHash64(source, said) != lagInFrame(cityHash64(source, said))"
 
 _WHOLE_NODE = "node[]"  # The source of an agent's reports, and of any other on all of a node.
 _FAILED = "state IN ('failed', 'node_failed')"
@@ -70,45 +74,47 @@ def find(database: Database, name: str) -> Job | None:
     if not nodes:
         return None
     near = Selection.around(first_ms - HOUR_MS, last_ms + HOUR_MS, nodes)
-    before = Selection.around(near.start_ms - LONGEST_JOB_MS, near.start_ms, nodes)
-    after = Selection.around(near.end_ms, near.end_ms + LONGEST_JOB_MS, nodes)
-    changes = f"""SELECT toUnixTimestamp64Milli(time), digest, device, told, source FROM (
-            SELECT time, digest, device, told, source, said, lagInFrame(said) OVER (
-                PARTITION BY device, source ORDER BY time, digest) AS before
-            FROM job_reports WHERE {near.sql}
-        ) WHERE said != before"""
-    others = f"source != '{_WHOLE_NODE}'"
     found = list(
         database.rows(
-            f"""SELECT * FROM ({changes} UNION ALL {_nearest("max", before, others)}
-                UNION ALL {_nearest("min", after, others)}) {_OF_NARROW_ROWS}""",
+            f"""SELECT toUnixTimestamp64Milli(time), digest, device, told, source FROM (
+                SELECT time, digest, device, told, source, {IS_NEWS} OVER (
+                    PARTITION BY device, {IS_LISTING}, time > {instant("last_ms")}
+                    ORDER BY time, digest) AS is_news
+                FROM job_reports WHERE {near.sql}
+            ) WHERE is_news {_OF_NARROW_ROWS}""",
+            last_ms=last_ms,
             **near.arguments,
         )
     )
-    # Agents' reports are many, so they are read only for the nodes that have told nothing nearer.
     told = [(at_ms, node) for at_ms, _, node, _, source in found if source == _WHOLE_NODE]
-    for which, far, nearer in (
-        ("max", before, {node for at_ms, node in told if at_ms < first_ms}),
-        ("min", after, {node for at_ms, node in told if at_ms > last_ms}),
-    ):
-        if untold := sorted({*nodes} - nearer):
-            own = Selection.around(far.start_ms, far.end_ms, untold)
-            found += database.rows(
-                _nearest(which, own, f"source = '{_WHOLE_NODE}'"), **own.parameters
-            )
+    listed = [(at_ms, node) for at_ms, _, node, _, source in found if source == "scheduler"]
+    # A report on the whole node leaves nothing of its other sources' word. A listing matters only
+    # on a node where one has named the job.
+    untold_before = {*nodes} - {node for at_ms, node in told if at_ms < first_ms}
+    untold_after = {*nodes} - {node for at_ms, node in told if at_ms > last_ms}
+    unlisted = {node for _, node in listed} - {node for at_ms, node in listed if at_ms > last_ms}
+    before, after = (0, near.start_ms), (near.end_ms, LATEST_MS + 1)
+    found += _nearest(database, "max", before, untold_before, f"NOT {IS_LISTING}")
+    found += _nearest(database, "min", after, untold_after, f"NOT {IS_LISTING}")
+    found += _nearest(database, "min", after, unlisted, IS_LISTING)
     return job_in(
         job, reports((at_ms, node, text) for at_ms, _, node, text, _ in sorted(map(tuple, found)))
     )
 
 
-def _nearest(which: str, far: Selection, sources: str) -> str:
-    """SQL for each source's last or first report. It needs only the selection's `parameters`."""
-    span_ms = far.start_ms, far.end_ms
-    start, end = (f"fromUnixTimestamp64Milli({at}::Int64, 'UTC')" for at in span_ms)
-    return f"""SELECT toUnixTimestamp64Milli(report.1), report.2, device, report.3, source FROM (
-        SELECT device, source, {which}((time, digest, told)) AS report FROM job_reports
-        WHERE time >= {start} AND time < {end} AND {far.condition} AND {sources}
-        GROUP BY device, source)"""
+def _nearest(
+    database: Database, which: str, span_ms: tuple[int, int], nodes: set[str], sources: str
+) -> Sequence[Sequence[Any]]:
+    """Each source's last or first report on each node, however far off it is."""
+    if not nodes:
+        return []
+    chosen = Selection.around(*span_ms, sorted(nodes)).narrowed(sources)
+    return database.rows(
+        f"""SELECT toUnixTimestamp64Milli(report.1), report.2, device, report.3, source FROM (
+            SELECT device, source, {which}((time, digest, told)) AS report FROM job_reports
+            WHERE {chosen.sql} GROUP BY device, source)""",
+        **chosen.arguments,
+    )
 
 
 def reports(rows: Iterable[Sequence[Any]]) -> Iterator[Inventory]:

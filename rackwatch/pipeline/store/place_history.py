@@ -124,14 +124,13 @@ def stints(
                 leadInFrame(toNullable(time)) OVER (PARTITION BY source ORDER BY time, digest
                     ROWS BETWEEN CURRENT ROW AND 1 FOLLOWING) AS replaced_at
             FROM (
-                SELECT time, digest, device, told, source, said,
-                    lagInFrame(said) OVER (PARTITION BY source ORDER BY time, digest) AS before
-                FROM job_reports WHERE {_NAMED} AND time >= {instant("earliest_ms")}
-            ) WHERE said != before
+                SELECT time, digest, device, told, source, {jobs.IS_NEWS} OVER (
+                    PARTITION BY {jobs.IS_LISTING} ORDER BY time, digest) AS is_news
+                FROM job_reports WHERE {_NAMED}
+            ) WHERE is_news
         ) WHERE (replaced_at IS NULL OR replaced_at >= {start}) AND time < {end}
         ORDER BY time DESC, digest DESC LIMIT {int(limit)} SETTINGS max_threads = 1""",
         names=list(names),
-        earliest_ms=max(0, start_ms - jobs.LONGEST_JOB_MS),
         start_ms=start_ms,
         end_ms=end_ms,
     )

@@ -1,10 +1,13 @@
+import random
 from dataclasses import replace
 
 from rackwatch.core.findings import Place
+from rackwatch.core.job_history import job_in, stints_in
 from rackwatch.core.jobs import EVERY_GPU
 from rackwatch.core.records import Allocation, Gpu, Inventory
 from rackwatch.core.settings.site import Site
 from rackwatch.core.times import to_iso
+from rackwatch.pipeline.store import place_history
 from rackwatch.pipeline.workers.trends import run_trends
 from tests.support.histories import fault
 from tests.support.stores import DAY, HOUR, MINUTE, T0
@@ -46,6 +49,30 @@ def test_a_job_is_where_its_nodes_said_for_as_long_as_they_said_so(store):
     job = store.job("slurm:7").to_dict()
     assert (job["state"], job["started_at"], job["ended_at"]) == ("ended", at(1), at(30))
     assert store.job("slurm:70") is None
+
+
+def test_a_job_ends_however_long_after_its_last_mention(store):
+    start, end = T0 - 120 * DAY, T0 - 10 * DAY
+    told = ((start, {0: ("pod:long",)}), (end, {}))
+    store.write([Inventory(at, "n1", jobs=jobs, jobs_cover=(0,)) for at, jobs in told])
+    assert store.job("pod:long").span_ms == (start, end)
+    [stint] = place_history.stints(store.database, ["n1"], end - HOUR, end + HOUR, 10)
+    assert (stint.job, stint.start_ms, stint.end_ms) == ("pod:long", start, end)
+
+
+def test_passing_over_repeats_changes_nothing_when_a_nodes_sources_mix(store):
+    chance, reports = random.Random(5), {}
+    for node in (f"n{number}" for number in range(12)):
+        at_ms, reports[node] = T0, []
+        for _ in range(25):
+            at_ms += chance.choice((MINUTE, 3 * MINUTE, 2 * HOUR))
+            cover = chance.choice(((), (), (0,), (1,)))
+            jobs = dict.fromkeys(cover or (0, 1), (f"job:{node}",)) if chance.random() < 0.3 else {}
+            reports[node].append(Inventory(at_ms, node, jobs=jobs, jobs_cover=cover))
+    store.write([each for own in reports.values() for each in own])
+    for node, own in reports.items():
+        assert store.job(f"job:{node}") == job_in(f"job:{node}", own)
+        assert place_history.stints(store.database, [node], T0, T0 + 3 * DAY, 99) == stints_in(own)
 
 
 def test_a_requeued_job_has_the_state_of_its_last_run(store):
