@@ -2,7 +2,7 @@
 
 An agent repeats its inventory every few minutes, and every row is kept. The projection `by_week`
 sums them up. ClickHouse reads it in place of the rows for a query that groups and filters by its
-keys alone, and asks only for its aggregates. Migration 0010 lists both.
+keys alone, and asks only for its aggregates. Migration 0011 lists both.
 """
 
 from collections.abc import Iterator
