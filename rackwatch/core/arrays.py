@@ -21,7 +21,7 @@ def extended(array: NDArray[T], more: Sequence[object] | NDArray[np.generic]) ->
     return np.concatenate([array, np.asarray(more, array.dtype)])
 
 
-def filled(array: NDArray[T], start: int, more: NDArray[np.generic]) -> NDArray[T]:
+def extended_at(array: NDArray[T], start: int, more: NDArray[np.generic]) -> NDArray[T]:
     """`extended` for a long array that grows often. It has room to spare, which holds zeros."""
     if (end := start + len(more)) > len(array):
         array = extended(array[:start], np.zeros(len(more) + start // 4, array.dtype))

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from rackwatch.core.arrays import alike, filled, grouped
+from rackwatch.core.arrays import alike, extended_at, grouped
 
 
 @pytest.mark.parametrize("length", [0, 1, 40, 2000])
@@ -18,5 +18,5 @@ def test_equal_rows_are_grouped_however_many_and_wide(length, span):
 def test_a_filled_array_keeps_what_it_had_as_it_grows():
     array = np.empty(0, np.int64)
     for start in range(0, 90, 3):
-        array = filled(array, start, start + np.arange(3))
+        array = extended_at(array, start, start + np.arange(3))
     assert (array[:90].tolist(), array[90:].any()) == ([*range(90)], False)

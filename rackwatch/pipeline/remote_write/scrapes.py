@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rackwatch.collectors.formats.series import Samples, joined
-from rackwatch.core.arrays import Bools, Ints, extended, filled, grouped, numbered
+from rackwatch.core.arrays import Bools, Ints, extended, extended_at, grouped, numbered
 
 PATIENCE_MS = 10_000  # Prometheus keeps a sample back for up to five seconds.
 MOST_PATIENCE_MS = 40_000  # What is much older on arrival no longer counts as the present.
@@ -85,9 +85,9 @@ class Scrapes:
         """Takes some more series. `target` is each one's place in `targets`."""
         before, count = len(self._targets), self._series_count
         self._series_count += len(target)
-        self._target = filled(self._target, count, numbered(targets, self._targets)[target])
-        self._reached_ms = filled(self._reached_ms, count, np.full(len(target), _NEVER))
-        self._is_awaited = filled(self._is_awaited, count, np.zeros(len(target), bool))
+        self._target = extended_at(self._target, count, numbered(targets, self._targets)[target])
+        self._reached_ms = extended_at(self._reached_ms, count, np.full(len(target), _NEVER))
+        self._is_awaited = extended_at(self._is_awaited, count, np.zeros(len(target), bool))
         new = len(self._targets) - before
         self._left_ms = extended(self._left_ms, [_NEVER] * new)
         self._settled_ms = extended(self._settled_ms, [_NEVER] * new)

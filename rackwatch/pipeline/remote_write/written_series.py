@@ -11,7 +11,7 @@ from rackwatch.collectors.formats.numbering import Numbering
 from rackwatch.collectors.formats.placement import Naming, by_origin
 from rackwatch.collectors.formats.series import EXPORTER_VITALS, Identity, Samples, Series, identify
 from rackwatch.core.aliases import Aliases
-from rackwatch.core.arrays import Ints, alike, filled, grouped, numbered
+from rackwatch.core.arrays import Ints, alike, extended_at, grouped, numbered
 from rackwatch.core.records import Item
 from rackwatch.core.times import LATEST_MS
 from rackwatch.pipeline.remote_write.keys import ABSENT, KeyTable
@@ -125,7 +125,7 @@ class WrittenSeries:
         name, origin, count = name[wanted], origin[wanted], len(self._numbers)
         self._numbers.add(keys[wanted], count + np.arange(len(name)))
         self._unplaced.update(enumerate(compress(all_series, wanted.tolist()), count))
-        self._place = filled(self._place, count, np.full(len(name), _UNPLACED))
+        self._place = extended_at(self._place, count, np.full(len(name), _UNPLACED))
 
         needed = [each if is_needed(each, self._table) else "" for each in names]
         firsts, like = alike(origin, numbered(needed, {})[name])
@@ -133,9 +133,9 @@ class WrittenSeries:
         self.scrapes.add_series([_target(*origins[at]) for at, _ in pairs], like)
         streams = (_stream(needed[own], *origins[at]) for at, own in pairs)
         followed = len(self._streams)
-        self._stream = filled(self._stream, count, numbered(streams, self._streams)[like])
+        self._stream = extended_at(self._stream, count, numbered(streams, self._streams)[like])
         unfollowed_ms = np.full(len(self._streams) - followed, -1)
-        self._followed_ms = filled(self._followed_ms, followed, unfollowed_ms)
+        self._followed_ms = extended_at(self._followed_ms, followed, unfollowed_ms)
 
     def _ignore(self, keys: Ints) -> None:
         if len(self._ignored) > _MOST_IGNORED:
