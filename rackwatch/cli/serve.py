@@ -1,5 +1,6 @@
 """`rackwatch serve`."""
 
+import gc
 from pathlib import Path
 from typing import Annotated
 
@@ -28,3 +29,4 @@ def command(
 
     keep_for_reuse()
     serve(Service(config, data_dir, role or ROLES), listen)
+    gc.freeze()  # All is closed, and collecting the rest would only put the exit off.
