@@ -5,6 +5,7 @@ import signal
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from typing import cast
 
 import uvicorn
 
@@ -17,6 +18,8 @@ from rackwatch.core.errors import InputError, UnavailableError
 from rackwatch.pipeline.service import Service
 
 logger = logging.getLogger(__name__)
+
+_TICKS_PER_S = 10  # uvicorn's.
 
 
 def serve(
@@ -115,5 +118,8 @@ class _Server(uvicorn.Server):
         if self._announce and self._service.ready:
             self._announce()
             self._announce = None
+        if counter % _TICKS_PER_S == 0:
+            for connection in self.server_state.connections:
+                cast(Connection, connection).leave_shortcut()
         failed = self._service.failure is not None
         return await super().on_tick(counter) or self._stop.is_set() or failed

@@ -6,6 +6,8 @@ are the same either way, and whatever is out of the ordinary goes through ASGI.
 """
 
 import asyncio
+import socket
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -17,6 +19,7 @@ from rackwatch.api.errors import REFUSALS
 from rackwatch.api.ingest import IngestRoute, is_small
 
 _INGEST_URL = INGEST_PATH.encode()
+_PARTING_S = 0.05  # How often a connection is looked at while the service stops.
 
 
 class _Turn:
@@ -53,6 +56,34 @@ class Connection(HttpToolsProtocol):
                 return
             super().on_headers_complete()
         super().on_body(body)
+
+    def leave_shortcut(self) -> None:
+        """Hands a request that still lacks its body to ASGI, which limits the wait for it.
+
+        The server calls this every second, since a timer would be a cost to every request.
+        """
+        if self._pending:
+            self._pending = None
+            super().on_headers_complete()
+
+    def shutdown(self) -> None:
+        self.leave_shortcut()  # Or uvicorn would take the connection for idle.
+        super().shutdown()
+        if self.scheme == "https":
+            self._part()
+
+    def _part(self) -> None:
+        """TLS waits for the client to close too, but an idle one does not read our farewell.
+
+        Ending our own reading ends that wait. Unlike `abort`, it lets an answer's last bytes leave.
+        """
+        if self not in self.connections:
+            return
+        if not self.transport.is_closing() or self.transport.get_write_buffer_size():
+            self.loop.call_later(_PARTING_S, self._part)
+        elif shared := self.transport.get_extra_info("socket"):
+            with suppress(OSError), shared.dup() as own:  # The client may have just left.
+                own.shutdown(socket.SHUT_RD)
 
     def _is_plain_post(self) -> bool:
         parser = self.parser
