@@ -12,6 +12,7 @@ from rackwatch.core.settings.base import load
 from rackwatch.core.settings.kafka import KafkaSettings
 from rackwatch.core.settings.site import Site
 from rackwatch.core.topology import Topology
+from rackwatch.core.watched_files import WatchedFiles
 
 log = logging.getLogger(__name__)
 
@@ -21,27 +22,17 @@ class LogKeys:
 
     def __init__(self, site: Site, site_file: Path | None) -> None:
         self._topology, self._file = Topology(site), site_file
-        self._seen = self._loaded = self._stamp()
+        self._watched = WatchedFiles(lambda: [site_file] if site_file else [])
 
     def key_of(self, owner: str) -> str:
         return self._topology.log_key(owner)
 
     def refresh(self) -> None:
-        before, self._seen = self._seen, self._stamp()
-        # Half a file can be valid, so a change counts only once the file has stood still.
-        if self._file and self._seen == before != self._loaded:
-            self._loaded = self._seen
+        if self._file and self._watched.are_due():
             try:
                 self._topology = Topology(load(Site, self._file))
             except InputError as error:
                 log.error("keeping the old racks: %s", error)
-
-    def _stamp(self) -> tuple[int, int] | None:
-        try:
-            status = self._file.stat() if self._file else None
-        except OSError:
-            return None  # Loading will report it.
-        return (status.st_ino, status.st_ctime_ns) if status else None
 
 
 class KafkaSink:

@@ -8,6 +8,7 @@ from pathlib import Path
 from rackwatch.core.errors import InputError
 from rackwatch.core.settings.server import ServerSettings
 from rackwatch.core.settings.site import Site
+from rackwatch.core.watched_files import WatchedFiles
 from rackwatch.models.registry import load_site
 from rackwatch.pipeline.workers.runner import PeriodicWorker
 
@@ -19,34 +20,6 @@ _RETENTION = ("raw_retention_days", "rollup_retention_months")
 _POLL_S = 0.5
 
 
-class _Files:
-    """Some files, watched for a change."""
-
-    def __init__(self, paths: Callable[[], list[Path]]) -> None:
-        self._paths = paths
-        self._seen = self._loaded = self._stamps()
-        self.asked = False
-
-    def are_due(self) -> bool:
-        before, self._seen = self._seen, self._stamps()
-        # Half a file can be valid, so a change counts only once the files have stood still.
-        due = self._seen == before and (self.asked or self._seen != self._loaded)
-        if due:
-            self.asked, self._loaded = False, self._seen
-        return due
-
-    def _stamps(self) -> list[object]:
-        return [_stamp(path) for path in self._paths()]
-
-
-def _stamp(path: Path) -> object:
-    try:
-        status = path.stat()
-    except OSError as error:
-        return error.errno  # Loading will report it.
-    return status.st_ino, status.st_size, status.st_ctime_ns  # A `chmod` may mend a file too.
-
-
 class SiteWatcher(PeriodicWorker):
     """The worker that reloads the site file, and has the tokens and the certificate read again.
 
@@ -56,10 +29,10 @@ class SiteWatcher(PeriodicWorker):
 
     def __init__(self, path: Path, apply: Callable[[Site], None]) -> None:
         self._path, self._apply = path, apply
-        self._site_file = _Files(lambda: [path])
+        self._site_file = WatchedFiles(lambda: [path])
         self.first = load_site(path)
         self._store, self._server = self.first.store, self.first.server
-        self._secret_files = _Files(lambda: self._server.secret_files)
+        self._secret_files = WatchedFiles(lambda: self._server.secret_files)
         self._site_error = self._secrets_error = ""
         self.reload_secrets: Callable[[ServerSettings], None] = lambda _: None
         self.reloads = 0
