@@ -13,7 +13,7 @@ from fastapi.testclient import TestClient
 
 from benchmarks.history import DAY_S, HOUR_S, JOB, NOW_S, history, settle
 from benchmarks.tables import at_most, print_table, print_targets
-from rackwatch.api import jobs, nodes, racks
+from rackwatch.api import jobs, nodes_and_racks
 from rackwatch.api.console.fleet import read_fleet
 from rackwatch.core.clock import SteadyClock
 from rackwatch.core.times import to_iso
@@ -58,7 +58,7 @@ def main():
     ):
         settle(service.store)
         app, wanted = FastAPI(), pages(made.shown)
-        for module in (nodes, racks, jobs):
+        for module in (nodes_and_racks, jobs):
             app.include_router(module.routes(service))
         with TestClient(app) as client:
             times = {name: timed(client, path, span) for name, (path, span, _) in wanted.items()}
