@@ -37,6 +37,14 @@ def test_every_line_reads_as_it_does_alone(piece_lines, monkeypatch):
         assert all(each in met for each in parser.series)
 
 
+def test_a_line_that_has_lost_its_head_is_not_read_as_the_series_that_was_due():
+    parser = Parser()
+    for _ in range(2):
+        parser.read(split_lines(b"a 1\nb 2\n"))
+    lines = parser.read(split_lines(b"a 1\n 2\n"))
+    assert (lines.series.tolist(), lines.others) == ([0, NO_SAMPLE], {1: " 2\n"})
+
+
 def test_numbers_are_rounded_as_python_rounds_them():
     rng = random.Random(0)
     texts = [str(rng.getrandbits(rng.randrange(1, 200))) for _ in range(3000)]

@@ -35,6 +35,7 @@ from rackwatch.core.records import Item
 # not give its type, and a true count of nanoseconds passes the first two, so only these go.
 _BLANKS = (0x7FFFFFF0, 2**47, 0x7FFFFFFFFFFFFFF0)
 _BLANK_EDGES = np.ravel([(low, np.nextafter(low + 15, np.inf)) for low in map(float, _BLANKS)])
+_IS_BLANK_BELOW = np.arange(len(_BLANK_EDGES) + 1) % 2 == 1  # For each edge, and then infinity.
 _JOB_GPUS = "job_gpus"
 _MOST_PUT_OFF = 2048  # Samples. To follow so many counts costs little more than to follow one.
 _NAMING_SERIES = ("node_uname_info", "nvidia_smi_gpu_info", INDEX_SERIES)
@@ -66,8 +67,7 @@ def is_needed(name: str, table: Aliases) -> bool:
 
 
 def _is_blank(values: Floats) -> Bools:
-    blank: Bools = _BLANK_EDGES.searchsorted(values, "right") % 2 == 1
-    return blank
+    return _IS_BLANK_BELOW[_BLANK_EDGES.searchsorted(values, "right")]
 
 
 class _Readers:
@@ -258,12 +258,11 @@ class Assembler:
         yield from self._blocks(self._roster.device[samples.series], samples, are_in_order=False)
 
     def _without_blanks(self, samples: Samples) -> Samples:
-        rows = np.flatnonzero(samples.values >= min(_BLANKS))
-        rows = rows[_is_blank(samples.values[rows])]
-        if not len(rows := rows[self._is_gpu[self._meaning[samples.series[rows]]]]):
+        rows = (samples.values >= _BLANK_EDGES[0]).nonzero()[0]
+        if not len(rows := rows[_is_blank(samples.values[rows])]):
             return samples
         values = samples.values.copy()
-        values[rows] = np.nan
+        values[rows[self._is_gpu[self._meaning[samples.series[rows]]]]] = np.nan
         return samples._replace(values=values)
 
     def _blocks(self, device: Ints, samples: Samples, are_in_order: bool) -> Iterator[Block]:

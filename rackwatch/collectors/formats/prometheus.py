@@ -38,11 +38,11 @@ _METADATA = re.compile(rb"(?:# (?:HELP|TYPE|UNIT|EOF)[^:]*)?\n")
 
 _NUMERALS = b"0123456789.+-eENa"
 _IN_TAILS = _NUMERALS + b" \n"
-_AS_JSON = bytes.maketrans(b" \n", b", ")
 _FLOATS = TypeAdapter(list[float])  # It reads numbers four times as fast as `float` or NumPy.
 
-_PIECE_LINES = 1024  # So many stay in the processor's cache.
+_PIECE_LINES = 4096  # Each piece has fixed costs, and more would outgrow the processor's cache.
 _UNKNOWN = 0  # The number of the empty head, which stands for any line that is not remembered.
+_NO_LINES = np.empty(0, np.int64), np.empty(0), np.empty(0)
 
 
 def parse_series_name(text: str) -> tuple[str, dict[str, str]] | None:
@@ -99,18 +99,22 @@ class _Order:
         self._recent = np.resize(self._recent, 2 * heads)
 
     def guess(self, count: int) -> Ints:
-        lines = self._count - self._period + np.arange(count) % self._period
-        return self._recent[lines % len(self._recent)]
+        heads = self._recent.take(self._ring(-self._period, min(count, self._period)), mode="wrap")
+        return heads if len(heads) == count else np.resize(heads, count)
 
     def note(self, heads: Ints, samples: Ints) -> None:
         """`samples` are the places of the lines that are samples."""
-        lines = self._count + np.arange(len(heads))
-        self._recent[lines % len(self._recent)] = heads
-        self._count += len(heads)
-        heads, lines = heads[samples], lines[samples]
-        if len(again := self._last_line[heads].nonzero()[0]):
-            self._period = int(lines[again[-1]] - self._last_line[heads[again[-1]]])
+        self._recent.put(self._ring(0, len(heads)), heads, mode="wrap")
+        lines, self._count = samples + self._count, self._count + len(heads)
+        before = self._last_line[heads := heads[samples]]
+        if len(again := before.nonzero()[0]):
+            self._period = int(lines[again[-1]] - before[again[-1]])
         self._last_line[heads] = lines
+
+    def _ring(self, ahead: int, count: int) -> Ints:
+        """The places of some lines, the first so far ahead of the next to come. They may wrap."""
+        start = (self._count + ahead) % len(self._recent)
+        return np.arange(start, start + count)
 
 
 class Parser:
@@ -135,34 +139,44 @@ class Parser:
     def read(self, lines: Iterable[bytes]) -> Lines:
         """The lines are as `split_lines` gives them."""
         lines, others = iter(lines), dict[int, str]()
-        series, readings = [np.empty(0, np.int64)], [np.empty((2, 0))]
-        for done, piece in enumerate(iter(lambda: list(islice(lines, _PIECE_LINES)), [])):
-            heads, found = self._read_piece(piece)
-            series.append(self._series_of[heads])
-            readings.append(found)
-            for at in (heads == _UNKNOWN).nonzero()[0].tolist():
-                others[done * _PIECE_LINES + at] = piece[at].decode(errors="replace")
-        values, stamps = np.concatenate(readings, axis=1)
-        return Lines(np.concatenate(series), values, stamps, others)
+        pieces: list[tuple[Ints, Floats, Floats]] = []
+        while piece := list(islice(lines, _PIECE_LINES)):
+            heads, values, stamps = self._read_piece(piece)
+            if np.count_nonzero(heads) < len(heads):
+                for at in np.flatnonzero(heads == _UNKNOWN).tolist():
+                    others[len(pieces) * _PIECE_LINES + at] = piece[at].decode(errors="replace")
+            pieces.append((self._series_of[heads], values, stamps))
+        if len(pieces) == 1:
+            return Lines(*pieces[0], others)
+        series, values, stamps = map(np.concatenate, zip(_NO_LINES, *pieces, strict=True))
+        return Lines(series, values, stamps, others)
 
-    def _read_piece(self, lines: list[bytes]) -> tuple[Ints, Floats]:
-        """Each line's head, and its value and timestamp."""
+    def _read_piece(self, lines: list[bytes]) -> tuple[Ints, Floats, Floats]:
+        """Each line's head, value and timestamp."""
         self._make_room(len(self._numbers) + len(lines))
         heads = self._order.guess(len(lines))
         tails = list(map(bytes.removeprefix, lines, self._heads[heads].tolist()))
-        if any(map(eq, tails, lines)):  # A wrong guess has removed nothing.
+        samples, plain = self._read_tails(heads, tails)
+        # A wrong guess has removed nothing. A whole line passes for a tail only if it is indented.
+        if (plain is None or min(lines) < b"!") and any(map(eq, tails, lines)):
             for at in compress(range(len(lines)), map(eq, tails, lines)):
                 heads[at], tails[at] = self._look_up(lines[at])
-        samples = (self._series_of[heads] != NO_SAMPLE).nonzero()[0]
-        readings = np.full((2, len(lines)), np.nan)
-        if (plain := _plain_readings(b"".join(tails), len(samples))) is not None:
-            readings[: len(plain), samples] = plain
+            samples, plain = self._read_tails(heads, tails)
+        values, stamps = np.full(len(lines), np.nan), np.full(len(lines), np.nan)
+        if plain is not None:
+            for row, numbers in zip((values, stamps), plain, strict=False):
+                row[samples] = numbers
         else:
             for at in samples.tolist():
                 heads[at], value, stamp = self._match(lines[at])
-                readings[0, at], readings[1, at] = float(value or "nan"), float(stamp or "nan")
+                values[at], stamps[at] = float(value or "nan"), float(stamp or "nan")
         self._order.note(heads, samples)
-        return heads, readings
+        return heads, values, stamps
+
+    def _read_tails(self, heads: Ints, tails: list[bytes]) -> tuple[Ints, list[Floats] | None]:
+        """The places of the samples, and their numbers if all are plain."""
+        samples = (self._series_of[heads] != NO_SAMPLE).nonzero()[0]
+        return samples, _plain_readings(b"".join(tails), len(samples))
 
     def _look_up(self, line: bytes) -> tuple[int, bytes]:
         """A line's head and its tail."""
@@ -215,8 +229,8 @@ class Parser:
             self._order.make_room(2 * heads)
 
 
-def _plain_readings(tails: bytes, count: int) -> Floats | None:
-    """A row of values, and one of timestamps if all have them. None if any tail has an odd form.
+def _plain_readings(tails: bytes, count: int) -> list[Floats] | None:
+    """The values, and the timestamps if all have them. None if any tail has an odd form.
 
     A plain tail is one or two numbers as JSON writes them, each after one space.
     """
@@ -225,13 +239,17 @@ def _plain_readings(tails: bytes, count: int) -> Floats | None:
     if spaces != (b" " * width + b"\n") * count:
         return None
     text = np.frombuffer(b"\n" + tails, np.uint8)
-    if np.count_nonzero((text[:-1] == ord("\n")) & (text[1:] == ord(" "))) != count:
+    is_space = text[1:] == ord(" ")
+    if np.count_nonzero((text[:-1] == ord("\n")) & is_space) != count:
         return None
+    with_commas = text[1:] + is_space.view(np.uint8) * (ord(",") - ord(" "))
     try:
-        numbers = _FLOATS.validate_json(b"[%b]" % tails[1:].translate(_AS_JSON))
+        numbers = _FLOATS.validate_json(b"[%b]" % with_commas[1:].data)
     except ValidationError:
         return None
     if len(numbers) != width * count:
         return None
-    readings = np.frombuffer(struct.pack(f"{len(numbers)}d", *numbers)).reshape(count, width).T
-    return None if np.isnan(readings[1:]).any() else readings
+    readings = np.frombuffer(struct.Struct(f"{len(numbers)}d").pack(*numbers))
+    if width == 1:
+        return [readings]
+    return None if np.count_nonzero(np.isnan(readings[1::2])) else [readings[::2], readings[1::2]]

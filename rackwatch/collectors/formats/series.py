@@ -54,7 +54,7 @@ class Samples(NamedTuple):
     values: Floats
 
     def take(self, rows: Ints | Bools) -> "Samples":
-        return Samples._make(each[rows] for each in self)
+        return Samples(self.series[rows], self.time_ms[rows], self.values[rows])
 
 
 def joined(parts: Sequence[Samples]) -> Samples:

@@ -19,12 +19,11 @@ class Stencil:
     A node's reading is so small that working this out costs ten times as much as following it.
     """
 
-    reading: Samples
     watched: Ints  # The samples that tell of more than their own cells, and so must not change.
-    copied: Ints  # The samples that fill a cell each.
-    scale: Floats  # For each of those.
+    outline: tuple[bytes, ...]
+    scale: Floats  # For each sample.
     constants: Floats  # The cells that no sample fills, the last of them NaN.
-    # Each block, with its cells' places among the copied samples and then the constants.
+    # Each block, with its cells' places among the samples and then the constants.
     blocks: Sequence[tuple[Block, Ints]]
 
     @classmethod
@@ -39,31 +38,33 @@ class Stencil:
 
         `cells` has one for each sample that is not NaN, which holds its scale, and then the rest.
         """
-        count = len(cells.values)
-        laid = list(lay(cells._replace(values=np.arange(count, dtype=np.float64))))
-        if sum(block.sample_count for block in laid) < count:
+        copied, scale = np.flatnonzero(~np.isnan(reading.values)), np.ones(len(reading.values))
+        scale[copied], constants = np.split(np.append(cells.values, np.nan), [len(copied)])
+        places = np.append(copied, len(scale) + np.arange(len(constants)))
+        laid = list(lay(cells._replace(values=places[:-1].astype(np.float64))))
+        if sum(block.sample_count for block in laid) < len(cells.values):
             return None
-        copied = np.flatnonzero(~np.isnan(reading.values))
-        scale, constants = np.split(np.append(cells.values, np.nan), [len(copied)])
-        blocks = [(b, np.nan_to_num(b.values, nan=count).astype(np.int64)) for b in laid]
-        reading = Samples._make(each.copy() for each in reading)  # A slice would keep its page.
-        return cls(reading, np.flatnonzero(is_watched), copied, scale, constants, blocks)
+        blocks = [(b, np.nan_to_num(b.values, nan=places[-1]).astype(np.int64)) for b in laid]
+        watched = np.flatnonzero(is_watched)
+        return cls(watched, _outline(reading, watched), scale, constants, blocks)
 
     def fits(self, samples: Samples) -> bool:
         """Whether they are a reading of the same series, in which only plain values differ."""
-        series, time_ms, values = samples
-        was = self.reading.values
-        # Small arrays are compared several times as fast as bytes.
         return (
-            series.tobytes() == self.reading.series.tobytes()
-            and time_ms[1:].tobytes() == time_ms[:-1].tobytes()
-            and np.isnan(values).tobytes() == np.isnan(was).tobytes()
-            and values[self.watched].tobytes() == was[self.watched].tobytes()
+            len(samples.values) == len(self.scale)
+            and _outline(samples, self.watched) == self.outline
+            and samples.time_ms[1:].tobytes() == samples.time_ms[:-1].tobytes()
         )
 
     def fill(self, samples: Samples) -> list[Block]:
-        values = np.concatenate([samples.values[self.copied] * self.scale, self.constants])
+        values = np.concatenate([samples.values * self.scale, self.constants])
         return [
             Block(b.schema, b.devices, b.device_index, samples.time_ms[: len(b)], values[places])
             for b, places in self.blocks
         ]
+
+
+def _outline(reading: Samples, watched: Ints) -> tuple[bytes, ...]:
+    """All that must stay the same. Small arrays are compared several times as fast as bytes."""
+    series, _, values = reading
+    return series.tobytes(), np.isnan(values).tobytes(), values[watched].tobytes()

@@ -44,6 +44,7 @@ class Feed:
         self._gauges: dict[Gpu | None, Series] = {}  # Each GPU's Xid gauge.
         self._cleared = 0  # How many gauges have gone. The assembler lists them after the rest.
         # For each series:
+        self.every_series: Ints = np.empty(0, np.int64)  # `items` is quickest with this very one.
         self._of_gpu: Bools = np.empty(0, bool)
         self._last_ms: Ints = np.empty(0, np.int64)
         self._last_values: Floats = np.empty(0)
@@ -55,7 +56,7 @@ class Feed:
         keys = [(sys.intern(name), texts[id(labels)]) for name, labels in series]
         before = {key: number for number, key in enumerate(self._keys)}
         old = np.array([before.get(key, -1) for key in keys], np.int64)
-        self._keys = keys
+        self._keys, self.every_series = keys, np.arange(len(keys))
         self._last_ms = np.append(self._last_ms, UNSTAMPED)[old]
         self._last_values = np.append(self._last_values, -np.inf)[old]
 
@@ -77,20 +78,7 @@ class Feed:
 
     def items(self, samples: Samples, now_ms: int) -> list[Item]:
         """Whatever these samples say that has not been said."""
-        series, time_ms, values = samples
-        of_gpu = self._of_gpu[series]
-        # As bytes, a NaN is the same as the NaN before it.
-        now, last = values[of_gpu].tobytes(), self._last_values[series][of_gpu].tobytes()
-        moved = self._stale_after_s is None or not now or now != last
-        if moved:
-            self._moved_ms = now_ms
-        stamped = time_ms != UNSTAMPED
-        # A stamp that steps back is new too: someone has mended a clock.
-        restamped = not self.is_frozen(now_ms) and time_ms != self._last_ms[series]
-        fresh = np.where(stamped, restamped, moved)
-        self._last_ms[series], self._last_values[series] = time_ms, values
-        new = Samples(series, np.where(stamped, time_ms, now_ms), values)
-        new = new if fresh.all() else new.take(fresh)
+        new = self._fresh(samples, now_ms)
         if not len(new.series):
             return []
         if cleared := self._cleared:
@@ -103,3 +91,23 @@ class Feed:
         items = list(self._assembler.items(new))
         self._assembler.expect_again(new)
         return items
+
+    def _fresh(self, samples: Samples, now_ms: int) -> Samples:
+        """Those that are no repeats, each with a time."""
+        series, time_ms, values = samples
+        own = slice(None) if series is self.every_series else series
+        of_gpu = self._of_gpu[own]
+        # As bytes, a NaN is the same as the NaN before it.
+        now, last = values[of_gpu].tobytes(), self._last_values[own][of_gpu].tobytes()
+        moved = self._stale_after_s is None or not now or now != last
+        if moved:
+            self._moved_ms = now_ms
+        # A stamp that steps back is new too: someone has mended a clock.
+        is_fresh = time_ms != self._last_ms[own]
+        self._last_ms[own], self._last_values[own] = time_ms, values
+        if self.is_frozen(now_ms):
+            is_fresh[:] = False
+        if len(unstamped := (time_ms == UNSTAMPED).nonzero()[0]):
+            samples = Samples(series, time_ms := time_ms.copy(), values)
+            time_ms[unstamped], is_fresh[unstamped] = now_ms, moved
+        return samples if np.count_nonzero(is_fresh) == len(is_fresh) else samples.take(is_fresh)

@@ -70,14 +70,14 @@ class Scrape:
         self._parser = Parser()
         self._identities: dict[int, Identity] = {}  # By the parser's label sets.
         self._label_set: Ints = np.empty(0, np.int64)  # For each series; none for a skipped one.
-        self._listed: Ints = np.empty(0, np.int64)  # The series on each line of the last page.
+        self._listed = b""  # The series on each line of the last page.
         self._dealt: Ints = np.empty(0, np.int64)  # Its samples' lines, node by node.
         for node in self._nodes.values():
             node.numbers = np.empty(0, np.int64)
 
     def read(self, now_ms: int) -> list[Item]:
         lines = self._parser.read(split_lines(self._page()))
-        if not np.array_equal(lines.series, self._listed):
+        if lines.series.tobytes() != self._listed:
             self._deal(lines.series, now_ms)
         values, given = lines.values[self._dealt], lines.stamps[self._dealt]
         if len(self._parser.series) > 2 * len(lines.series) + _SPARE_SERIES:
@@ -89,7 +89,7 @@ class Scrape:
         for node in self._nodes.values():
             if len(own := values[node.rows]):
                 node.listed_ms = now_ms
-                samples = Samples(np.arange(len(own)), time_ms[node.rows], own)
+                samples = Samples(node.feed.every_series, time_ms[node.rows], own)
                 items += node.feed.items(samples, now_ms)
         if items:
             self._fresh_ms = now_ms
@@ -132,7 +132,7 @@ class Scrape:
         owners: dict[str, int] = {}
         named = self._hosts.nodes([self._identities[at] for at in label_sets.tolist()])
         owner = numbered(named, owners)[which]
-        self._listed, self._dealt = listed, lines[np.argsort(owner, kind="stable")]
+        self._listed, self._dealt = listed.tobytes(), lines[np.argsort(owner, kind="stable")]
         edges = pairwise([0, *np.cumsum(np.bincount(owner)).tolist()])
         rows = dict(zip(owners, starmap(slice, edges), strict=True))
         for name in rows.keys() - self._nodes.keys():
