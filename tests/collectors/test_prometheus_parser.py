@@ -37,12 +37,25 @@ def test_every_line_reads_as_it_does_alone(piece_lines, monkeypatch):
         assert all(each in met for each in parser.series)
 
 
-def test_a_line_that_has_lost_its_head_is_not_read_as_the_series_that_was_due():
-    parser = Parser()
-    for _ in range(2):
-        parser.read(split_lines(b"a 1\nb 2\n"))
-    lines = parser.read(split_lines(b"a 1\n 2\n"))
-    assert (lines.series.tolist(), lines.others) == ([0, NO_SAMPLE], {1: " 2\n"})
+def test_a_page_reads_as_its_lines_do_whatever_came_before():
+    usual = b'# HELP a so: on\na 1\nb{c="d"} 2\n\n'
+    changes = [(b"1", b"7.5"), (b"\na 1", b"\n 1"), (b"a 1", b"a1 1"), (b"a 1", b"a 1 5")]
+    changes += [(b"\n", b"\r\n"), (b"\n\n", b""), (b"\n\n", b"\n"), (b"\n\n", b"\n\na 3\n")]
+    changes += [(b"so", b"\xff"), (b"2", b"+Inf"), (usual, b""), (b"2\n\n", b"2\n 3\n")]
+    runs = [[usual, *[usual.replace(*each)] * 2, usual] for each in changes]
+    runs += [[*odd_scrapes(random.Random(seed))] for seed in range(10)]
+    for pages in runs:
+        by_lines, by_pages = Parser(), Parser()
+        for page in pages:
+            np.testing.assert_equal(by_pages.read_page(page), by_lines.read(split_lines(page)))
+
+
+def test_a_page_like_the_last_is_not_read_line_by_line(monkeypatch):
+    monkeypatch.setattr(prometheus, "_PIECE_LINES", 2)
+    parser, page = Parser(), b"# HELP a so: on\na %d 10\nb 2 20\n"
+    parser.read_page(page % 1)
+    monkeypatch.delattr(Parser, "_read")
+    np.testing.assert_equal(parser.read_page(page % 35)[1:3], ([np.nan, 35, 2], [np.nan, 10, 20]))
 
 
 def test_numbers_are_rounded_as_python_rounds_them():

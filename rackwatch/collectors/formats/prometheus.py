@@ -38,11 +38,11 @@ _METADATA = re.compile(rb"(?:# (?:HELP|TYPE|UNIT|EOF)[^:]*)?\n")
 
 _NUMERALS = b"0123456789.+-eENa"
 _IN_TAILS = _NUMERALS + b" \n"
+_AS_JSON = bytes.maketrans(b" \n", b", ")
 _FLOATS = TypeAdapter(list[float])  # It reads numbers four times as fast as `float` or NumPy.
 
-_PIECE_LINES = 4096  # Each piece has fixed costs, and more would outgrow the processor's cache.
+_PIECE_LINES = 1024  # So many stay in the processor's cache.
 _UNKNOWN = 0  # The number of the empty head, which stands for any line that is not remembered.
-_NO_LINES = np.empty(0, np.int64), np.empty(0), np.empty(0)
 
 
 def parse_series_name(text: str) -> tuple[str, dict[str, str]] | None:
@@ -99,22 +99,45 @@ class _Order:
         self._recent = np.resize(self._recent, 2 * heads)
 
     def guess(self, count: int) -> Ints:
-        heads = self._recent.take(self._ring(-self._period, min(count, self._period)), mode="wrap")
-        return heads if len(heads) == count else np.resize(heads, count)
+        lines = self._count - self._period + np.arange(count) % self._period
+        return self._recent[lines % len(self._recent)]
 
     def note(self, heads: Ints, samples: Ints) -> None:
         """`samples` are the places of the lines that are samples."""
-        self._recent.put(self._ring(0, len(heads)), heads, mode="wrap")
-        lines, self._count = samples + self._count, self._count + len(heads)
-        before = self._last_line[heads := heads[samples]]
-        if len(again := before.nonzero()[0]):
-            self._period = int(lines[again[-1]] - before[again[-1]])
+        lines = self._count + np.arange(len(heads))
+        self._recent[lines % len(self._recent)] = heads
+        self._count += len(heads)
+        heads, lines = heads[samples], lines[samples]
+        if len(again := self._last_line[heads].nonzero()[0]):
+            self._period = int(lines[again[-1]] - self._last_line[heads[again[-1]]])
         self._last_line[heads] = lines
 
-    def _ring(self, ahead: int, count: int) -> Ints:
-        """The places of some lines, the first so far ahead of the next to come. They may wrap."""
-        start = (self._count + ahead) % len(self._recent)
-        return np.arange(start, start + count)
+
+class _Page:
+    """The heads of a page. If the next has the same, none of its lines is kept or guessed."""
+
+    def __init__(self, heads: list[bytes], read: Lines) -> None:
+        self._series, self._others = read.series, read.others
+        self._head_bytes = sum(map(len, heads))
+        self._pieces: list[tuple[list[bytes], Ints]] = []  # Heads, and the places of samples.
+        for first in range(0, len(heads), _PIECE_LINES):
+            own = slice(first, first + _PIECE_LINES)
+            self._pieces.append((heads[own], first + np.flatnonzero(read.series[own] != NO_SAMPLE)))
+
+    def read_again(self, text: bytes) -> Lines | None:
+        """None unless each line is its head and a plain tail."""
+        stream, tail_bytes = io.BytesIO(text), 0
+        readings = np.full((2, len(self._series)), np.nan)
+        for heads, samples in self._pieces:
+            tails = b"".join(map(bytes.removeprefix, islice(stream, len(heads)), heads))
+            if (plain := _plain_readings(tails, len(samples))) is None:
+                return None
+            for at in range(len(plain)):
+                readings[at][samples] = plain[at]
+            tail_bytes += len(tails)
+        if not self._head_bytes + tail_bytes == stream.tell() == len(text):
+            return None
+        return Lines(self._series, readings[0], readings[1], self._others)
 
 
 class Parser:
@@ -132,51 +155,57 @@ class Parser:
         self._labelled: dict[bytes, tuple[int, str]] = {}
         self._numbers = {b"": _UNKNOWN}  # Of the heads. A line of metadata is all head.
         self._order = _Order()
+        self._last_page: _Page | None = None
         # For each head, with room to spare:
         self._heads = np.array([b""], object)
         self._series_of: Ints = np.full(1, NO_SAMPLE)
 
     def read(self, lines: Iterable[bytes]) -> Lines:
         """The lines are as `split_lines` gives them."""
-        lines, others = iter(lines), dict[int, str]()
-        pieces: list[tuple[Ints, Floats, Floats]] = []
-        while piece := list(islice(lines, _PIECE_LINES)):
-            heads, values, stamps = self._read_piece(piece)
-            if np.count_nonzero(heads) < len(heads):
-                for at in np.flatnonzero(heads == _UNKNOWN).tolist():
-                    others[len(pieces) * _PIECE_LINES + at] = piece[at].decode(errors="replace")
-            pieces.append((self._series_of[heads], values, stamps))
-        if len(pieces) == 1:
-            return Lines(*pieces[0], others)
-        series, values, stamps = map(np.concatenate, zip(_NO_LINES, *pieces, strict=True))
-        return Lines(series, values, stamps, others)
+        return self._read(lines)[0]
 
-    def _read_piece(self, lines: list[bytes]) -> tuple[Ints, Floats, Floats]:
-        """Each line's head, value and timestamp."""
+    def read_page(self, text: bytes) -> Lines:
+        """Quickest for one like the last. Its series and other lines are then the same objects."""
+        if self._last_page and (again := self._last_page.read_again(text)):
+            return again
+        read, numbers = self._read(split_lines(text))
+        heads = self._heads[numbers].tolist()
+        for at, line in read.others.items():
+            heads[at] = line.encode()
+        self._last_page = _Page(heads, read)
+        return read
+
+    def _read(self, lines: Iterable[bytes]) -> tuple[Lines, Ints]:
+        """With each line's head."""
+        lines, others = iter(lines), dict[int, str]()
+        numbers, readings = [np.empty(0, np.int64)], [np.empty((2, 0))]
+        for done, piece in enumerate(iter(lambda: list(islice(lines, _PIECE_LINES)), [])):
+            heads, found = self._read_piece(piece)
+            numbers.append(heads)
+            readings.append(found)
+            for at in (heads == _UNKNOWN).nonzero()[0].tolist():
+                others[done * _PIECE_LINES + at] = piece[at].decode(errors="replace")
+        heads, (values, stamps) = np.concatenate(numbers), np.concatenate(readings, axis=1)
+        return Lines(self._series_of[heads], values, stamps, others), heads
+
+    def _read_piece(self, lines: list[bytes]) -> tuple[Ints, Floats]:
+        """Each line's head, and its value and timestamp."""
         self._make_room(len(self._numbers) + len(lines))
         heads = self._order.guess(len(lines))
         tails = list(map(bytes.removeprefix, lines, self._heads[heads].tolist()))
-        samples, plain = self._read_tails(heads, tails)
-        # A wrong guess has removed nothing. A whole line passes for a tail only if it is indented.
-        if (plain is None or min(lines) < b"!") and any(map(eq, tails, lines)):
+        if any(map(eq, tails, lines)):  # A wrong guess has removed nothing.
             for at in compress(range(len(lines)), map(eq, tails, lines)):
                 heads[at], tails[at] = self._look_up(lines[at])
-            samples, plain = self._read_tails(heads, tails)
-        values, stamps = np.full(len(lines), np.nan), np.full(len(lines), np.nan)
-        if plain is not None:
-            for row, numbers in zip((values, stamps), plain, strict=False):
-                row[samples] = numbers
+        samples = (self._series_of[heads] != NO_SAMPLE).nonzero()[0]
+        readings = np.full((2, len(lines)), np.nan)
+        if (plain := _plain_readings(b"".join(tails), len(samples))) is not None:
+            readings[: len(plain), samples] = plain
         else:
             for at in samples.tolist():
                 heads[at], value, stamp = self._match(lines[at])
-                values[at], stamps[at] = float(value or "nan"), float(stamp or "nan")
+                readings[0, at], readings[1, at] = float(value or "nan"), float(stamp or "nan")
         self._order.note(heads, samples)
-        return heads, values, stamps
-
-    def _read_tails(self, heads: Ints, tails: list[bytes]) -> tuple[Ints, list[Floats] | None]:
-        """The places of the samples, and their numbers if all are plain."""
-        samples = (self._series_of[heads] != NO_SAMPLE).nonzero()[0]
-        return samples, _plain_readings(b"".join(tails), len(samples))
+        return heads, readings
 
     def _look_up(self, line: bytes) -> tuple[int, bytes]:
         """A line's head and its tail."""
@@ -229,8 +258,8 @@ class Parser:
             self._order.make_room(2 * heads)
 
 
-def _plain_readings(tails: bytes, count: int) -> list[Floats] | None:
-    """The values, and the timestamps if all have them. None if any tail has an odd form.
+def _plain_readings(tails: bytes, count: int) -> Floats | None:
+    """A row of values, and one of timestamps if all have them. None if any tail has an odd form.
 
     A plain tail is one or two numbers as JSON writes them, each after one space.
     """
@@ -239,17 +268,13 @@ def _plain_readings(tails: bytes, count: int) -> list[Floats] | None:
     if spaces != (b" " * width + b"\n") * count:
         return None
     text = np.frombuffer(b"\n" + tails, np.uint8)
-    is_space = text[1:] == ord(" ")
-    if np.count_nonzero((text[:-1] == ord("\n")) & is_space) != count:
+    if np.count_nonzero((text[:-1] == ord("\n")) & (text[1:] == ord(" "))) != count:
         return None
-    with_commas = text[1:] + is_space.view(np.uint8) * (ord(",") - ord(" "))
     try:
-        numbers = _FLOATS.validate_json(b"[%b]" % with_commas[1:].data)
+        numbers = _FLOATS.validate_json(b"[%b]" % tails[1:].translate(_AS_JSON))
     except ValidationError:
         return None
     if len(numbers) != width * count:
         return None
-    readings = np.frombuffer(struct.Struct(f"{len(numbers)}d").pack(*numbers))
-    if width == 1:
-        return [readings]
-    return None if np.count_nonzero(np.isnan(readings[1::2])) else [readings[::2], readings[1::2]]
+    readings = np.frombuffer(struct.pack(f"{len(numbers)}d", *numbers)).reshape(count, width).T
+    return None if width == 2 and np.count_nonzero(np.isnan(readings[1])) else readings

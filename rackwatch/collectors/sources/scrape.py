@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 import numpy as np
 
 from rackwatch.collectors.formats.host_names import HostNames
-from rackwatch.collectors.formats.prometheus import NO_SAMPLE, Parser, split_lines
+from rackwatch.collectors.formats.prometheus import NO_SAMPLE, Parser
 from rackwatch.collectors.formats.series import EXPORTER_VITALS, Identity, Samples, Series, identify
 from rackwatch.collectors.setup import Polled, Setup
 from rackwatch.collectors.sources.endpoints import endpoints
@@ -70,15 +70,16 @@ class Scrape:
         self._parser = Parser()
         self._identities: dict[int, Identity] = {}  # By the parser's label sets.
         self._label_set: Ints = np.empty(0, np.int64)  # For each series; none for a skipped one.
-        self._listed = b""  # The series on each line of the last page.
+        self._listed: Ints = np.empty(0, np.int64)  # The series on each line of the last page.
         self._dealt: Ints = np.empty(0, np.int64)  # Its samples' lines, node by node.
         for node in self._nodes.values():
             node.numbers = np.empty(0, np.int64)
 
     def read(self, now_ms: int) -> list[Item]:
-        lines = self._parser.read(split_lines(self._page()))
-        if lines.series.tobytes() != self._listed:
+        lines = self._parser.read_page(self._page())
+        if not (lines.series is self._listed or np.array_equal(lines.series, self._listed)):
             self._deal(lines.series, now_ms)
+        self._listed = lines.series
         values, given = lines.values[self._dealt], lines.stamps[self._dealt]
         if len(self._parser.series) > 2 * len(lines.series) + _SPARE_SERIES:
             self._forget_series()  # Most are of pods that have ended.
@@ -132,7 +133,7 @@ class Scrape:
         owners: dict[str, int] = {}
         named = self._hosts.nodes([self._identities[at] for at in label_sets.tolist()])
         owner = numbered(named, owners)[which]
-        self._listed, self._dealt = listed.tobytes(), lines[np.argsort(owner, kind="stable")]
+        self._dealt = lines[np.argsort(owner, kind="stable")]
         edges = pairwise([0, *np.cumsum(np.bincount(owner)).tolist()])
         rows = dict(zip(owners, starmap(slice, edges), strict=True))
         for name in rows.keys() - self._nodes.keys():
