@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from rackwatch.core.devices import gpu_name, owner_of
 from rackwatch.core.jobs import Jobs, NodeJobs, gpu_index
 from rackwatch.core.records import Gpu, Inventory
+from rackwatch.core.times import LATEST_MS
 
 _RECENT_MS = 30_000
 
@@ -46,8 +47,12 @@ class Identities:
         return tuple(sorted(names))
 
     def forget_jobs(self, judged_ms: int) -> None:
-        for history in self.jobs.values():
+        """What stood when a node last told stays, since a backlog may go on from there."""
+        for node, history in self.jobs.items():
             while len(history) > 1 and history[1][0] < judged_ms - 2 * _RECENT_MS:
+                told_ms = self.job_sources.get(node, NodeJobs()).told_ms.values()
+                if history[1][0] > max(told_ms, default=LATEST_MS):
+                    break
                 del history[0]
 
     def forget_nodes(self, nodes: Collection[str]) -> None:
@@ -79,14 +84,17 @@ class Identities:
         told = (gpu for gpu in inventory.gpus if gpu.firmware and gpu.index is not None)
         return {gpu_name(inventory.node, gpu.index or 0): gpu.firmware.upper() for gpu in told}
 
-    def update(self, inventory: Inventory) -> list[str]:
-        """Learns all of it, and returns the devices whose card has changed."""
+    def update(self, inventory: Inventory, present_ms: int = LATEST_MS) -> list[str]:
+        """Learns all of it, and returns the devices whose card has changed.
+
+        `present_ms` is as in `NodeJobs.changes`.
+        """
         self.introduce(inventory)
         self.firmware |= self._firmware_in(inventory)
         if inventory.driver:
             self.drivers[inventory.node] = inventory.driver
         if inventory.tells_jobs:
-            self._update_jobs(inventory)
+            self._update_jobs(inventory, present_ms)
         swapped = []
         for gpu in inventory.gpus:
             if gpu.uuid and (gpu.index is not None or gpu.pci):
@@ -99,12 +107,12 @@ class Identities:
                 self.cards[device] = gpu
         return swapped
 
-    def _update_jobs(self, inventory: Inventory) -> None:
+    def _update_jobs(self, inventory: Inventory, present_ms: int) -> None:
         history = self.jobs.setdefault(inventory.node, [])
         if inventory.node not in self.job_sources:  # An older checkpoint has the history alone.
             self.job_sources[inventory.node] = NodeJobs(history[-1][1] if history else None)
-        jobs = self.job_sources[inventory.node].update(inventory)
-        if not history or history[-1][1] != jobs:
-            while history and history[-1][0] > inventory.time_ms:  # Sources' clocks differ.
-                history.pop()
-            history.append((inventory.time_ms, jobs))
+        for since_ms, jobs in self.job_sources[inventory.node].changes(inventory, present_ms):
+            if not history or history[-1][1] != jobs:
+                while history and history[-1][0] > since_ms:  # A backlog, or another clock.
+                    history.pop()
+                history.append((since_ms, jobs))

@@ -56,6 +56,12 @@ class LiveRuntime(Runtime):
         tick_ms = state.tick_s * 1000 or now_ms
         return list(state.undated.admit_events(outputs, state.table(OWNERS), tick_ms, now_ms))
 
+    def _present_ms(self, inventory: Inventory) -> int:
+        """The last tick, by the node's clock if that is slow. A listing is by the service's."""
+        clock = clocks.Clock(self.state.table(OWNERS), inventory.node)
+        skews_ms = clock.skews_ms(clock.known_ms) if inventory.allocations is None else []
+        return (self.state.tick_s * 1000 or LATEST_MS) + min([0, *skews_ms])
+
     def add_summary(self, summary: JobSummary) -> None:
         self._jobs.take(summary, self.state.ticks)
 

@@ -103,7 +103,7 @@ class Runtime:
         moved = record.rack and record.rack != identities.racks.get(record.node)
         if moved or identities.has_new_version(record):
             self._census = Census(self.state.tables, identities)
-        for gpu in identities.update(record):
+        for gpu in identities.update(record, self._present_ms(record)):
             self.state.swaps.append(Renewal(record.time_ms, gpu))
             self.state.repeats.forget(gpu, record.time_ms)
         if moved and record.node in self.state.table(OWNERS).slot_of:
@@ -111,6 +111,10 @@ class Runtime:
         if record.boot_id:  # From an agent, which lists every GPU that it expects to read.
             self.state.expect(record)
         return []
+
+    def _present_ms(self, inventory: Inventory) -> int:
+        """The latest that it can have been said. A replay is in order, and has no present."""
+        return LATEST_MS
 
     def advance(self, complete_ms: int) -> list[DetectorOutput]:
         """Judges what is waiting, given that no more samples will come up to this time."""
