@@ -1,10 +1,12 @@
 """Runs a service under uvicorn."""
 
+import asyncio
 import logging
 import signal
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from types import FrameType
 from typing import cast
 
 import uvicorn
@@ -18,8 +20,6 @@ from rackwatch.core.errors import InputError, UnavailableError
 from rackwatch.pipeline.service import Service
 
 logger = logging.getLogger(__name__)
-
-_TICKS_PER_S = 10  # uvicorn's.
 
 
 def serve(
@@ -114,12 +114,17 @@ class _Server(uvicorn.Server):
         self._service, self._stop = service, stop
         self._announce: Callable[[], object] | None = announce
 
-    async def on_tick(self, counter: int) -> bool:
-        if self._announce and self._service.ready:
-            self._announce()
-            self._announce = None
-        if counter % _TICKS_PER_S == 0:
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        super().handle_exit(sig, frame)
+        self._stop.set()
+
+    async def main_loop(self) -> None:
+        """Once a second. uvicorn's own wakes ten times as often, which a small site would feel."""
+        # Tick 0 renews the Date header.
+        while not (await self.on_tick(0) or self._stop.is_set() or self._service.failure):
+            if self._announce and self._service.ready:
+                self._announce()
+                self._announce = None
             for connection in self.server_state.connections:
                 cast(Connection, connection).leave_shortcut()
-        failed = self._service.failure is not None
-        return await super().on_tick(counter) or self._stop.is_set() or failed
+            await asyncio.to_thread(self._stop.wait, 0.1 if self._announce else 1)
