@@ -3,11 +3,14 @@
 import numpy as np
 import pytest
 
+from rackwatch.core.blocks import Block, Schema
 from rackwatch.core.report import Report
+from rackwatch.core.settings.site import Site
 from rackwatch.models.engine.groups import Groups
+from rackwatch.models.engine.runtime import Runtime
 from rackwatch.traces.replay import Replayer, replay_items
 from rackwatch.traces.simulator import Fault, Scenario, Simulation
-from tests.support.scenes import Scene, found, second, targets
+from tests.support.scenes import START_MS, Scene, found, second, targets
 
 GPU = "n1/gpu2"
 SLOTS = (0.052, 0.036, 0.041, 0.05)  # °C a watt: 13 °C apart at 800 W.
@@ -229,13 +232,26 @@ UNEVEN_SLOT_C = [
     [71.7, 53.9, 62.2, 69.2, 68.7, 56.3, 67.2, 57.8],
     [71.4, 59.8, 61.7, 67.2, 68.3, 57.9, 67.8, 60.8],
 ]
+# At 600 W. The air of n4 is a degree warmer, which is much of the small rise of its gpu5.
+WARM_NODE_C = [
+    [64.6, 53.7, 53.3, 61.0, 59.0, 51.5, 61.2, 53.4],
+    [65.2, 49.6, 55.7, 62.9, 66.1, 52.0, 61.6, 54.6],
+    [66.7, 54.8, 53.4, 62.8, 62.4, 51.2, 64.4, 54.6],
+    [65.5, 52.0, 59.1, 65.9, 63.9, 58.5, 63.6, 53.0],
+]
 
 
 @pytest.mark.parametrize(
-    ("rack_c", "gpus", "target"),
-    [(UNEVEN_SIDES_C, np.s_[2, :4], "n3"), (UNEVEN_SLOT_C, np.s_[3, 1], "n4/gpu1")],
+    ("rack_c", "gpus", "target", "fault_c"),
+    [
+        (UNEVEN_SIDES_C, np.s_[2, :4], "n3", 2),
+        (UNEVEN_SLOT_C, np.s_[3, 1], "n4/gpu1", 2),
+        (WARM_NODE_C, np.s_[3, 5], "n4/gpu5", 4),
+    ],
 )
-def test_a_small_rack_that_looks_even_by_chance_does_not_tighten_its_limits(rack_c, gpus, target):
+def test_a_small_rack_that_looks_even_by_chance_does_not_tighten_its_limits(
+    rack_c, gpus, target, fault_c
+):
     def replay(extra_c):
         scene = Scene(seconds=400, interval_s=5).mute("r1", 0)
         scene.settings["racks"][0]["profile"] = "generic"
@@ -249,7 +265,27 @@ def test_a_small_rack_that_looks_even_by_chance_does_not_tighten_its_limits(rack
         return found(scene.replay())
 
     assert replay(0) == []
-    assert replay(2) == [("gpu.cooling_degraded", target, "warning")]
+    assert replay(fault_c) == [("gpu.cooling_degraded", target, "warning")]
+
+
+def test_no_healthy_card_of_a_fleet_stands_out_in_its_slot_in_a_cool_room_at_a_light_load():
+    """Cards differ by 5%, the air warms up a rack, and the first ten racks have a bad card."""
+    racks, nodes, rng = 300, 8, np.random.default_rng(8)
+    c_per_w = np.resize([0.064, 0.048], (racks, nodes, 8))
+    c_per_w *= 1 + 0.05 * rng.standard_normal(c_per_w.shape).clip(-2.5, 2.5)
+    c_per_w[:10, 1, 3] *= 1.7
+    inlet_c = rng.uniform(20, 23, (racks, 1, 1)) + 0.6 * np.arange(nodes)[:, None]
+    heat_c = (inlet_c + 450 * c_per_w).ravel()
+    names = [[f"r{rack}n{node}" for node in range(nodes)] for rack in range(racks)]
+    site = Site(racks=[{"name": f"r{rack}", "nodes": own} for rack, own in enumerate(names)])
+    gpus = [f"{node}/gpu{slot}" for own in names for node in own for slot in range(8)]
+    runtime, schema = Runtime(site), Schema("test", "gpu", ("temperature_c", "power_w"))
+    for at_s in range(0, 200, 20):
+        values = np.column_stack([heat_c, np.full(len(gpus), 450.0)])
+        runtime.add_samples(runtime.narrow(Block.at(START_MS + 1000 * at_s, schema, gpus, values)))
+    findings = runtime.advance(START_MS + 200_000)
+    odd = {each.target for each in findings if each.signal == "slot"}
+    assert odd == {f"r{rack}n1/gpu3" for rack in range(10)}
 
 
 def test_a_pause_does_not_clear_a_starved_tray():

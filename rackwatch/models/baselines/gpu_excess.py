@@ -22,9 +22,11 @@ _MOST_UNSEEN = 0.7  # In its first minute, a GPU's heat is mostly from before.
 _SIDE_SHARE = 0.7  # Of a node's limit: the two sides of one node differ less than two nodes do.
 _PAST_SHARE = 0.6  # Likewise: a node differs less from its own past than from other nodes.
 _SCATTERS = 4  # How many standard deviations healthy GPUs may differ by.
-_DEVIATION_PER_MEDIAN = 1.48
+_DEVIATION_PER_MEDIAN, _DEVIATION_PER_MEAN = 1.48, 1.25
 _CARD_SCATTER = 0.05  # That of healthy air-cooled cards. Cold plates may be more alike.
-_SCATTER_ERROR = 1.2  # Over the root of a number of cards: the relative error of their scatter.
+_INLET_SCATTER_C = 1.2  # That of what else differs between nodes: their inlets, fans and sensors.
+_REST_DOUBT = 1 / 3  # The share of a small loss in the rest of a node that is its own cards' doing.
+_SCATTER_ERROR = 0.9  # Over the root of a number of cards: the relative error of their scatter.
 _LINGERING = 0.5  # The share of a higher load's heat that may be left after it.
 _PACE = 0.1  # Plates cool at different paces, even when their loads fall together.
 
@@ -102,17 +104,20 @@ def against_same_slot(window: Window, model: Thermal, cap_w: Floats) -> tuple[Ex
     other_load = np.abs(power_w / usual_w - 1)
     doubt_c = INLET_DOUBT_C * other_load
 
-    in_node = nodes.median(loss)
-    scatter = _DEVIATION_PER_MEDIAN * window.rack_groups.median(np.abs(loss - in_node))
+    apart = np.abs(loss - nodes.median(loss))
+    scatter = _DEVIATION_PER_MEDIAN * window.rack_groups.median(apart)
     # The rest of its node shows what is the node's, but for what a few GPUs differ by anyway.
     rest = nodes.median_of_others(loss, at_least=2)
-    rest -= np.clip(rest, -scatter, scatter)
+    rest -= _REST_DOUBT * np.clip(rest, -scatter, scatter)
     count = slots.total(~np.isnan(loss))
     limit = (1 + 1 / count) * window.setting("slot_loss_ratio")
-    limit = np.maximum(limit, _SCATTERS * _likely_scatter(window, loss, scatter))
-    # A few nodes give a rough median, so there it must stand well clear of the next hottest too.
-    clear = slots.second_highest(loss - rest) + limit
-    limit = np.where(count < _MANY, np.maximum(limit, clear), limit)
+    # The same degree is more of a small rise: that of a cool slot, or of a light load.
+    likely = _likely_scatter(window, apart, count, _INLET_SCATTER_C / expected_c)
+    limit = np.maximum(limit, _SCATTERS * np.maximum(scatter, likely))
+    # The median of a few is rough, so it must be as far over their mean. A bad one counts little.
+    capped = np.minimum(resistance, usual * (1 + limit))
+    mean = (slots.total(capped) - capped) / (count - 1)
+    limit = (1 + limit) * np.maximum(mean / usual, 1) - 1
     limit_c = np.maximum(limit * expected_c * (1 + rest), _LEAST_BETWEEN_NODES_C)
     allowed_c = np.hypot(limit_c, np.fmin(np.nan_to_num(model.doubt_c), limit_c / 2))
     own = Excess((loss - rest) * expected_c, limit_c, allowed_c + doubt_c / 3)
@@ -121,11 +126,13 @@ def against_same_slot(window: Window, model: Thermal, cap_w: Floats) -> tuple[Ex
     unlike = (other_load > _ALIKE) | (np.abs(cap_w / slots.median(cap_w) - 1) > 0.05)
     limit_c = np.maximum(window.setting("node_loss_ratio") * expected_c, _LEAST_BETWEEN_NODES_C)
     over_c = np.where(unlike, np.nan, loss * expected_c)
-    side = _of_side(window, loss, expected_c, doubt_c / 3)
+    side = _of_side(window, loss, count, expected_c, doubt_c / 3)
     return own, side, Excess(over_c, limit_c, limit_c + doubt_c)
 
 
-def _of_side(window: Window, loss: Floats, expected_c: Floats, doubt_c: Floats) -> Excess:
+def _of_side(
+    window: Window, loss: Floats, count: Floats, expected_c: Floats, doubt_c: Floats
+) -> Excess:
     """A failed fan warms one side of a board, and the other fans speed up and cool the rest."""
     side, nodes, racks = sides(window), window.nodes, window.rack_groups
     known = ~np.isnan(loss)
@@ -135,25 +142,30 @@ def _of_side(window: Window, loss: Floats, expected_c: Floats, doubt_c: Floats) 
     rest = np.where((here > 2) & (there > 2), (nodes.total(loss) - mean * here) / there, np.nan)
     # How the GPUs within a side differ, throughout the rack.
     variance = racks.total((loss - mean) ** 2) / racks.total(known * (1 - 1 / here))
-    scatter = _likely_scatter(window, loss, np.sqrt(variance)) * np.sqrt(1 / here + 1 / there)
+    likely = _likely_scatter(window, np.abs(loss - mean) / np.sqrt(1 - 1 / here), count)
+    scatter = np.maximum(np.sqrt(variance), likely) * np.sqrt(1 / here + 1 / there)
     limit = np.maximum(_SIDE_SHARE * window.setting("node_loss_ratio"), _SCATTERS * scatter)
     over = np.minimum(mean, side.second_highest(loss)) - rest  # One bad plate is not its side.
     limit_c = np.maximum(limit * expected_c, _LEAST_BETWEEN_NODES_C)
     return Excess(over * expected_c, limit_c, limit_c + doubt_c)
 
 
-def _likely_scatter(window: Window, loss: Floats, measured: Floats) -> Floats:
+def _likely_scatter(
+    window: Window, apart: Floats, count: Floats, of_nodes: Floats | float = 0
+) -> Floats:
     """The scatter of healthy losses: that of cards anywhere, unless the rack's own rules it out.
 
-    A rack's few cards measure it roughly. Among hundreds of racks, some look even by chance, and a
-    limit drawn from that alone would be passed by their healthy cards.
+    `apart` is how far each loss is from its fellows', `count` how many cards its slot has, and
+    `of_nodes` what the nodes add to the scatter. Among hundreds of racks, some look even by chance,
+    and a limit drawn from that would be passed by their healthy cards. By the median of `apart`,
+    far more would look so than by its mean.
     """
-    known = ~np.isnan(loss)
     # A loss is against the median of the slot's other cards, which has a scatter of its own.
-    others = np.maximum(same_slot(window).total(known) - 1, 1)
-    usual = _CARD_SCATTER * np.sqrt(1 + np.pi / 2 / others)
-    error = _SCATTER_ERROR / np.sqrt(window.rack_groups.total(known))
-    return np.clip(usual, measured, measured * (1 + _SCATTERS * error))
+    of_cards = _CARD_SCATTER**2 * (1 + np.pi / 2 / np.maximum(count - 1, 1))
+    cards = window.rack_groups.total(~np.isnan(apart))
+    mean = window.rack_groups.total(np.minimum(apart, 2 * _CARD_SCATTER)) / cards
+    most = _DEVIATION_PER_MEAN * mean * np.exp(_SCATTERS * _SCATTER_ERROR / np.sqrt(cards))
+    return np.minimum(np.sqrt(of_cards + of_nodes**2), most)
 
 
 def _resistance(window: Window, model: Thermal) -> Floats:
