@@ -37,9 +37,9 @@ class Lane(Generic[T, R]):
             self._task = asyncio.create_task(self._drain())
 
     async def take(self, request: T) -> R | BaseException:
-        told: asyncio.Queue[R | BaseException] = asyncio.Queue()
-        self.add(request, told.put_nowait)
-        return await told.get()
+        told: asyncio.Future[R | BaseException] = asyncio.Future()
+        self.add(request, lambda outcome: None if told.cancelled() else told.set_result(outcome))
+        return await told
 
     async def _drain(self) -> None:
         while self._waiting:

@@ -36,21 +36,22 @@ class WriteRoute:
         app = self._others
         if scope["path"] == WRITE_PATH:
             try:
-                app = _reply(await self._take(Request(scope, receive)))
+                app = _reply(await self._take(scope, receive))
             except REFUSALS as error:
                 app = refusal(error)
         await app(scope, receive, send)
 
-    async def _take(self, request: Request) -> Taken:
-        if request.method != "POST":
+    async def _take(self, scope: Scope, receive: Receive) -> Taken:
+        if scope["method"] != "POST":
             raise HTTPException(405, "send remote write with POST", {"Allow": "POST"})
-        refuse_others(request, [])
-        headers = request.headers
-        version = _version(headers.get("content-type", MEDIA_TYPE))
-        encoding = _encoding(headers.get("content-encoding", "snappy"))
-        body = await self._bodies.read(request.receive, int(headers.get("content-length", 0)))
+        if scope["query_string"]:
+            refuse_others(Request(scope), [])
+        headers = dict(scope["headers"])
+        version = _version(headers.get(b"content-type", MEDIA_TYPE.encode()))
+        encoding = _encoding(headers.get(b"content-encoding", b"snappy"))
+        body = await self._bodies.read(receive, int(headers.get(b"content-length", 0)))
         try:
-            outcome = await self._lane.take(Sent(body, version, encoding, request[SENDER_SCOPE]))
+            outcome = await self._lane.take(Sent(body, version, encoding, scope[SENDER_SCOPE]))
         finally:
             self._bodies.release(body)
         if isinstance(outcome, BaseException):
@@ -58,6 +59,7 @@ class WriteRoute:
         return outcome
 
 
+@lru_cache(maxsize=16)  # A busy sender's requests are all of one size.
 def _reply(taken: Taken) -> Response:
     written = {
         "X-Prometheus-Remote-Write-Samples-Written": str(taken.samples),
@@ -70,9 +72,9 @@ def _reply(taken: Taken) -> Response:
 
 
 @lru_cache(maxsize=16)
-def _version(content_type: str) -> Version:
+def _version(content_type: bytes) -> Version:
     parsed = Message()
-    parsed["content-type"] = content_type
+    parsed["content-type"] = content_type.decode("latin-1")
     proto = str(parsed.get_param("proto", next(iter(_VERSIONS))))
     if parsed.get_content_type() != MEDIA_TYPE or proto not in _VERSIONS:
         protos = " or ".join(_VERSIONS)
@@ -80,7 +82,8 @@ def _version(content_type: str) -> Version:
     return _VERSIONS[proto]
 
 
-def _encoding(given: str) -> Encoding:
-    for encoding in (each for each in ENCODINGS if each == given.strip().lower()):
+@lru_cache(maxsize=16)
+def _encoding(given: bytes) -> Encoding:
+    for encoding in (each for each in ENCODINGS if each.encode() == given.strip().lower()):
         return encoding
     raise HTTPException(415, f"the Content-Encoding must be {' or '.join(ENCODINGS)}")

@@ -1,9 +1,11 @@
 """Prometheus's messages: Protocol Buffers that are described in Python, and Snappy around them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from itertools import accumulate, pairwise
 from typing import Any
 
-import pyarrow as pa
+import cramjam
+import numpy as np
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
 from rackwatch.core.errors import InputError, LimitError
@@ -29,19 +31,34 @@ def messages(package: str, fields_by_message: Mapping[str, str]) -> dict[str, An
 
 
 def snappy(message: bytes) -> bytes:
-    return bytes(pa.compress(message, "snappy", asbytes=True))
+    return bytes(cramjam.snappy.compress_raw(message))
 
 
-def unsnappy(body: bytes, max_bytes: int) -> bytes:
-    """Of Snappy's block format, which starts with the size of what it holds."""
+def unsnappy(body: bytes, max_bytes: int) -> memoryview:
+    return unsnappy_together([body], max_bytes)[0]
+
+
+def unsnappy_together(bodies: Sequence[bytes], max_bytes: int) -> tuple[memoryview, list[int]]:
+    """Their messages end to end, and the edges of those. The limit is on each."""
+    edges = [0, *accumulate(snappy_size(body, max_bytes) for body in bodies)]
+    joined = np.empty(edges[-1], np.uint8).data
+    try:
+        for body, (start, end) in zip(bodies, pairwise(edges), strict=True):
+            cramjam.snappy.decompress_raw_into(body, joined[start:end])
+    except cramjam.DecompressionError:
+        raise InputError("the body is not in Snappy's block format") from None
+    return joined, edges
+
+
+def snappy_size(body: bytes, max_bytes: int) -> int:
+    """Snappy's block format starts with the size of what it holds."""
     size = 0
     for place, byte in enumerate(body[:5]):
         size |= (byte & 127) << 7 * place
         if byte < 128:
             break
-    try:
-        if size <= max_bytes:
-            return bytes(pa.decompress(body, size, "snappy", asbytes=True))
-    except OSError:
-        raise InputError("the body is not in Snappy's block format") from None
-    raise LimitError(f"decompressed, the body is larger than {max_bytes} bytes; send less at once")
+    if size > max_bytes:
+        raise LimitError(
+            f"decompressed, the body is larger than {max_bytes} bytes; send less at once"
+        )
+    return size

@@ -74,6 +74,15 @@ def test_a_known_series_is_not_split_again(monkeypatch):
     assert readings(parser.parse(later, 1)) == readings(Parser().parse(later, 1))
 
 
+def test_a_series_that_comes_again_is_found_by_its_hint(monkeypatch):
+    parser, table = Parser(), KeyTable()
+    table.add(parser.parse(message(scrape(NOW_MS)), 1).keys, np.arange(12))
+    second, third = (parser.parse(message(scrape(NOW_MS)[::way]), 1) for way in (1, -1))
+    table.find_by_hints(second.keys, second.hints)
+    monkeypatch.setattr(table, "find", None)
+    assert table.find_by_hints(third.keys, third.hints).tolist() == [*range(12)][::-1]
+
+
 def test_damage_inside_a_known_series_is_noticed():
     parser, labels = Parser(), labelled(dcgm("X"))
     parser.parse(field(1, labels + sample(NOW_MS, 1.0)), 1)
@@ -104,13 +113,25 @@ def test_strings_that_differ_only_in_their_words_high_bits_or_length_have_their_
     assert len(set(keys[0])) == len(texts)
 
 
+def test_a_key_does_not_depend_on_the_lengths_of_the_strings_beside_it():
+    data = np.random.default_rng(3).integers(1, 256, 200, np.uint8)
+    lengths = np.arange(41)
+    expected = keys_of(data, lengths, 2 * lengths).tolist()
+    for shortest in range(41):
+        for own in (lengths[shortest:], lengths[shortest:][:1], lengths[shortest:][:9]):
+            assert keys_of(data, own, 2 * own).tolist() == expected[shortest:][: len(own)]
+
+
 def test_a_key_table_is_a_dictionary():
     rng, table, known = np.random.default_rng(2), KeyTable(), {}
     pool = np.append(rng.integers(-(2**63), 2**63 - 1, 5000), np.arange(-20, 20))
     for number in range(30):
         table.add(keys := rng.choice(pool, 20 * number), number)
         known = dict.fromkeys(keys.tolist(), number) | known
-        assert table.find(pool).tolist() == [known.get(key, ABSENT) for key in pool.tolist()]
+        expected = [known.get(key, ABSENT) for key in pool.tolist()]
+        assert table.find(pool).tolist() == expected
+        for hints in (np.arange(len(pool)), rng.integers(ABSENT, 300 * number + 1, len(pool))):
+            assert table.find_by_hints(pool, hints).tolist() == expected
     assert len(table) == len(known)
 
 

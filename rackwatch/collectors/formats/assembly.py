@@ -67,7 +67,8 @@ def is_needed(name: str, table: Aliases) -> bool:
 
 
 def _is_blank(values: Floats) -> Bools:
-    return _IS_BLANK_BELOW[_BLANK_EDGES.searchsorted(values, "right")]
+    blank: Bools = _IS_BLANK_BELOW[_BLANK_EDGES.searchsorted(values, "right")]
+    return blank
 
 
 class _Readers:

@@ -92,7 +92,10 @@ def blocks(
     schemas, *layout = _layout(source, tuple(map(columns.__getitem__, used.tolist())), packs_gpus)
     schema_of, position = np.zeros((2, used[-1] + 1), np.int64)
     schema_of[used], position[used] = layout
-    firsts, row = grouped(schema_of[column], time_ms, device)
+    may_be_one_reading = len(values) <= len(devices) * len(used)
+    firsts, row = (_grouped_by_device if may_be_one_reading else grouped)(
+        schema_of[column], time_ms, device
+    )
     # All the blocks' rows lie end to end in one array.
     row_schema = schema_of[column[firsts]]
     width = np.array([len(each.metrics) for each in schemas])[row_schema]
@@ -105,6 +108,17 @@ def blocks(
         rows, size = firsts[first:end], (end - first) * len(schema.metrics)
         matrix = laid[start[first] :][:size].reshape(len(rows), -1)
         yield Block(schema, devices, device[rows], time_ms[rows], matrix).compacted()
+
+
+def _grouped_by_device(schema: Ints, time_ms: Ints, device: Ints) -> tuple[Ints, Ints]:
+    """As `grouped`, with any row for the first. Quick if a device's rows are mostly alike."""
+    rows, chosen = np.arange(len(device)), np.empty(device.max() + 1, np.int64)
+    chosen[device] = rows
+    like = chosen[device]  # Only one of the rows that are like a device's chosen one is sorted.
+    like = np.where((time_ms[like] == time_ms) & (schema[like] == schema), like, rows)
+    own = np.flatnonzero(like == rows)
+    firsts, rows[own] = grouped(schema[own], time_ms[own], device[own])
+    return own[firsts], rows[like]
 
 
 @lru_cache(maxsize=16)

@@ -46,7 +46,10 @@ def keys_of(data: Bytes, starts: Ints, ends: Ints) -> Ints:
         own = slice(first, first + _AT_ONCE)
         width = 8 * (max(int(short[own].max()) - 1, 0) // 8 + 1)
         words = windows(data, starts[own], width).view(np.uint64)
-        words &= windows(_MASK, _LONGEST_BYTES - short[own], width).view(np.uint64)
+        shared = int(short[own].min()) // 8  # Words that every one of them fills.
+        if masked := width - 8 * shared:
+            mask = windows(_MASK, _LONGEST_BYTES + 8 * shared - short[own], masked)
+            words[:, shared:] &= mask.view(np.uint64)
         keys[own] += np.einsum("ij,j", words, _LOW[: width // 8]).view(np.int64)
         words >>= 32  # In the sum above, a word's high bits reach too few of the key's.
         keys[own] += np.einsum("ij,j", words, _HIGH[: width // 8]).view(np.int64)
@@ -60,6 +63,7 @@ class KeyTable:
 
     def __init__(self) -> None:
         self._allot(10)
+        self._hinted: Ints = np.full((1, 2), ABSENT)  # For each hint, its last key and number.
 
     def _allot(self, bits: int) -> None:
         self._bits, self._count = bits, 0
@@ -71,6 +75,21 @@ class KeyTable:
     def find(self, keys: Ints) -> Ints:
         """Each key's number, or `ABSENT`."""
         return self._probe(keys)[1]
+
+    def find_by_hints(self, keys: Ints, hints: Ints) -> Ints:
+        """As `find`, and quicker where a key has the same hint as before.
+
+        A hint is a small number, or `ABSENT`. Neighbours' hints lie together in memory, as their
+        slots do not.
+        """
+        if (count := hints.max(initial=0) + 2) > len(self._hinted):  # The last is for `ABSENT`.
+            self._hinted = np.resize(self._hinted, (count + count // 4, 2))
+        entries = self._hinted.take(hints, axis=0)
+        held, numbers = entries[:, 0], entries[:, 1]
+        if len(rows := ((held != keys) | (numbers == ABSENT)).nonzero()[0]):
+            held[rows], numbers[rows] = keys[rows], self.find(keys[rows])
+            self._hinted[hints[rows]] = entries[rows]
+        return numbers
 
     def add(self, keys: Ints, numbers: Ints | int) -> None:
         """A key that is there already keeps its number."""

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Sequence
 from functools import cache, lru_cache
-from itertools import accumulate, pairwise, repeat
+from itertools import pairwise, repeat
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -19,6 +19,7 @@ from rackwatch.core.protobuf import messages
 from rackwatch.pipeline.remote_write.keys import ABSENT, Bytes, KeyTable, keys_of, windows
 
 Version = Literal[1, 2]
+Message = bytes | memoryview
 
 _MAX_LABEL_BYTES = 2**26
 _MOST_KNOWN = 2_700_000  # They take 128 MiB.
@@ -61,6 +62,7 @@ class Request(NamedTuple):
     nameless: int = 0  # How many series have no `__name__`.
     histograms: int = 0
     exemplars: int = 0
+    hints: Ints | None = None  # For each key, as `KeyTable.find_by_hints` takes them.
 
 
 class Parser:
@@ -73,32 +75,37 @@ class Parser:
     def __init__(self) -> None:
         self._known, self._lock = KeyTable(), threading.Lock()
 
-    def parse(self, message: bytes, version: Version) -> Request:
-        return self.parse_together([message])[0] if version == 1 else _parse_2(message)
+    def parse(self, message: Message, version: Version) -> Request:
+        if version == 2:
+            return _parse_2(message)
+        return self.parse_together(message, [0, len(message)])[0]
 
-    def parse_together(self, several: Sequence[bytes]) -> list[Request]:
-        """Messages of 1.0, for the fixed costs of one. An error in any is an error of all."""
-        lists = _split(several, 1)["series"]
+    def parse_together(self, several: Message, edges: Sequence[int]) -> list[Request]:
+        """Messages of 1.0 end to end, for the fixed costs of one. An error in any is one of all."""
+        lists = _split(several, 1, edges)["series"]
         data, starts, ends = _strings(series := lists.values)
         sample_bytes, time_ms, values = _last_samples(data, ends)
         keys = keys_of(data, starts, np.maximum(starts, ends - sample_bytes))
         with self._lock:
-            is_usual = (self._known.find(keys) != ABSENT) & (sample_bytes > 0)
+            numbers = self._known.find(keys)
+        is_usual = (numbers != ABSENT) & (sample_bytes > 0)
         requests = []
         for first, end in pairwise(lists.offsets.to_pylist()):
             own = slice(first, end)  # Copied, so that a request that is kept keeps no other.
-            usual = Samples(np.arange(end - first), time_ms[own].copy(), values[own].copy())
-            requests.append(self._completed(series[own], keys[own].copy(), usual, is_usual[own]))
+            samples = Samples(np.arange(end - first), time_ms[own].copy(), values[own].copy())
+            request = Request(keys[own].copy(), samples, hints=numbers[own].copy())
+            if not is_usual[own].all():
+                request = self._completed(request, series[own], is_usual[own])
+            requests.append(request)
         return requests
 
-    def _completed(self, series: Any, keys: Ints, usual: Samples, is_usual: Bools) -> Request:
+    def _completed(self, request: Request, series: Any, is_usual: Bools) -> Request:
         """With the series that are not usual read in full."""
-        if is_usual.all():
-            return Request(keys, usual)
-        rest = np.flatnonzero(~is_usual)
+        keys, rest = request.keys, np.flatnonzero(~is_usual)
         read = self._parse_whole(series.take(rest))
         keys[rest], samples = read.keys, read.samples._replace(series=rest[read.samples.series])
-        return read._replace(keys=keys, samples=joined([usual.take(is_usual), samples]))
+        samples = joined([request.samples.take(is_usual), samples])
+        return read._replace(keys=keys, samples=samples, hints=request.hints)
 
     def _parse_whole(self, series: Any) -> Request:
         fields = _decoded("Series1", series, 1).to_struct_array()
@@ -108,7 +115,7 @@ class Parser:
         with self._lock:
             if len(self._known) > _MOST_KNOWN:
                 self._known = KeyTable()
-            self._known.add(keys[is_named], 0)
+            self._known.add(new := keys[is_named], len(self._known) + np.arange(len(new)))
         return _request(keys, is_named, fields)
 
 
@@ -126,8 +133,8 @@ def _last_samples(data: Bytes, ends: Ints) -> tuple[Ints, Ints, Floats]:
     return sizes, time_ms, np.where(has_value, tail["value"], 0)
 
 
-def _parse_2(message: bytes) -> Request:
-    request = _split([message], 2)
+def _parse_2(message: Message) -> Request:
+    request = _split(message, 2)
     series, symbols = request["series"].values, request["symbols"].values
     labels = series.field("labels")
     references, offsets = labels.values.to_numpy().astype(np.int64), labels.offsets.to_numpy()
@@ -158,9 +165,9 @@ def _request(keys: Ints, is_named: Bools, series: Any) -> Request:
     )
 
 
-def series_at(message: bytes, version: Version, places: Ints) -> list[Series]:
+def series_at(message: Message, version: Version, places: Ints) -> list[Series]:
     """Some series of a message that has been parsed. Those with the same labels share them."""
-    request = _split([message], version)
+    request = _split(message, version)
     chosen = request["series"].values.take(places)
     if version == 1:
         labels = _decoded("Series1", chosen, 1)["labels"]
@@ -185,10 +192,11 @@ def _picked(words: Any, offsets: Ints, is_picked: Bools) -> list[bytes]:
     return list(_encoded(lists).to_numpy(zero_copy_only=False))
 
 
-def _split(several: Sequence[bytes], version: Version) -> Any:
-    edges = np.array([0, *accumulate(map(len, several))], np.int32)
-    buffers = [None, pa.py_buffer(edges), pa.py_buffer(b"".join(several))]
-    encoded = pa.Array.from_buffers(pa.binary(), len(several), buffers)
+def _split(message: Message, version: Version, edges: Sequence[int] = ()) -> Any:
+    """With `edges`, it is several messages end to end."""
+    offsets = np.array(edges or (0, len(message)), np.int32)
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(message)]
+    encoded = pa.Array.from_buffers(pa.binary(), len(offsets) - 1, buffers)
     request = _decoded(f"Request{version}", encoded, version)
     if len(request["symbols" if version == 1 else "old_series"].values):
         raise InputError(f"the body is not of remote write {version}.0, as its Content-Type says")

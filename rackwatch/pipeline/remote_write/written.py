@@ -11,8 +11,8 @@ import zstandard
 from rackwatch.collectors.formats.series import Series
 from rackwatch.core.arrays import Ints
 from rackwatch.core.errors import InputError, LimitError
-from rackwatch.core.protobuf import unsnappy
-from rackwatch.pipeline.remote_write.requests import Parser, Request, Version, series_at
+from rackwatch.core.protobuf import snappy_size, unsnappy, unsnappy_together
+from rackwatch.pipeline.remote_write.requests import Message, Parser, Request, Version, series_at
 
 Encoding = Literal["snappy", "zstd"]
 ENCODINGS: tuple[Encoding, ...] = get_args(Encoding)
@@ -47,7 +47,7 @@ class Written(NamedTuple):
             raise InputError("it is not a request of remote write, in a form that we know")
         return cls(version, ENCODINGS[encoding], arrived_ms, record[_HEADER.size :])
 
-    def message(self) -> bytes:
+    def message(self) -> Message:
         is_snappy = self.encoding == "snappy"
         return unsnappy(self.body, MAX_MESSAGE_BYTES) if is_snappy else _unzstd(self.body)
 
@@ -74,9 +74,10 @@ class RequestCache:
 
     def keep_together(self, several: Sequence[Written]) -> list[Request]:
         """As `keep`, for less. Raises `InputError` if any is bad, and does not say which."""
-        if any(each.version != 1 for each in several):
+        if any((each.version, each.encoding) != (1, "snappy") for each in several):
             return list(map(self.keep, several))
-        requests = (each for run in _runs(several) for each in self._parser.parse_together(run))
+        runs = (unsnappy_together(run, MAX_MESSAGE_BYTES) for run in _runs(several))
+        requests = (each for run in runs for each in self._parser.parse_together(*run))
         return list(map(self._hold, several, requests))
 
     def _hold(self, written: Written, request: Request) -> Request:
@@ -105,13 +106,14 @@ class RequestCache:
 
 
 def _runs(several: Sequence[Written]) -> Iterator[list[bytes]]:
-    """Their messages, a few at a time."""
+    """Their bodies, a few at a time."""
     run: list[bytes] = []
+    size = 0
     for written in several:
-        run.append(written.message())
-        if sum(map(len, run)) >= _TOGETHER_BYTES:
+        run.append(written.body)
+        if (size := size + snappy_size(written.body, MAX_MESSAGE_BYTES)) >= _TOGETHER_BYTES:
             yield run
-            run = []
+            run, size = [], 0
     if run:
         yield run
 
@@ -122,8 +124,10 @@ def _key(written: Written) -> tuple[int, bytes]:
 
 
 def _size(written: Written, request: Request) -> int:
-    arrays = request.keys, *request.samples
-    return _ENTRY_BYTES + len(written.body) + sum(each.nbytes for each in arrays)
+    arrays = request.keys, request.hints, *request.samples
+    return (
+        _ENTRY_BYTES + len(written.body) + sum(each.nbytes for each in arrays if each is not None)
+    )
 
 
 def _unzstd(body: bytes) -> bytes:

@@ -101,9 +101,9 @@ class WrittenSeries:
         self, request: Request, series_at: Callable[[Ints], list[Series]], number: int, now_ms: int
     ) -> None:
         """`number` is the request's. Raises `InputError`, with nothing taken, for a bad label."""
-        keys = request.keys
-        own = self._numbers.find(keys)
-        unknown = np.flatnonzero(own == ABSENT)
+        keys, hints, numbers = request.keys, request.hints, self._numbers
+        own = numbers.find(keys) if hints is None else numbers.find_by_hints(keys, hints)
+        unknown = (own == ABSENT).nonzero()[0]
         if len(unknown) and len(new := unknown[self._ignored.find(keys[unknown]) == ABSENT]):
             new = new[alike(keys[new])[0]]
             series = series_at(new)
