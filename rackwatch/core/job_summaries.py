@@ -35,7 +35,7 @@ def _unpack(text: object) -> Floats:
 
 
 def _pack(numbers: Floats) -> str:
-    return base64.b64encode(numbers.astype("<f8").tobytes()).decode()
+    return base64.b64encode(numbers.astype("<f8", copy=False).tobytes()).decode()
 
 
 # An array that JSON carries as its bytes, flattened, so that NaN survives.

@@ -2,13 +2,15 @@
 
 import math
 from collections.abc import Callable
+from functools import cache
 
 import numpy as np
 
 from rackwatch.core.arrays import Bools, Floats, Ints
 from rackwatch.models.missing import filled
 
-_FEW_MEMBERS, _MANY_GROUPS = 4, 256  # Here, swapping whole rows beats sorting group by group.
+_FEW_MEMBERS = 8
+_GROUPS_PER_SWAP = 64  # With so many, swapping whole rows beats sorting group by group.
 
 
 class Groups:
@@ -70,6 +72,12 @@ class Groups:
 
         return self._shared(values, median)
 
+    def low_median(self, values: Floats) -> Floats:
+        """The middle member that is not NaN, or the lower of the two."""
+        return self._shared(
+            values, lambda laid: _ranked(laid, np.maximum(_sort(laid) - 1, 0) >> 1)[0]
+        )
+
     def median_of_others(self, values: Floats, at_least: int = 1) -> Floats:
         """The median without a member's own value, which would hide it in a small group.
 
@@ -108,15 +116,29 @@ class Groups:
 
 def _sort(laid: Floats) -> Ints:
     """Sorts each column of some rectangles, with NaN last, and counts its numbers."""
-    _, size, groups = laid.shape
-    if size > _FEW_MEMBERS or groups < _MANY_GROUPS:
+    rectangles, size, groups = laid.shape
+    missing = np.isnan(laid)
+    if size > _FEW_MEMBERS or rectangles * groups < _GROUPS_PER_SWAP * len(_swaps(size)):
         laid.sort(axis=1)
     else:
-        for turn in range(size):  # An odd-even transposition sort.
-            above, below = laid[:, turn % 2 : -1 : 2], laid[:, turn % 2 + 1 :: 2]
-            above[:], below[:] = np.fmin(above, below), np.maximum(above, below)
-    count: Ints = size - np.isnan(laid).sum(axis=1)
+        rows = list(laid.swapaxes(0, 1))
+        for i, j in _swaps(size):
+            rows[i], rows[j] = np.fmin(rows[i], rows[j]), np.maximum(rows[i], rows[j])
+        np.stack(rows, axis=1, out=laid)
+    if not np.count_nonzero(missing):
+        return np.full((rectangles, groups), size)
+    count: Ints = size - missing.sum(axis=1)
     return count
+
+
+@cache
+def _swaps(size: int) -> list[tuple[int, int]]:
+    """The pairs of places that, put in order one after another, sort any list of this size.
+
+    It is Batcher's network for eight, less the places that a shorter list lacks.
+    """
+    network = "01 23 45 67 02 13 46 57 12 56 04 15 26 37 24 35 12 34 56"
+    return [(int(pair[0]), int(pair[1])) for pair in network.split() if int(pair[1]) < size]
 
 
 def _ranked(laid: Floats, *ranks: Ints) -> list[Floats]:

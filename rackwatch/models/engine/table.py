@@ -75,11 +75,18 @@ class Table:
     def column(self, name: str, *shape: int) -> Floats:
         """A remembered number, or array of `shape`, for each slot. It starts as NaN."""
         self._used.add(name)
-        column = self.memory[name] if name in self.memory else np.zeros((0, *shape))
+        column = self.memory.get(name)
+        if column is None:
+            column = np.zeros((0, *shape))
         if len(column) < len(self.names):
             room = np.full((len(self.names) - len(column), *column.shape[1:]), np.nan)
             column = self.memory[name] = np.concatenate([column, room])
         return column
+
+    def fields(self, name: str, *shape: int) -> Floats:
+        """A `column` turned round, so that each of its numbers has all slots in a run of memory."""
+        column = self.memory[name] = np.asfortranarray(self.column(name, *shape))
+        return column.T
 
     def expire_columns(self, tick: int, keep_ticks: Callable[[str], float]) -> None:
         """Drops those that no rule has asked for in so long, as for a metric that nobody sends."""

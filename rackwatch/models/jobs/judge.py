@@ -1,20 +1,20 @@
 """Puts the partitions' summaries of a job together, and runs the job rules on each whole beat."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple, cast
 
 import numpy as np
 
-from rackwatch.core.arrays import Floats, Ints
+from rackwatch.core.arrays import Bools, Floats, Ints
 from rackwatch.core.devices import owner_of
 from rackwatch.core.findings import Finding, Place
 from rackwatch.core.job_summaries import BEAT_S, READINGS, JobSummary
 from rackwatch.core.times import to_iso
-from rackwatch.models.engine.groups import Groups
 from rackwatch.models.engine.hysteresis import REASSERT_S, Episode, tidy
 from rackwatch.models.engine.scopes import Scopes
-from rackwatch.models.jobs.beat import FORGET_S, Beat, Verdict
+from rackwatch.models.jobs.beat import FORGET_S, Beat, Heard, Verdict
 from rackwatch.models.jobs.memory import Job, JobMemory, Part, Trouble
 from rackwatch.models.registry import all_rules
 from rackwatch.models.rule import HoldSettings, JobRule
@@ -31,7 +31,6 @@ class _Seating(NamedTuple):
     """Where a job's ranks are."""
 
     node: Ints
-    nodes: Groups
     places: list[Place]  # By node.
     scope: Ints
 
@@ -56,77 +55,87 @@ class Judge:
 
     def judge(self, until_s: int, tick: int) -> Iterator[Finding]:
         """Judges the beats up to this time that every partition of their job has reached."""
-        for name, job in list(self._jobs.items()):
-            job.parts = {n: p for n, p in job.parts.items() if tick - p.heard_tick <= FORGET_S}
-            for beat_s in sorted(job.waiting):
-                if beat_s > until_s or not job.parts or _is_awaited(job, beat_s, tick):
-                    break
-                yield from self._judge_beat(name, job, beat_s)
-            if not job.parts:
-                for troubles in job.troubles.values():
-                    yield from _withdraw(troubles, list(troubles), until_s)
-                del self._jobs[name]
-                self._seatings.pop(name, None)
+        for job in self._jobs.values():
+            for part in job.parts.values():
+                if tick - part.heard_tick > FORGET_S:
+                    job.parts = {n: each for n, each in job.parts.items() if each is not part}
+        due = self._jobs
+        while due := {n: j for n, j in due.items() if j.waiting and _is_due(j, until_s, tick)}:
+            if heard := list(filter(None, map(self._assemble, due, due.values()))):
+                yield from self._judge_beat(Beat(heard))
+        for name in [name for name, job in self._jobs.items() if not job.parts]:
+            for troubles in self._jobs.pop(name).troubles.values():
+                yield from _withdraw(troubles, list(troubles), until_s)
+            self._seatings.pop(name, None)
 
-    def _judge_beat(self, name: str, job: Job, beat_s: int) -> Iterator[Finding]:
-        job.judged_s = beat_s
-        beat = self._assemble(name, job, job.waiting.pop(beat_s))
-        for rule in self.rules if beat else ():
-            findings = self._apply_rule(rule, cast(Beat, beat), beat_s)
-            yield from self._failures.guard(rule.name, findings, [beat_s])
+    def _judge_beat(self, beat: Beat) -> Iterator[Finding]:
+        scope = np.concatenate([self._seatings[each.name].scope for each in beat.heard])
+        times_s = sorted({each.job.judged_s for each in beat.heard})
+        for rule in self.rules:
+            yield from self._failures.guard(rule.name, self._apply_rule(rule, beat, scope), times_s)
 
-    def _assemble(self, name: str, job: Job, summaries: dict[int, JobSummary]) -> Beat | None:
+    def _assemble(self, name: str, job: Job) -> Heard | None:
+        """Takes the earliest beat that waits."""
+        job.judged_s = min(job.waiting)
+        summaries = job.waiting.pop(job.judged_s)
         for number, summary in summaries.items():
             if part := job.parts.get(number):
                 part.gpus = summary.gpus
                 if not part.gpus and part.reached_s == job.judged_s:
                     del job.parts[number]
             job.racks |= summary.racks
-        gpus = tuple(sorted({gpu for part in job.parts.values() for gpu in part.gpus}))
+        parts = [part.gpus for part in job.parts.values()]
+        gpus = job.gpus if parts == [job.gpus] else tuple(sorted(set().union(*parts)))
         if not gpus:
             return None
         if gpus != job.gpus:
             _change_ranks(job, gpus)
             self._seatings.pop(name, None)
-        job.left_s = {gpu: s for gpu, s in job.left_s.items() if job.judged_s - s < FORGET_S}
-        readings = _readings(
-            gpus, [summaries[number] for number in job.parts if number in summaries]
-        )
+        if job.left_s:
+            job.left_s = {gpu: s for gpu, s in job.left_s.items() if job.judged_s - s < FORGET_S}
+        told = [summaries[number] for number in job.parts if number in summaries]
         if name not in self._seatings:
             self._seatings[name] = self._seat(job)
-        node, nodes, *_ = self._seatings[name]
-        return Beat(name, job, readings, node, nodes, whole=job.parts.keys() <= summaries.keys())
+        node = self._seatings[name].node
+        return Heard(name, job, _readings(gpus, told), node, len(told) == len(parts))
 
     def _seat(self, job: Job) -> _Seating:
         names, node = np.unique(list(map(owner_of, job.gpus)), return_inverse=True)
         place = self._scopes.topology.place
         places = [place(name, "gpu", job.racks.get(name, "")) for name in names.tolist()]
         scopes = np.array(list(map(self._scopes.of, places)))
-        return _Seating(node, Groups(node), places, scopes[node])
+        return _Seating(node, places, scopes[node])
 
-    def _apply_rule(self, rule: JobRule, beat: Beat, now_s: int) -> Iterator[Finding]:
-        """A rank has the settings of its place, and the job those of its first rank."""
-        seating, troubles = self._seatings[beat.name], beat.job.troubles.setdefault(rule.name, {})
-        beat.setting = lambda name: self._scopes.numbers(rule.name, name)[seating.scope]
-        ranks = {target: beat.gpus.index(target) for target in troubles if target in beat.gpus}
-        beat.troubled = np.zeros(len(beat.gpus), bool)
-        for rank in ranks.values():
-            beat.troubled[rank] = True
-        ended = list(troubles.keys() - {beat.name, *ranks})
+    def _apply_rule(self, rule: JobRule, beat: Beat, scope: Ints) -> Iterator[Finding]:
+        """Only the jobs that have or had trouble cost any Python."""
+        beat.setting = lambda name: self._scopes.numbers(rule.name, name)[scope]
+        beat.troubled, beat.troubled_job = _troubled(rule, beat)
+        verdicts: dict[int, list[Verdict]] = defaultdict(list)
         with np.errstate(all="ignore"):  # NaN is how a rule says "unknown".
-            verdicts = list(rule.judge_job(beat))
+            for verdict in rule.judge_job(beat):
+                verdicts[int(beat.job[verdict.rank])].append(verdict)
+        for number, heard in enumerate(beat.heard):
+            if number in verdicts or heard.job.troubles.get(rule.name):
+                yield from self._follow(rule, heard, beat.spans[number].start, verdicts[number])
+
+    def _follow(
+        self, rule: JobRule, heard: Heard, first: int, verdicts: list[Verdict]
+    ) -> Iterator[Finding]:
+        """A rank has the settings of its place, and the job those of its first rank."""
+        name, job, now_s = heard.name, heard.job, heard.job.judged_s
+        seating, troubles = self._seatings[name], job.troubles.setdefault(rule.name, {})
+        ended = list(troubles.keys() - {name, *job.gpus})
         for verdict in verdicts:
-            target = beat.name if verdict.rank is None else beat.gpus[verdict.rank]
-            scope = seating.scope[verdict.rank or 0]
-            settings = cast(HoldSettings, self._scopes.settings[scope][rule.name])
+            rank = verdict.rank - first
+            target = name if verdict.of_job else job.gpus[rank]
+            settings = cast(HoldSettings, self._scopes.settings[seating.scope[rank]][rule.name])
             if verdict.bad and settings.mode != "off":
                 began_s = now_s - BEAT_S
                 trouble = troubles.setdefault(target, Trouble(Episode(began_s, began_s, began_s)))
                 if trouble.episode.worsen(now_s, settings.for_s, REASSERT_S):
-                    at_rank = verdict.rank is not None
-                    place = seating.places[seating.node[verdict.rank]] if at_rank else Place()
+                    place = Place() if verdict.of_job else seating.places[seating.node[rank]]
                     trouble.finding = _finding(
-                        rule, beat.name, target, place, verdict, trouble.episode, settings
+                        rule, name, target, place, verdict, trouble.episode, settings
                     )
                     yield trouble.finding
             elif target in troubles and (
@@ -141,11 +150,20 @@ class Judge:
                 yield trouble.finding
 
 
+def _troubled(rule: JobRule, beat: Beat) -> tuple[Bools, Bools]:
+    """The ranks that the rule has lately found bad, and the ranks of such jobs."""
+    ranks, jobs = np.zeros((2, len(beat)), bool)
+    for heard, span in zip(beat.heard, beat.spans, strict=True):
+        if troubles := heard.job.troubles.get(rule.name):
+            ranks[span] = [gpu in troubles for gpu in heard.job.gpus]
+            jobs[span] = heard.name in troubles
+    return ranks, jobs
+
+
 def _readings(gpus: tuple[str, ...], summaries: list[JobSummary]) -> Floats:
-    """A row for each of `gpus`."""
+    """`READINGS` for each of `gpus` in turn."""
     if len(summaries) == 1 and summaries[0].gpus == gpus:
-        rows = summaries[0].readings.reshape(-1, len(READINGS))
-        return np.where(np.isnan(rows[:, -1:]), np.nan, rows)
+        return summaries[0].readings
     readings = np.full((len(gpus), len(READINGS)), np.nan)
     rank_of = dict(zip(gpus, range(len(gpus)), strict=True))
     for summary in summaries:
@@ -154,14 +172,16 @@ def _readings(gpus: tuple[str, ...], summaries: list[JobSummary]) -> Floats:
         # A rack that has moved is in two partitions for a while, and silent in the old one.
         newer = ~np.isnan(rows[:, -1]) & ~(rows[:, -1] > readings[ranks, -1])
         readings[ranks[newer]] = rows[newer]
-    return readings
+    return readings.ravel()
 
 
-def _is_awaited(job: Job, beat_s: int, tick: int) -> bool:
-    parts = job.parts.values()
-    return max(part.reached_s for part in parts) - beat_s < _MOST_LAG_S and any(
-        part.reached_s < beat_s and tick - part.heard_tick < _STALLED_TICKS for part in parts
-    )
+def _is_due(job: Job, until_s: int, tick: int) -> bool:
+    """Whether its earliest beat has come, and no partition is still waited for."""
+    beat_s, parts = min(job.waiting), job.parts.values()
+    if beat_s > until_s or not parts:
+        return False
+    late = [p for p in parts if p.reached_s < beat_s and tick - p.heard_tick < _STALLED_TICKS]
+    return not late or max(part.reached_s for part in parts) - beat_s >= _MOST_LAG_S
 
 
 def _change_ranks(job: Job, gpus: tuple[str, ...]) -> None:

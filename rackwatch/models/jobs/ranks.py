@@ -3,9 +3,6 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-import numpy as np
-
-from rackwatch.core.arrays import Ints
 from rackwatch.core.devices import owner_of
 from rackwatch.core.jobs import EVERY_GPU, Jobs, gpu_index
 from rackwatch.models.engine.identity import Identities
@@ -13,8 +10,10 @@ from rackwatch.models.engine.table import Table
 
 
 def jobs_at(identities: Identities, node: str, at_ms: int) -> Jobs:
-    history = reversed(identities.jobs.get(node, ()))
-    return next((jobs for since_ms, jobs in history if since_ms <= at_ms), {})
+    for since_ms, jobs in reversed(identities.jobs.get(node, ())):
+        if since_ms <= at_ms:
+            return jobs
+    return {}
 
 
 def job_of(jobs: Jobs, index: int | None) -> str | None:
@@ -39,9 +38,10 @@ class Roster:
         self._names: list[str] = []
         self._by_node: dict[str, list[tuple[int, int | None]]] = {}  # Slots and indexes.
         self._jobs: dict[str, Jobs] = {}
-        self._ranks: dict[str, Ints] = {}
+        self._shares: dict[str, dict[str, list[int]]] = {}  # By node, then by job.
+        self._ranks: dict[str, list[int]] = {}
 
-    def at(self, at_ms: int) -> dict[str, Ints]:
+    def at(self, at_ms: int) -> dict[str, list[int]]:
         identities = self._identities
         jobs = {node: own for node in identities.jobs if (own := jobs_at(identities, node, at_ms))}
         if jobs and self._names != self._gpus.names:
@@ -49,16 +49,26 @@ class Roster:
             for name, slot in sorted(self._gpus.slot_of.items()):
                 self._by_node.setdefault(owner_of(name), []).append((slot, gpu_index(name)))
         if jobs != self._jobs:
-            self._jobs, self._ranks = jobs, dict(self._find(jobs))
+            self._shares = {
+                node: self._shares[node] if own == self._jobs.get(node) else self._share(node, own)
+                for node, own in jobs.items()
+            }
+            self._jobs, self._ranks = jobs, dict(self._find())
         return self._ranks
 
-    def _find(self, jobs: dict[str, Jobs]) -> Iterator[tuple[str, Ints]]:
+    def _share(self, node: str, jobs: Jobs) -> dict[str, list[int]]:
+        slots: dict[str, list[int]] = defaultdict(list)
+        for slot, index in self._by_node.get(node, ()):
+            if job := job_of(jobs, index):
+                slots[job].append(slot)
+        return slots
+
+    def _find(self) -> Iterator[tuple[str, list[int]]]:
         """One GPU of a larger node is nearly always a whole job, with nothing to compare."""
         slots: dict[str, list[int]] = defaultdict(list)
-        for node in sorted(jobs):
-            for slot, index in self._by_node.get(node, ()):
-                if job := job_of(jobs[node], index):
-                    slots[job].append(slot)
+        for node in sorted(self._shares):
+            for job, own in self._shares[node].items():
+                slots[job] += own
         for job, own in slots.items():
             if len(own) > 1 or len(self._by_node[owner_of(self._names[own[0]])]) == 1:
-                yield job, np.array(own)
+                yield job, own

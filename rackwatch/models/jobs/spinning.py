@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rackwatch.core.arrays import Bools
-from rackwatch.models.jobs.beat import Beat, middle
+from rackwatch.core.arrays import Bools, Floats
+from rackwatch.models.jobs.beat import Beat
+from rackwatch.models.missing import filled
 
 _SPIN_PCT, _STOPPED_PCT = 90, 2
 _OF_WORKING, _OF_LIMIT, _OF_OTHERS = 0.65, 0.45, 1.35  # The most power that waiting takes.
@@ -24,7 +25,7 @@ class Doing(NamedTuple):
     spins: Bools
     stopped: Bools
     works: Bools
-    working_w: float  # What the job's ranks draw when they compute. NaN until they have been busy.
+    working_w: Floats  # What the job's ranks draw when they compute. NaN until they have been busy.
 
 
 def doing(beat: Beat) -> Doing:
@@ -40,17 +41,17 @@ def doing(beat: Beat) -> Doing:
     slowed = beat["busy_mhz"] < _FULL_CLOCK * working_mhz
     spins, stopped = runs & low & ~computes & ~slowed, rests & low & ~computes
     if spins.any():  # Waiting costs every rank about the same, so one that draws more has work.
-        spins &= power <= _OF_OTHERS * np.sort(power[spins])[(spins.sum() - 1) // 2]
+        spins &= power <= _OF_OTHERS * beat.jobs.low_median(np.where(spins, power, np.nan))
     return Doing(spins, stopped, ~np.isnan(power) & ~spins & ~stopped, working_w)
 
 
-def _learn_work(beat: Beat) -> tuple[float, float]:
+def _learn_work(beat: Beat) -> tuple[Floats, Floats]:
     """The highest power that the busy ranks have held for two beats, and their clock then."""
-    if beat.has_news:
-        level_w = middle(beat["busy_w"], at_least=2)
-        held_w = np.minimum(level_w, beat.recall("level_w"))
-        beat.remember("level_w", 0 if np.isnan(level_w) else level_w)
-        if held_w > 0 and not held_w <= beat.recall("working_w"):
-            beat.remember("working_w", held_w)
-            beat.remember("working_mhz", middle(beat["busy_mhz"]))
+    level_w = beat.jobs.median(beat["busy_w"], at_least=2)
+    held_w = np.minimum(level_w, beat.recall("level_w"))
+    beat.remember("level_w", filled(level_w, 0), where=beat.has_news)
+    is_higher = beat.has_news & (held_w > 0) & ~(held_w <= beat.recall("working_w"))
+    if is_higher.any():
+        beat.remember("working_w", held_w, where=is_higher)
+        beat.remember("working_mhz", beat.jobs.median(beat["busy_mhz"]), where=is_higher)
     return beat.recall("working_w"), beat.recall("working_mhz")

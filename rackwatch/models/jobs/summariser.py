@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
+from itertools import accumulate, chain, compress, pairwise
 
 import numpy as np
 
@@ -25,8 +25,8 @@ _POWER, _SWING = _SUMMED.index("power_w"), _SUMMED.index("swing_w")
 _OF_BUSY = np.array([name.startswith("busy_") for name in _SUMMED])
 
 # Columns of the table of GPUs.
-_SUMS = f"{JUDGED} job sums"  # The open beat's totals and counts.
-_MEANS = f"{JUDGED} job means"  # The latest means, and their ages.
+_SUMS = f"{JUDGED} job totals"  # The open beat's totals and counts.
+_MEANS = f"{JUDGED} job averages"  # The latest means, and their ages.
 
 
 class Summariser:
@@ -51,36 +51,36 @@ class Summariser:
             self._has_jobs, self._jobs_ms = bool(self._roster.at(jobs_ms)), jobs_ms
         if not self._has_jobs or not batch:
             return
-        sums = self._gpus.column(_SUMS, 2, len(_SUMMED))
-        is_heard = np.zeros(len(sums), bool)
+        totals, counts = self._sums()
         for rows in batch:
-            is_heard[rows.slot] = True
-        place, heard = is_heard.cumsum() - 1, np.count_nonzero(is_heard)
-        added = np.zeros((2, len(_SUMMED), heard))  # Each column in one run of memory.
-        for rows in batch:
-            counts = np.bincount(own := place[rows.slot], minlength=heard)
+            ones = np.ones(len(rows.slot))
             for column, values in _terms(rows):
-                added[1, column] += counts
-                if (missing := np.isnan(values)).any():
-                    added[1, column] -= np.bincount(own[missing], minlength=heard)
-                    values = filled(values, 0)
-                added[0, column] += np.bincount(own, values, heard)
-        at = slice(None) if heard == len(sums) else is_heard.nonzero()[0]
-        sums[at] = filled(sums[at], 0) + added.transpose(2, 0, 1)
+                missing = np.isnan(values)
+                is_whole = not np.count_nonzero(missing)
+                np.add.at(totals[column], rows.slot, values if is_whole else filled(values, 0))
+                np.add.at(counts[column], rows.slot, ones if is_whole else ones - missing)
+
+    def _sums(self) -> Floats:
+        sums = self._gpus.fields(_SUMS, len(_SUMMED), 2)
+        if np.count_nonzero(new := np.isnan(sums[0, 0])):
+            sums[..., new] = 0
+        return sums
 
     def close(self, beat_s: int, jobs_ms: int) -> tuple[list[JobSummary], Ints]:
         """The beat's summaries, and the slots of the GPUs that said anything in it."""
         memory, ranks, self._has_jobs = self._state.jobs, self._roster.at(jobs_ms), None
         summaries, heard = [], np.zeros(0, np.int64)
         if ranks:
-            slots = np.concatenate(list(ranks.values()))
+            slots = np.fromiter(chain.from_iterable(ranks.values()), np.int64)
             readings = self._readings(slots, beat_s)
-            heard = slots[readings[slots, -1] == 0]
-            is_alive = readings[:, -1] < FORGET_S
+            heard = slots[readings[:, -1] == 0]
+            edges = list(accumulate(map(len, ranks.values()), initial=0))
+            is_alive = np.logical_or.reduceat(readings[:, -1] < FORGET_S, edges[:-1])
             summaries = [
-                self._summary(job, own, readings[own], beat_s)
-                for job, own in ranks.items()
-                if np.count_nonzero(is_alive[own])
+                self._summary(job, ranks[job], readings[first:end], beat_s)
+                for job, (first, end) in compress(
+                    zip(ranks, pairwise(edges), strict=True), is_alive
+                )
             ]
         else:
             self._gpus.memory.pop(_SUMS, None)
@@ -91,23 +91,23 @@ class Summariser:
         return summaries, heard
 
     def _readings(self, slots: Ints, beat_s: int) -> Floats:
-        """`READINGS` for every GPU. Only those in `slots` have any."""
-        sums = self._gpus.column(_SUMS, 2, len(_SUMMED))
-        means, age_s = self._gpus.column(_MEANS, 2, len(_SUMMED)).transpose(1, 0, 2)
-        read = sums[:, 1] > 0
+        """A row of `READINGS` for each of `slots`. The other GPUs lose theirs."""
+        totals, counts = sums = self._sums()
+        means, age_s = self._gpus.fields(_MEANS, len(_SUMMED), 2)
+        read = counts > 0
         with np.errstate(invalid="ignore"):
-            new = sums[:, 0] / sums[:, 1]
+            new = totals / counts
         sums[:] = 0
-        new[:, _SWING] = np.sqrt(np.maximum(new[:, _SWING] - new[:, _POWER] ** 2, 0))
-        read[:, _OF_BUSY] |= read[:, [_POWER]]  # A GPU that was idle has no busy readings.
-        read[self._catching_up(beat_s)] = False
-        means[read] = new[read].round(3)
+        new[_SWING] = np.sqrt(np.maximum(new[_SWING] - new[_POWER] ** 2, 0))
+        read[_OF_BUSY] |= read[_POWER]  # A GPU that was idle has no busy readings.
+        read &= ~self._catching_up(beat_s)
+        np.copyto(means, new.round(3), where=read)
         age_s[:] = np.where(read, 0, age_s + BEAT_S)
-        jobless = np.ones(len(means), bool)
+        jobless = np.ones(len(self._gpus.names), bool)
         jobless[slots] = False
-        age_s[jobless] = np.nan
+        age_s[:, jobless] = np.nan
         means[~(age_s <= _STANDS_S)] = np.nan
-        return np.column_stack([means, age_s[:, _POWER]])
+        return np.vstack([means, age_s[_POWER]]).T.take(slots, axis=0)
 
     def _catching_up(self, beat_s: int) -> Bools:
         """GPUs whose samples came from a backlog, and so tell nothing of the present."""
@@ -115,8 +115,8 @@ class Summariser:
         behind_ms = owners.column(clocks.BEHIND_MS)[self._gpus.owner]
         return np.asarray(behind_ms > (beat_s - BEAT_S) * 1000)
 
-    def _summary(self, job: str, slots: Ints, readings: Floats, beat_s: int) -> JobSummary:
-        gpus = tuple(map(self._gpus.names.__getitem__, slots.tolist()))
+    def _summary(self, job: str, slots: list[int], readings: Floats, beat_s: int) -> JobSummary:
+        gpus = tuple(map(self._gpus.names.__getitem__, slots))
         said = self._state.identities.racks
         racks = {node: said[node] for node in map(owner_of, gpus if said else ()) if node in said}
         return JobSummary(beat_s * 1000, job, gpus, readings.ravel(), racks)

@@ -1,14 +1,15 @@
 """A job that has computed, and whose ranks now all wait for each other."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from rackwatch.core import hostlist
+from rackwatch.core.arrays import Bools
 from rackwatch.core.devices import owner_of
 from rackwatch.core.findings import with_advice
 from rackwatch.core.job_summaries import BEAT_S
-from rackwatch.models.jobs.beat import Beat, Verdict, middle
+from rackwatch.models.jobs.beat import Beat, Verdict
 from rackwatch.models.jobs.spinning import Doing, doing
 from rackwatch.models.missing import filled
 from rackwatch.models.rule import HoldSettings, JobRule, hold
@@ -26,29 +27,29 @@ class Settings(HoldSettings):
 
 def _judge(beat: Beat) -> Iterator[Verdict]:
     ranks = beat.shared(doing)
-    if not beat.has_news:
-        return
     frozen = _is_frozen(beat, ranks)
     worked = beat.column("has worked")
-    worked[ranks.works] = 1
-    spinning = np.count_nonzero(ranks.spins)
+    worked[ranks.works & beat.has_news] = 1
+    spinning = beat.count(ranks.spins)
     # A dead node's last readings stand for minutes, and must not put off the start of a hang.
-    if np.count_nonzero(ranks.works & beat.fresh) or (spinning and not frozen):
-        if np.count_nonzero(ranks.works) > spinning:
-            beat.remember("computed_s", beat.job.judged_s)
-        yield Verdict(bad=False, recovered=True)
-    elif not spinning or 2 * spinning < np.nansum(worked):
-        yield Verdict(bad=False)
-    elif beat.whole:  # Or else the rank that works may be in the part that is missing.
-        yield _hung(beat, ranks)
+    alive = beat.has_news & (beat.in_job(ranks.works & beat.fresh) | ((spinning > 0) & ~frozen))
+    computes = alive & (beat.count(ranks.works) > spinning)
+    beat.remember("computed_s", beat.each(lambda each: float(each.job.judged_s)), where=computes)
+    stuck = ~alive & (spinning > 0) & (2 * spinning >= beat.count(worked > 0))
+    noted = beat.has_news & (stuck | beat.troubled_job)
+    for first in beat.firsts[noted[beat.firsts]].tolist():
+        if not stuck[first]:
+            yield Verdict(rank=first, of_job=True, bad=False, recovered=bool(alive[first]))
+        elif beat.locate(first)[0].is_whole:  # Or the rank that works may be in the missing part.
+            yield _hung(beat, ranks, first)
 
 
-def _is_frozen(beat: Beat, ranks: Doing) -> bool:
+def _is_frozen(beat: Beat, ranks: Doing) -> Bools:
     """Whether those that spin show no trace of work: by their activity, or else by their power."""
     before, settled = beat.column("spin_w"), beat.column("spun before")
     if not np.count_nonzero(ranks.spins):
         before[beat.fresh], settled[beat.fresh] = np.nan, 0
-        return False
+        return ranks.spins
     power = np.where(ranks.spins, beat["power_w"], np.nan)
     step_w = filled(power - before, 0)
     # The first step is left out: the die cools, and leaks less.
@@ -56,49 +57,54 @@ def _is_frozen(beat: Beat, ranks: Doing) -> bool:
     settled[beat.fresh] = ranks.spins[beat.fresh]
     profiled = ~np.isnan(beat["sm_active_ratio"] + beat["tensor_active_ratio"])
     swing = np.where(profiled, 0, np.sqrt(beat["swing_w"] ** 2 + step_w**2 / 2)) / power
-    return bool(middle(swing) <= _FROZEN)
+    return beat.jobs.median(swing) <= _FROZEN
 
 
-def _hung(beat: Beat, ranks: Doing) -> Verdict:
-    spin_w = middle(beat["power_w"][ranks.spins])
+def _hung(beat: Beat, ranks: Doing, first: int) -> Verdict:
+    """For the job whose first rank this is."""
+    heard, own = beat.locate(first)[0], beat.spans[beat.job[first]]
+    gpus, spins, working_w = heard.job.gpus, ranks.spins[own], ranks.working_w[first]
+    spin_w = float(np.median(beat["power_w"][own][spins]))
     seen = (
-        f"{beat.name} has hung: {ranks.spins.sum()} of its {len(beat.gpus)} GPUs spin at "
-        f"{spin_w:.0f} W, down from {ranks.working_w:.0f} W, and none computes"
+        f"{heard.name} has hung: {spins.sum()} of its {len(gpus)} GPUs spin at "
+        f"{spin_w:.0f} W, down from {working_w:.0f} W, and none computes"
     )
-    evidence: dict[str, float | str] = {"power_w": spin_w, "working_w": ranks.working_w}
-    odd, how = _standing_out(beat, ranks, spin_w)
+    evidence: dict[str, float | str] = {"power_w": spin_w, "working_w": working_w}
+    odd, how = _standing_out(beat, ranks, own, spin_w)
     if odd:
-        named = _name(odd, beat)
+        named = _name(odd, gpus)
         seen, advice = f"{seen}, while {named} {how}", "look there first, and restart the job."
         evidence["stands_out"] = named
     else:
         seen, advice = f"{seen} or stands out", "check the fabric, and restart the job."
-    evidence["gpu"] = (odd or beat.gpus)[0]
-    return Verdict(bad=True, summary=with_advice(seen, advice), evidence=evidence)
+    evidence["gpu"] = (odd or gpus)[0]
+    summary = with_advice(seen, advice)
+    return Verdict(rank=first, of_job=True, bad=True, summary=summary, evidence=evidence)
 
 
-def _standing_out(beat: Beat, ranks: Doing, spin_w: float) -> tuple[list[str], str]:
-    """The GPUs that do not wait as the others do, by the plainest sign that any shows."""
-    since_s = beat.recall("computed_s") - 2 * BEAT_S
-    if left := [gpu for gpu, at_s in beat.job.left_s.items() if at_s >= since_s]:
+def _standing_out(beat: Beat, ranks: Doing, own: slice, spin_w: float) -> tuple[list[str], str]:
+    """One job's GPUs that do not wait as the others do, by the plainest sign that any shows."""
+    job = beat.locate(own.start)[0].job
+    since_s = beat.recall("computed_s")[own.start] - 2 * BEAT_S
+    if left := [gpu for gpu, at_s in job.left_s.items() if at_s >= since_s]:
         return sorted(left), "left the job"
-    power, worked = beat["power_w"], beat.column("has worked") > 0
+    power, worked = beat["power_w"][own], beat.column("has worked")[own] > 0
     # Cards idle at different powers, so this sign counts only if it picks out one.
     odd = np.abs(power / spin_w - 1) > _ODD_POWER
     for sign, how in (
         (worked & np.isnan(power), "fell silent"),
-        (worked & ranks.stopped, "went idle"),
+        (worked & ranks.stopped[own], "went idle"),
         (worked & odd & (odd.sum() == 1), "differs in power"),
     ):
         if sign.any():
-            return [beat.gpus[rank] for rank in np.flatnonzero(sign)], how
+            return [job.gpus[rank] for rank in np.flatnonzero(sign)], how
     return [], ""
 
 
-def _name(gpus: list[str], beat: Beat) -> str:
+def _name(gpus: list[str], of_job: Sequence[str]) -> str:
     """One GPU, a few, or their nodes."""
     nodes = set(map(owner_of, gpus))
-    whole = len(gpus) > 1 and {gpu for gpu in beat.gpus if owner_of(gpu) in nodes} <= set(gpus)
+    whole = len(gpus) > 1 and {gpu for gpu in of_job if owner_of(gpu) in nodes} <= set(gpus)
     names = sorted(nodes if whole or len(gpus) > _MOST_NAMED else gpus, key=hostlist.natural_order)
     more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
     return ", ".join(names[:_MOST_NAMED]) + more
