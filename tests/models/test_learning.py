@@ -2,7 +2,9 @@
 
 import numpy as np
 import pytest
+from sklearn.covariance import ledoit_wolf_shrinkage
 
+from rackwatch.models.baselines.loop_channels import shrinkage
 from tests.support.scenes import Scene, found
 
 GPU = "n1/gpu2"
@@ -54,3 +56,13 @@ def test_ports_on_one_rail_and_nvlinks_in_one_domain_are_one_incident_each():
     assert found(scene.replay()) == [
         *(("link.errors", "r1", "warning"), ("link.down", "leaf1", "warning"))
     ]
+
+
+@pytest.mark.parametrize(("beats", "channels"), [(30, 1), (30, 6), (8, 20)])
+def test_covariances_shrink_as_scikit_learn_s_do(beats, channels):
+    rng = np.random.default_rng(channels)
+    readings = rng.standard_normal((beats, channels)) + rng.standard_normal((beats, 1))
+    centred = readings - readings.mean(axis=0)
+    expected = ledoit_wolf_shrinkage(centred, assume_centered=True)
+    assert shrinkage(centred) == pytest.approx(expected)
+    assert shrinkage(centred * 0) == 0

@@ -153,10 +153,20 @@ def _spread(past: Floats, size: Floats) -> Floats:
 
 def _whitening(past: Floats, spread: Floats) -> Floats:
     """Weights under which channels that move together are not counted twice."""
-    from sklearn.covariance import LedoitWolf
-
     scaled = (past - past.mean(axis=0)) / np.maximum(past.std(axis=0), spread)
-    shared = LedoitWolf(assume_centered=True, store_precision=False).fit(scaled).covariance_
+    shared = scaled.T @ scaled / len(scaled) * (1 - shrinkage(scaled))
     np.fill_diagonal(shared, 1)
     # Each channel is taken to be partly independent, so a tight pair cannot magnify noise.
     return np.linalg.inv(np.linalg.cholesky((shared + np.eye(len(spread))) / 2))
+
+
+def shrinkage(centred: Floats) -> float:
+    """The share of its channels' covariances that is chance, after Ledoit and Wolf (2004).
+
+    scikit-learn has this too, but importing it takes a fifth of a small site's memory.
+    """
+    beats, channels = centred.shape
+    covariance = centred.T @ centred / beats
+    spread = np.sum((covariance - np.eye(channels) * covariance.trace() / channels) ** 2)
+    chance = (np.mean(np.sum(centred**2, axis=1) ** 2) - np.sum(covariance**2)) / beats
+    return float(np.clip(chance / spread, 0, 1)) if spread else 0
