@@ -25,11 +25,13 @@ def finite(values: Floats) -> Floats:
 def fill_down(grid: Floats) -> Floats:
     """Fills each gap, in place, with the last number above it."""
     missing = np.isnan(grid)
-    gappy = np.flatnonzero(missing[1:].any(axis=0))
-    if len(gappy) and len(grid) <= LOOP_ROWS:
+    if not np.count_nonzero(missing[1:]):
+        return grid
+    if len(grid) <= LOOP_ROWS:
         for row in range(1, len(grid)):
             np.copyto(grid[row], grid[row - 1], where=missing[row])
-    elif len(gappy):
+    else:
+        gappy = np.flatnonzero(missing[1:].any(axis=0))
         source = np.where(missing[:, gappy], 0, np.arange(len(grid))[:, None])
         grid[:, gappy] = grid[np.maximum.accumulate(source), gappy]
     return grid

@@ -77,6 +77,8 @@ class SampleRule:
     settings: type[HoldSettings]
     watches: Mapping[str, tuple[str, ...]]  # Metrics, by kind of device.
     judge: Callable[[Window], Iterable[Condition]]
+    # It may find a reading `plain` that is not its device's first, whatever its `for_s`.
+    is_prompt: bool = field(default=False, kw_only=True)
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
@@ -43,7 +43,7 @@ def note_parts(table: Table, rows: Rows, time_ms: Ints) -> None:
     if new.any():
         np.fmin.at(joined_s, rows.slot[new], -(-time_ms[new] // 1000))
     # A query for jobs leaves out the idle GPUs, and an exporter those with no MIG slices.
-    chosen = says("job_gpus") | (says("mig_instances") & (rows.schema.source != "nvml"))
+    chosen = says("job_gpus") | (rows.schema.source != "nvml" and says("mig_instances"))
     if chosen.any():
         table.column(_CHOSEN)[rows.slot[chosen]] = 1
 
@@ -56,8 +56,22 @@ class Census:
     identities: Identities
     owners: int = 0  # How many there were when it was made.
 
+    # By kind: the last count, and all that it was made from.
+    _counted: dict[str, tuple[list[bytes], Count]] = field(default_factory=dict)
+
     def count(self, kind: str, owners: Ints, steps_s: Ints) -> Count:
-        table, shape = self.tables.get(kind) or Table(kind), (len(steps_s), len(owners))
+        table = self.tables.get(kind) or Table(kind)
+        joined_s = table.column(JOINED_S)
+        if len(steps_s) > 1 or np.count_nonzero(joined_s > steps_s[0]):
+            return self._count(table, owners, steps_s)
+        chosen = table.memory.get(_CHOSEN, joined_s[:0])
+        facts = [each.tobytes() for each in (owners, table.owner, joined_s, chosen)]
+        if kind not in self._counted or self._counted[kind][0] != facts:
+            self._counted[kind] = facts, self._count(table, owners, steps_s)
+        return self._counted[kind][1]
+
+    def _count(self, table: Table, owners: Ints, steps_s: Ints) -> Count:
+        shape = len(steps_s), len(owners)
         column_of = np.full(len(self.tables[OWNERS].names), -1)
         column_of[owners] = np.arange(len(owners))
         if _CHOSEN in table.memory:  # Their nodes cannot be counted.

@@ -114,8 +114,8 @@ def _follow(
     newest_ms = np.full(len(table.names), -np.inf)
     np.maximum.at(newest_ms, slot, time_ms)
     slots = np.flatnonzero(newest_ms >= 0)
-    memory = table.column(f"{JUDGED} clock {source}", len(_FIELDS))
-    streams = _Streams(*memory.take(slots, axis=0).T.copy())
+    memory = table.fields(f"{JUDGED} clock {source}", len(_FIELDS))
+    streams = _Streams(*memory.take(slots, axis=1))
     if (new := np.isnan(streams.newest_ms)).any():
         oldest_ms = np.full(len(table.names), float(now_ms))
         np.minimum.at(oldest_ms, slot, time_ms)
@@ -124,7 +124,8 @@ def _follow(
     judged_ms = table.column(JUDGED_STEP_S)[slots] * 1000
     owner, old_shift_ms, last_ms = table.owner[slots], streams.shift_ms, streams.newest_ms
     unsettled, in_step = _classify(streams, owner, newest_ms[slots], judged_ms, now_ms)
-    memory[slots] = np.column_stack([getattr(streams, name) for name in _FIELDS])
+    for field, name in zip(memory, _FIELDS, strict=True):
+        field[slots] = getattr(streams, name)
 
     owners, skewed = tables[OWNERS], ~np.isnan(streams.skew_ms)
     table.column(ARRIVED_TICK)[slots] = owners.column(ARRIVED_TICK)[owner] = group[0].tick
@@ -151,7 +152,7 @@ def _follow(
         spliced_ms = owners.column(SPLICED_MS)
         in_backlog = away | (now_ms - spliced_ms[owner] <= CURRENT_MS)
         spliced_ms[owner[moved & in_backlog]] = now_ms
-    return filled(memory[:, _FIELDS.index("shift_ms")], 0).astype(np.int64)
+    return filled(memory[_FIELDS.index("shift_ms")], 0).astype(np.int64)
 
 
 def _going_back(slot: Ints, time_ms: Floats, among: Ints, last_ms: Floats) -> Ints:

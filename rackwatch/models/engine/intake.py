@@ -13,6 +13,7 @@ from rackwatch.models.engine.window import EVERY_METRIC, Readings, Window
 
 # A second source may run this far behind a device's first and still be judged.
 MAX_LAG_S = 30
+MAX_WAIT_TICKS = 3  # Samples from a clock that is a little fast wait no longer than this.
 JUDGED = "judged"  # Starts the name of all that is remembered to recognise repeats.
 JUDGED_STEP_S = f"{JUDGED} step_s"
 NEWEST_MS = f"{JUDGED} ms"  # With a layout's id. It matters only for rows within `MAX_LAG_S`.
@@ -20,7 +21,7 @@ _LEAK_MS = f"{JUDGED} leak_ms"
 _RECENT_LEAK_MS = 60_000
 _MAX_WINDOW_CELLS = 2**17
 _MAX_CACHED_METRICS = 100_000
-_TURN_CELLS = 2**15  # So many stay in the processor's cache while rows are turned into columns.
+_TURN_ROWS = 2048  # So many stay in the processor's cache while they are turned into columns.
 
 
 class Narrower:
@@ -68,9 +69,11 @@ def _columns(values: Floats, columns: Ints) -> Floats:
     """Some columns of a matrix, each in one run of memory."""
     if values.strides[0] == values.itemsize:
         return values[:, columns]
-    runs, height = np.empty((len(columns), len(values))), _TURN_CELLS // (len(columns) + 1) + 1
-    for top in range(0, len(values), height):
-        runs[:, top : top + height] = values[top : top + height].T[columns]
+    runs = np.empty((len(columns), len(values)))
+    for top in range(0, len(values), _TURN_ROWS):
+        some = values[top : top + _TURN_ROWS].T
+        for run, column in zip(runs[:, top : top + _TURN_ROWS], columns.tolist(), strict=True):
+            run[:] = some[column]
     return runs.T
 
 
@@ -104,7 +107,7 @@ def split(batch: Sequence[Rows], at_ms: int) -> tuple[list[Rows], list[Rows]]:
 
 
 def joined(batch: Iterable[Rows]) -> list[Rows]:
-    """One `Rows` for each schema, in the order of a grid: by second, and then by slot."""
+    """One `Rows` for each schema, in order of their seconds."""
     by_schema: dict[Schema, list[Rows]] = {}
     for rows in batch:
         by_schema.setdefault(rows.schema, []).append(rows)
@@ -112,14 +115,19 @@ def joined(batch: Iterable[Rows]) -> list[Rows]:
 
 
 def _join(group: Sequence[Rows]) -> Rows:
-    slot = np.concatenate([rows.slot for rows in group])
-    time_ms = np.concatenate([rows.time_ms for rows in group])
-    values = np.empty((len(group[0].schema.metrics), len(slot)))  # Each metric in one run.
-    np.concatenate([rows.values.T for rows in group], axis=1, out=values)
-    order = np.lexsort((slot, -(-time_ms // 1000)))
-    if (order[1:] < order[:-1]).any():
-        slot, time_ms, values = slot[order], time_ms[order], values.take(order, axis=1)
-    return replace(group[0], slot=slot, time_ms=time_ms, values=values.T)
+    rows = group[0]
+    if len(group) > 1:
+        slot = np.concatenate([each.slot for each in group])
+        time_ms = np.concatenate([each.time_ms for each in group])
+        values = np.empty((len(rows.schema.metrics), len(slot)))  # Each metric in one run.
+        np.concatenate([each.values.T for each in group], axis=1, out=values)
+        rows = Rows(rows.schema, slot, time_ms, values.T, rows.tick)
+    step_s = rows.step_s
+    if not np.count_nonzero(step_s[1:] < step_s[:-1]):
+        return rows
+    order = np.lexsort((rows.slot, step_s))
+    values = rows.values.T.take(order, axis=1)
+    return Rows(rows.schema, rows.slot[order], rows.time_ms[order], values.T, rows.tick)
 
 
 def timely(table: Table, batch: Sequence[Rows]) -> tuple[list[Rows], int]:
@@ -129,6 +137,8 @@ def timely(table: Table, batch: Sequence[Rows]) -> tuple[list[Rows], int]:
     second that the device has not had judged.
     """
     judged_s = table.column(JUDGED_STEP_S)
+    if not batch:
+        return [], 0
     kept = []
     for rows in batch:
         behind_s = judged_s[rows.slot] - rows.step_s
@@ -191,7 +201,9 @@ def windows(
         related: dict[str, Window] = {}
         for table, (slots, _) in tables.items():
             first, end = top * len(slots), (top + height) * len(slots)
-            readings = [each.between(first, end) for each in sources[table]]
+            readings = sources[table]
+            if len(steps_s) > height:
+                readings = [each.between(first, end) for each in readings]
             readings = [each for each in readings if len(each.cells)]
             related[table.kind] = Window(
                 table, slots, steps_s[top : top + height], readings, related
@@ -201,6 +213,8 @@ def windows(
 
 
 def _sources(table: Table, slots: Ints, batch: Sequence[Rows], steps_s: Ints) -> list[Readings]:
+    if not batch:
+        return []
     column_of = np.zeros(len(table.names), np.int64)
     column_of[slots] = np.arange(len(slots))
     sources = []

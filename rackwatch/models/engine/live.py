@@ -15,15 +15,15 @@ from rackwatch.core.times import LATEST_MS
 from rackwatch.models.engine import clocks
 from rackwatch.models.engine.dating import doubt_if_spliced
 from rackwatch.models.engine.expiry import expire
-from rackwatch.models.engine.intake import JUDGED, Rows, take_old_leaks
+from rackwatch.models.engine.intake import JUDGED, MAX_WAIT_TICKS, Rows, take_old_leaks
 from rackwatch.models.engine.runtime import Runtime
 from rackwatch.models.engine.state import State
 from rackwatch.models.engine.table import OWNERS
+from rackwatch.models.engine.urgency import Urgency
 from rackwatch.models.jobs.judge import LASTS_S
 from rackwatch.models.rules.presence import SilentSettings
 
 SETTLE_MS = 1500  # How long a second stays open, so that the nodes of a rack line up.
-MAX_WAIT_TICKS = 3  # Samples from a clock that is a little fast wait no longer than this.
 EXPIRE_EVERY_TICKS = 300
 JOBS_EVERY_TICKS = 5  # Also how long a beat stays open, so that the partitions of a job line up.
 
@@ -32,7 +32,7 @@ _PARKED = "parked"  # An owner that has been found silent, and needs no judging 
 
 
 class LiveRuntime(Runtime):
-    """The detectors of one partition of the log, judged at its ticks.
+    """The detectors of one partition of the log, judged at those ticks that `Urgency` picks.
 
     Owners are heard by time of arrival, so neither a wrong clock nor a backlog looks like silence.
     Every finding that leaves has its `dating`, and none leaves before that is known.
@@ -45,6 +45,10 @@ class LiveRuntime(Runtime):
         super().__init__(site, state)
         # For the caller to take, and bring to the `add_summary` of each job's one judge.
         self.summaries: list[JobSummary] = []
+
+    def _follow(self, site: Site) -> None:
+        super()._follow(site)
+        self._urgency = Urgency(self.state, self._rules, self._scopes)
 
     def reconfigure(self, site: Site) -> None:
         super().reconfigure(site)
@@ -76,7 +80,9 @@ class LiveRuntime(Runtime):
         state.tick_s = max(now_ms // 1000, state.tick_s)
         history = [each for rows in arrived for each in self._old_leaks(rows)]
         clears = list(state.clears)
-        outputs = self._judge_until((now_ms - SETTLE_MS) // 1000, MAX_WAIT_TICKS)
+        outputs: list[DetectorOutput] = []
+        if self._urgency.is_due(arrived):
+            outputs += self._judge_until((now_ms - SETTLE_MS) // 1000, MAX_WAIT_TICKS)
         outputs += self._judge_arrivals(arrived)
         dated = [
             *self._admit(self._finish(outputs, now_ms), now_ms, clears),

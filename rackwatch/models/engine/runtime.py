@@ -39,6 +39,7 @@ from rackwatch.models.rule_failures import RuleFailures
 from rackwatch.models.rules.site import OwnRule, own_rule
 
 _PRESENCE = Schema("", "host", ())
+_TIDY_EVERY_TICKS = 15
 
 
 class Runtime:
@@ -158,7 +159,8 @@ class Runtime:
         outputs = list(map(self._with_context, outputs))
         while self._retired:
             outputs += retirement.withdraw(self.state, self._retired.pop(), judged_ms)
-        self.state.identities.forget_jobs(judged_ms)
+        if self.state.ticks % _TIDY_EVERY_TICKS == 0:
+            self.state.identities.forget_jobs(judged_ms)
         return sorted(outputs, key=lambda v: (v.at_ms, v.key if isinstance(v, Finding) else ""))
 
     def _with_context(self, output: DetectorOutput) -> DetectorOutput:

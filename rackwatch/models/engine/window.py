@@ -37,7 +37,7 @@ class Readings:
     """One source's samples within a window."""
 
     columns: dict[str, int]
-    cells: Ints  # Each sample's place in a flattened grid, in order.
+    cells: Ints  # Each sample's place in a flattened grid. They are in order of row.
     values: Floats  # Metrics by samples.
 
     def between(self, first: int, end: int) -> "Readings":
@@ -108,8 +108,9 @@ class Window:
 
     def _rests(self, metric: str) -> bool:
         value, resting = self.peak(metric), self.table.column(RESTING + metric)
-        unread = np.isnan(value)
-        if np.count_nonzero(unread | (value == resting[self.at])) < value.size:
+        same = value == resting[self.at]
+        others = value.size - np.count_nonzero(same)
+        if others and others > np.count_nonzero(unread := np.isnan(value)):
             # Two like readings come first, so that `increase` has remembered a change of zero.
             level = np.fmax(resting[self.at], np.fmax.reduce(value))
             level[~(unread | (value == self.previous(metric, value))).all(axis=0)] = np.nan
@@ -118,10 +119,17 @@ class Window:
         if metric in self.troubled or self._is_waking:
             return False
         skipped_s = self.table.column(_SKIPPED_S + metric)
-        read_s = self._times_s(unread)
-        read_s = read_s[0] if len(read_s) == 1 else np.fmax.reduce(read_s)
-        skipped_s[self.at] = np.fmax(skipped_s[self.at], read_s)
+        if not others:
+            skipped_s[self.at] = self.time_s[-1]
+        else:
+            skipped_s[self.at] = np.fmax(skipped_s[self.at], self._last_s(same))
         return True
+
+    def _last_s(self, where: Bools) -> Floats:
+        """The last time in each column at which this holds, or NaN."""
+        times_s = np.where(where, self.time_s, np.nan)
+        last_s: Floats = times_s[0] if len(times_s) == 1 else np.fmax.reduce(times_s)
+        return last_s
 
     @cached_property
     def _is_waking(self) -> bool:
@@ -152,9 +160,13 @@ class Window:
         return np.full(self.shape, np.nan)
 
     @cached_property
+    def _is_in_order(self) -> bool:
+        return all((each.cells[1:] > each.cells[:-1]).all() for each in self.readings)
+
+    @cached_property
     def _crowded(self) -> bool:
         """Whether a source has several samples in one cell, as at 10 Hz."""
-        return any((each.cells[1:] == each.cells[:-1]).any() for each in self.readings)
+        return not self._is_in_order and any(np.bincount(r.cells).max() > 1 for r in self.readings)
 
     def _grid(self, metric: str, mean: bool, test: Callable[[Ints], Bools] | None) -> Floats:
         size = self.shape[0] * self.shape[1]
@@ -169,7 +181,7 @@ class Window:
         if test:
             values = np.where(np.isnan(values), np.nan, test(_bits(values)))
         is_plain = len(found) == 1 and not self._crowded
-        if is_plain and len(cells) == size:
+        if is_plain and len(cells) == size and self._is_in_order:
             return values.reshape(self.shape)
         grid = self._unread.flatten()
         if is_plain:
@@ -199,7 +211,8 @@ class Window:
 
         if self._is_plain:
             mask = self.peak(metric)
-            return mask * 0 + test(self._cached("bits", metric, lambda: _bits(mask)))
+            bits, zero = self._cached("bits", metric, lambda: (_bits(mask), mask * 0))
+            return zero + test(bits) if np.bitwise_or.reduce(bits, axis=None) & any_of else zero
         return self._grid(metric, True, test)
 
     def previous(self, name: str, grid: Floats) -> Floats:
@@ -284,10 +297,7 @@ class Window:
 
     def _times_s(self, missing: Bools) -> Floats:
         """A grid of each cell's time, but NaN where it is missing."""
-        times_s = np.empty(missing.shape)
-        times_s[:] = self.time_s
-        times_s[missing] = np.nan
-        return times_s
+        return np.where(missing, np.nan, self.time_s)
 
     def average(
         self, name: str, grid: Floats, over_s: float, *, readings: float = 1, start: bool = True
@@ -382,8 +392,7 @@ class Window:
     @cached_property
     def newest(self) -> Bools:
         """Where a node reported for the last time in this window."""
-        reports_s = self._times_s(self.nodes.total(self.heard) == 0)
-        return np.asarray(reports_s == np.fmax.reduce(reports_s))
+        return np.asarray(self.time_s == self._last_s(self.nodes.total(self.heard) > 0))
 
     @cached_property
     def nodes(self) -> Groups:

@@ -123,7 +123,13 @@ def _smi_exit(window: Window) -> Iterator[Condition]:
 RULES = (
     EventRule("gpu.xid", _xid),
     EventRule("gpu.driver_failure", _failure),
-    SampleRule("gpu.health", HealthSettings, {"gpu": ("recovery_action", "healthy")}, _health),
+    SampleRule(
+        "gpu.health",
+        HealthSettings,
+        {"gpu": ("recovery_action", "healthy")},
+        _health,
+        is_prompt=True,
+    ),
     SampleRule("gpu.unreadable", UnreadableSettings, {"gpu": ("healthy",)}, _unreadable),
     SampleRule("gpu.smi_exit", HoldSettings, {"host": ("smi_exit_code",)}, _smi_exit),
 )

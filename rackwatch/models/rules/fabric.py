@@ -131,7 +131,7 @@ def _registration(window: Window) -> Iterator[Condition]:
 
 
 RULES = (
-    SampleRule("link.fabric", HoldSettings, {"gpu": _METRICS}, _fabric),
+    SampleRule("link.fabric", HoldSettings, {"gpu": _METRICS}, _fabric, is_prompt=True),
     SampleRule(
         "link.fabric_wait",
         RegistrationSettings,

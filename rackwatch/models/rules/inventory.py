@@ -29,9 +29,10 @@ class InventorySettings(HoldSettings):
 def _inventory(window: Window) -> Iterator[Condition]:
     for name, judge in (("gpus", _gpus), ("ports", _ports)):
         # Once a node has had a number, it is judged for good, so that taking it away clears.
-        has_number = np.broadcast_to(window.setting(name), window.shape)
-        if (judged := window.highest(f"{name} expected", has_number) > 0).any():
-            yield from judge(window, window.setting(name), judged & window.heard)
+        expected = window.setting(name)
+        most = window.highest(f"{name} expected", expected + 0 * window.time_s)
+        if np.count_nonzero(judged := most > 0):
+            yield from judge(window, expected, judged & window.heard)
 
 
 def _ports(window: Window, expected: Floats, judged: Bools) -> Iterator[Condition]:
@@ -99,8 +100,9 @@ def _versions(window: Window) -> Iterator[Condition]:
         return
     for what, odd in census.odd_versions.items():
         number = np.zeros(len(owners.names), np.int64)
-        number[[owners.slot_of[node] for node in odd]] = np.arange(1, len(odd) + 1)
-        numbers = np.broadcast_to(number[window.slots], window.shape)
+        for place, node in enumerate(odd, 1):
+            number[owners.slot_of[node]] = place
+        numbers = number[None, window.at].repeat(window.shape[0], axis=0)
         yield Condition(
             signal=what,
             kind="node.misconfigured",

@@ -161,7 +161,7 @@ def _clock(window: Window) -> Iterator[Condition]:
         summary="The times that {device} sends are {error_s:.0f} s {way} ours",
         advice="set its clock. Its readings are judged as they arrive, and stored under its times.",
         evidence={"error_s": np.abs(skew_s)},
-        words={"way": (np.broadcast_to(fast.astype(int), window.shape), ("behind", "ahead of"))},
+        words={"way": ((window.heard & fast).astype(int), ("behind", "ahead of"))},
     )
 
 
