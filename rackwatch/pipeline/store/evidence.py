@@ -56,7 +56,8 @@ def keep_next(tables: Tables, opened_before_ms: int, topology: Topology) -> bool
         return False
     for block in _from_raw(tables, incident, _around(tables.database, incident, topology)):
         tables.register([(block.schema, chunks_of(block.schema), LAST_DAY)])
-        rows, _ = packed_rows(stacked([block])[0])  # Reading has left one row for each instant.
+        [stack] = stacked([block])
+        rows, _ = packed_rows(stack, stack.by_metric())  # Reading left one row for each instant.
         rows = rows.append_column("incident", pa.repeat(incident.id, rows.num_rows))
         tables.database.insert(_KEPT, rows)
     tables.database.insert("evidence_copies", pa.table({"incident": [incident.id]}))

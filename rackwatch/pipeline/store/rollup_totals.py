@@ -55,29 +55,30 @@ class ShapeTotals:
 
     def add(self, stack: Stack) -> None:
         """Needs the rows of each device and minute together, and in order of time."""
-        block = stack.block
         self.metrics_of |= {layout.schema.id: layout.metrics for layout in stack.layouts}
-        minute = block.time_ms // MINUTE_MS
-        opens = (np.diff(minute, prepend=-1) != 0) | (np.diff(block.device_index, prepend=-1) != 0)
+        minute = stack.time_ms // MINUTE_MS
+        opens = (np.diff(minute, prepend=-1) != 0) | (np.diff(stack.device_index, prepend=-1) != 0)
         starts = np.flatnonzero(opens)
-        lengths = np.diff(starts, append=len(block))
-        devices = map(block.devices.__getitem__, block.device_index[starts].tolist())
+        lengths = np.diff(starts, append=len(stack))
+        devices = map(stack.devices.__getitem__, stack.device_index[starts].tolist())
         ids = np.array([layout.schema.id for layout in stack.layouts])[stack.layout_index[starts]]
         minutes_ms = minute[starts] * MINUTE_MS
         slots = self._find(zip(devices, minutes_ms.tolist(), ids.tolist(), strict=True))
         slot_of_row = np.repeat(slots, lengths)
-        before_ms = np.roll(block.time_ms, 1)
+        before_ms = np.roll(stack.time_ms, 1)
         before_ms[starts] = self._latest_ms[slots]
-        self._in_order[slot_of_row[block.time_ms <= before_ms]] = False
-        self._latest_ms[slots] = block.time_ms[starts + lengths - 1]
+        self._in_order[slot_of_row[stack.time_ms <= before_ms]] = False
+        self._latest_ms[slots] = stack.time_ms[starts + lengths - 1]
         self._instants[slots] += lengths
         for length in np.unique(lengths).tolist():
             alike = np.flatnonzero(lengths == length)
             step = max(1, _TILE_VALUES // (length * self._width))
             for tile in np.split(alike, range(step, len(alike), step)):
-                self._fold(slots[tile], block.values[starts[tile] + np.arange(length)[:, None]])
+                self._fold(slots[tile], stack.values_of(starts[tile] + np.arange(length)[:, None]))
         for column in self._masks:
-            self._count_masks(column, slot_of_row, block.values[:, column])
+            self._count_masks(
+                column, slot_of_row, stack.matrix[stack.matrix_rows, stack.matrix_columns[column]]
+            )
 
     def _find(self, groups: Iterator[Group]) -> Ints:
         known = self.slots
@@ -222,10 +223,9 @@ class RollupTotals:
 
     def add(self, stack: Stack) -> Ints:
         """Takes rows in the stored order, and gives each its stamp: 0 if there was no room."""
-        block = stack.block
-        stamps = np.zeros(len(block), np.int64)
-        minutes, starts = np.unique(block.time_ms // MINUTE_MS * MINUTE_MS, return_index=True)
-        edges = [*starts.tolist(), len(block)]
+        stamps = np.zeros(len(stack), np.int64)
+        minutes, starts = np.unique(stack.time_ms // MINUTE_MS * MINUTE_MS, return_index=True)
+        edges = [*starts.tolist(), len(stack)]
         for minute_ms, start, end in zip(minutes.tolist(), edges, edges[1:], strict=False):
             if minute_ms in self.minutes or len(self.minutes) < MAX_OPEN_MINUTES:
                 stamps[start:end] = self._add_minute(minute_ms, stack.take(slice(start, end)))

@@ -14,7 +14,7 @@ from rackwatch.core.catalogue import CATALOGUE
 from rackwatch.core.devices import DeviceKind
 from rackwatch.pipeline.store.database import MINUTE_MS
 
-_TILE_VALUES = 2**16  # Fits the CPU's cache.
+_TILE_ROWS = 1024  # Transposing in pieces that fit the CPU's cache is several times faster.
 
 
 class Shape(NamedTuple):
@@ -36,21 +36,48 @@ class Layout(NamedTuple):
 class Stack:
     """The rows of the layouts of one shape, by minute, device and time.
 
-    That is the tables' own order, which spares ClickHouse from shuffling every column.
+    That is the tables' own order, which spares ClickHouse from shuffling every column. The values
+    stay where they are until they are asked for, which saves a copy of them all.
     """
 
     shape: Shape
-    block: Block  # It lists a device once for each of its layouts. Its schema is only the first's.
     layouts: Sequence[Layout]
-    layout_of_device: Ints  # For each of the block's devices, a place in `layouts`.
+    devices: tuple[str, ...]  # Each once for each of its layouts.
+    layout_of_device: Ints  # For each of `devices`, a place in `layouts`.
+    device_index: Ints  # For each row, a place in `devices`.
+    time_ms: Ints
+    matrix: Floats
+    matrix_rows: Ints  # Where `matrix` has each row,
+    matrix_columns: Ints  # and each of the shape's metrics.
+
+    def __len__(self) -> int:
+        return len(self.time_ms)
 
     @property
     def layout_index(self) -> Ints:
         """For each row, a place in `layouts`."""
-        return self.layout_of_device[self.block.device_index]
+        return self.layout_of_device[self.device_index]
 
     def take(self, rows: slice) -> "Stack":
-        return replace(self, block=self.block.take(rows))
+        return replace(
+            self,
+            device_index=self.device_index[rows],
+            time_ms=self.time_ms[rows],
+            matrix_rows=self.matrix_rows[rows],
+        )
+
+    def values_of(self, rows: Ints) -> Floats:
+        """A copy of some rows' values, with a last axis for the metrics."""
+        return self.matrix[self.matrix_rows[rows]].take(self.matrix_columns, axis=-1)
+
+    def by_metric(self) -> Floats:
+        """A copy of all the values, by metric and row."""
+        values = np.empty((len(self.matrix_columns), len(self)))
+        metrics = np.argsort(self.matrix_columns)
+        for top in range(0, len(self), _TILE_ROWS):
+            tile = slice(top, top + _TILE_ROWS)
+            values[metrics, tile] = self.matrix[self.matrix_rows[tile]].T
+        return values
 
 
 class _Member(NamedTuple):
@@ -84,9 +111,11 @@ def _stack(shape: Shape, members: Sequence[_Member]) -> Stack:
     time_ms = np.concatenate([member.block.time_ms for member in members])
     rank = np.argsort(sorted(range(len(devices)), key=devices.__getitem__))
     order = np.lexsort((time_ms, rank[device_index], time_ms // MINUTE_MS))
-    schema = replace(layouts[0].schema, metrics=layouts[0].metrics)
-    block = Block(schema, devices, device_index[order], time_ms[order], _values(members, order))
-    return Stack(shape, block, layouts, layout_of_device)
+    keys = layouts, devices, layout_of_device, device_index[order], time_ms[order]
+    if len(members) == 1:
+        return Stack(shape, *keys, members[0].block.values, order, members[0].columns)
+    matrix = np.concatenate([block.values.take(columns, axis=1) for _, block, columns in members])
+    return Stack(shape, *keys, matrix, order, np.arange(matrix.shape[1]))
 
 
 def _list_devices(members: Sequence[_Member]) -> tuple[list[Layout], Ints, tuple[str, ...], Ints]:
@@ -104,16 +133,3 @@ def _list_devices(members: Sequence[_Member]) -> tuple[list[Layout], Ints, tuple
         device_index.append(np.array(own)[block.device_index])
     layout_of_device, devices = zip(*places, strict=True)
     return list(layouts.values()), np.array(layout_of_device), devices, np.concatenate(device_index)
-
-
-def _values(members: Sequence[_Member], order: Ints) -> Floats:
-    """The members' rows in this order. A tile at a time, so that the whole is copied only once."""
-    values = np.empty((len(order), len(members[0].columns)))
-    place = np.empty_like(order)
-    place[order] = np.arange(len(order))
-    height = max(1, _TILE_VALUES // values.shape[1])
-    for _, block, columns in members:
-        own, place = place[: len(block)], place[len(block) :]
-        for top in range(0, len(block), height):
-            values[own[top : top + height]] = block.values[top : top + height].take(columns, axis=1)
-    return values

@@ -27,8 +27,6 @@ Touched = dict[int, set[str]]  # The devices that got rows, by the first instant
 
 TIME = pa.timestamp("ms", "UTC")
 
-_TILE_ROWS = 1024  # Transposing in pieces that fit the CPU's cache is several times faster.
-
 
 def write_samples(tables: Tables, blocks: Sequence[Block], totals: RollupTotals | None) -> Touched:
     """One insert for each table, however many sources there are."""
@@ -37,15 +35,16 @@ def write_samples(tables: Tables, blocks: Sequence[Block], totals: RollupTotals 
     pieces: dict[str, list[pa.Table]] = defaultdict(list)
     touched: Touched = defaultdict(set)
     for stack in stacked(blocks, tables.columns_of):
-        stamps = totals.add(stack) if totals else np.zeros(len(stack.block), np.int64)
+        stamps = totals.add(stack) if totals else np.zeros(len(stack), np.int64)
+        wide, packed = np.split(stack.by_metric(), [len(stack.shape.columns)])
         if stack.shape.columns:
-            rows = _wide_rows(stack).append_column("tally", [stamps])
+            rows = _wide_rows(stack, wide).append_column("tally", [stamps])
             pieces[wide_table(stack.shape.kind)].append(rows)
         if stack.shape.packed:
-            rows, gaps = packed_rows(stack)
+            rows, gaps = packed_rows(stack, packed)
             rows = rows.append_column("tally", [np.resize(stamps, len(rows))])
             pieces[PACKED].append(rows.append_column("gaps", [gaps]))
-        for minute_ms, devices in _devices_by_minute(stack.block):
+        for minute_ms, devices in _devices_by_minute(stack):
             touched[minute_ms].update(devices)
     for table, group in pieces.items():
         tables.database.insert(table, pa.concat_tables(group, promote_options="default"))
@@ -56,12 +55,6 @@ def _needs(tables: Tables, block: Block) -> tuple[Schema, Sequence[Chunk], int]:
     """The names that a block's rows refer to, and the last day on which they do."""
     chunks = chunks_of(block.schema, tables.columns_of(block.schema))
     return block.schema, chunks, int(block.time_ms.max()) // DAY_MS
-
-
-def _transpose(values: Floats, into: Floats) -> None:
-    for start in range(0, len(values), _TILE_ROWS):
-        tile = slice(start, start + _TILE_ROWS)
-        into[: values.shape[1], tile] = values[tile].T
 
 
 def _gaps(missing: Bools) -> pa.Array:
@@ -76,33 +69,28 @@ def _gaps(missing: Bools) -> pa.Array:
     return pa.array(gaps)
 
 
-def _wide_rows(stack: Stack) -> pa.Table:
-    columns = stack.shape.columns
-    by_metric = np.empty((len(columns), len(stack.block)))
-    _transpose(stack.block.values[:, : len(columns)], by_metric)
+def _wide_rows(stack: Stack, by_metric: Floats) -> pa.Table:
     missing = np.isnan(by_metric)
     metrics = {
         name: pa.array(column, mask=own if own.any() else None)
-        for name, column, own in zip(columns, by_metric, missing, strict=True)
+        for name, column, own in zip(stack.shape.columns, by_metric, missing, strict=True)
     }
     source = named(stack.layout_index, [layout.schema.source for layout in stack.layouts])
     return pa.table({**_keys(stack, 1), "source": source, "gaps": _gaps(missing), **metrics})
 
 
-def packed_rows(stack: Stack) -> tuple[pa.Table, pa.Array]:
+def packed_rows(stack: Stack, by_metric: Floats) -> tuple[pa.Table, pa.Array]:
     """A row for each chunk of each of the stack's rows, and their gaps."""
     columns = stack.shape.columns
-    values = stack.block.values[:, len(columns) :]
     chunks = np.array(
         [[chunk.id for chunk in chunks_of(layout.schema, columns)] for layout in stack.layouts],
         np.uint64,
     )
     order = np.argsort(chunks[0])  # The table's own.
-    by_place = np.empty((min(values.shape[1], CHUNK_METRICS), len(order), len(values)))
+    by_place = np.empty((min(len(by_metric), CHUNK_METRICS), len(order), len(stack)))
     for number, first in enumerate((order * CHUNK_METRICS).tolist()):
-        own = values[:, first : first + CHUNK_METRICS]
-        _transpose(own, by_place[:, number])
-        by_place[own.shape[1] :, number] = 0
+        own = by_metric[first : first + CHUNK_METRICS]
+        by_place[: len(own), number], by_place[len(own) :, number] = own, 0
     places = by_place.reshape(len(by_place), -1)
     rows = {
         **_keys(stack, len(order)),
@@ -113,21 +101,19 @@ def packed_rows(stack: Stack) -> tuple[pa.Table, pa.Array]:
 
 
 def _keys(stack: Stack, repeats: int) -> dict[str, pa.Array]:
-    block = stack.block
     layouts = np.array([layout.schema.id for layout in stack.layouts], np.uint64)
     return {
-        "time": pa.array(np.tile(block.time_ms, repeats), TIME),
-        "device": named(np.tile(block.device_index, repeats), block.devices),
+        "time": pa.array(np.tile(stack.time_ms, repeats), TIME),
+        "device": named(np.tile(stack.device_index, repeats), stack.devices),
         "layout": pa.array(np.tile(layouts[stack.layout_index], repeats)),
     }
 
 
-def _devices_by_minute(block: Block) -> Iterator[tuple[int, list[str]]]:
-    """Of a stack's block."""
-    minutes, starts = np.unique(block.time_ms // MINUTE_MS, return_index=True)
-    for minute, own in zip(minutes.tolist(), np.split(block.device_index, starts[1:]), strict=True):
+def _devices_by_minute(stack: Stack) -> Iterator[tuple[int, list[str]]]:
+    minutes, starts = np.unique(stack.time_ms // MINUTE_MS, return_index=True)
+    for minute, own in zip(minutes.tolist(), np.split(stack.device_index, starts[1:]), strict=True):
         devices = np.flatnonzero(np.bincount(own)).tolist()
-        yield minute * MINUTE_MS, list(map(block.devices.__getitem__, devices))
+        yield minute * MINUTE_MS, list(map(stack.devices.__getitem__, devices))
 
 
 def write_events(database: Database, events: Sequence[Event]) -> None:
