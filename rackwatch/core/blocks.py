@@ -89,8 +89,10 @@ class Block:
     def within_bounds(self) -> tuple["Block", int]:
         """The block with impossible values made missing, and how many there were."""
         low, high = self.schema.bounds
-        outside = (self.values < low) | (self.values > high)
-        if not outside.any():
+        lowest = np.fmin.reduce(self.values, initial=np.inf)
+        highest = np.fmax.reduce(self.values, initial=-np.inf)
+        if not ((lowest < low) | (highest > high)).any():
             return self, 0
+        outside = (self.values < low) | (self.values > high)
         bounded = replace(self, values=np.where(outside, np.nan, self.values))
         return bounded, int(np.count_nonzero(outside))

@@ -76,6 +76,8 @@ def _query_settings(settings: StoreSettings) -> dict[str, int | str]:
         "insert_deduplicate": 0,  # Rows replace each other by key; blocks have no identity.
         "deduplicate_insert": "disable",  # It overrides `insert_deduplicate`.
         "optimize_on_insert": 0,  # A merge of its own, for repeats that FINAL drops anyway.
+        # An insert names its columns. Looking for gaps in each costs a fifth of a small one.
+        "input_format_defaults_for_omitted_fields": 0,
         "max_partitions_per_insert_block": 0,  # A backfill may span every hour that is kept.
         "max_partition_size_to_drop": 0,
         "optimize_arithmetic_operations_in_aggregate_functions": 0,  # It brings overflows back.
