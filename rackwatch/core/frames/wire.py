@@ -29,6 +29,7 @@ TEXT_WEIGHT = 4  # Parsed JSON takes several times the memory of its text.
 T = TypeVar("T")
 
 _ZSTD_HEADER_BYTES = 18
+_SMALL_MATRIX_BYTES = 2**13  # One node's reading. A Huffman table for it costs much and gains 1%.
 _JSON_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
 
 
@@ -37,6 +38,7 @@ class _Zstd(threading.local):
 
     def __init__(self) -> None:
         self.compress = zstandard.ZstdCompressor(level=1, write_checksum=True).compress
+        self.compress_lightly = zstandard.ZstdCompressor(level=-1, write_checksum=True).compress
         self.decompress = zstandard.ZstdDecompressor().decompress
 
 
@@ -70,7 +72,8 @@ def parse_json(shape: type[T], text: bytes) -> T:
 
 def pack(number: int, layout: bytes, payload: bytes) -> bytes:
     """A whole frame. The layout is compressed already."""
-    payload = compress(payload)
+    is_light = number == SAMPLES and len(payload) <= _SMALL_MATRIX_BYTES
+    payload = _zstd.compress_lightly(payload) if is_light else compress(payload)
     return HEADER.pack(MAGIC, VERSION, number, len(layout), len(payload)) + layout + payload
 
 
