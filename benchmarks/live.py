@@ -67,7 +67,8 @@ def _send(system: System, feed: Feed, per_request: int | None, result: Result) -
             elif number in (0, form.warm_up_s):
                 system.settle()
             if number == form.warm_up_s:
-                requests, cold_broker_s = 0, system.broker_cpu_s()
+                requests = 0
+                cold_broker_s, cold_kernel_s = system.broker_cpu_s(), system.kernel_cpu_s()
             cpu_s.append(system.cpu_s())
             senders.send(sent)
             requests += len(sent)
@@ -75,6 +76,7 @@ def _send(system: System, feed: Feed, per_request: int | None, result: Result) -
     result.figures |= {
         "per_request": sum(feed.samples[form.warm_up_s :]) / requests,
         "broker_cpu_s": system.broker_cpu_s() - cold_broker_s,
+        "kernel_cpu_s": system.kernel_cpu_s() - cold_kernel_s,
         "generator_cores": (time.process_time() - began_cpu_s) / (time.monotonic() - began_s),
     }
     return cpu_s

@@ -58,6 +58,12 @@ class Sizes:
 
 QUICK = Sizes(seconds=60, peer_seconds=15, sustained_seconds=45, sustained_runs=1, file_gb=0.2)
 
+
+def _ns_a_sample(run: Result, name: str) -> str:
+    cpu_s = run.figures[name]
+    return f"{1e9 * cpu_s / run.figures['counted']:,.0f}" if cpu_s else ""
+
+
 _LIVE_ROWS = {
     "Version": lambda run: run.version,
     "GPUs": figure("gpus", "{:,.0f}"),
@@ -68,9 +74,13 @@ _LIVE_ROWS = {
     "Samples per CPU-second": figure("rate", "{:.2f} M", 1e6),
     "The same in the run's second half": figure("late_rate", "{:.2f} M", 1e6),
     "CPU (cores)": figure("per_s", "{:.2f}", "rate"),
+    "CPU a sample (ns)": lambda run: f"{1e9 / run.figures['rate']:,.0f}",
+    "Of that, the server's time in the kernel": lambda run: _ns_a_sample(run, "kernel_cpu_s"),
+    "Of that, the broker's": lambda run: _ns_a_sample(run, "broker_cpu_s"),
     "The warm-up, in which every series is new: samples": figure("warm_up_samples", "{:,.0f}"),
     "The warm-up: CPU (s)": figure("warm_up_cpu_s", "{:.1f}"),
     "Peak memory (MB)": figure("peak_mb", "{:,.0f}"),
+    "Of that, mapped files, such as libraries": figure("mapped_mb", "{:,.0f}"),
     "Merges of the average raw row": figure("merges", "{:.1f}"),
     "Furthest behind real time (s)": figure("behind_s", "{:.1f}"),
     "The load generator, which is not counted (cores)": figure("generator_cores", "{:.2f}"),

@@ -11,7 +11,7 @@ from benchmarks import remote_write, scrapes
 from benchmarks.feeds import BareSeries, Feed, past_start_ms
 from benchmarks.ledger import HOTTEST, HOTTEST_MS, Ledger, Result
 from benchmarks.senders import Senders
-from benchmarks.systems import System, memory_mb, scratch_directory, timed_ms, wait_until
+from benchmarks.systems import System, scratch_directory, timed_ms, wait_until
 from rackwatch.traces.simulator.workloads import Workload
 from tests.services import INSTALLED
 
@@ -49,7 +49,7 @@ class VictoriaMetrics(System):
     def finish(self, feed: Feed, result: Result) -> None:
         self.settle()
         figures, checks = result.figures, result.checks
-        figures["cpu_s"], figures["peak_mb"] = self.cpu_s(), memory_mb(self.process.pid, "VmHWM")
+        figures |= {"cpu_s": self.cpu_s(), **self.memory()}
         checks["It stored every sample"] = self._rows() == feed.ledger.samples + feed.stale_markers
         if isinstance(feed.form, scrapes.Scrapes):
             checks["It has every metric's count and sum"] = self.has_scrapes(feed.ledger)

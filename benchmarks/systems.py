@@ -54,8 +54,12 @@ def timed_ms(query: Callable[[], list]) -> tuple[float, list]:
 
 
 def cpu_s(process: subprocess.Popen) -> float:
+    return sum(_user_and_kernel_s(process))
+
+
+def _user_and_kernel_s(process: subprocess.Popen) -> list[float]:
     fields = Path(f"/proc/{process.pid}/stat").read_text().rpartition(")")[2].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+    return [int(ticks) / os.sysconf("SC_CLK_TCK") for ticks in fields[11:13]]
 
 
 def memory_mb(pid: int, field: str) -> float:
@@ -111,8 +115,16 @@ class System:
     def cpu_s(self) -> float:
         return cpu_s(self.process)
 
+    def kernel_cpu_s(self) -> float:
+        """The kernel's part of the server's own CPU time."""
+        return _user_and_kernel_s(self.process)[1]
+
     def broker_cpu_s(self) -> float:
         return 0
+
+    def memory(self) -> dict[str, float]:
+        pid = self.process.pid
+        return {"peak_mb": memory_mb(pid, "VmHWM"), "mapped_mb": memory_mb(pid, "RssFile")}
 
     def finish(self, feed: Feed, result: Result) -> None:
         """Lets work in hand end, sets `cpu_s` to all that was used, then checks what is stored."""
@@ -162,7 +174,7 @@ class Embedded(System):
         wait_until(lambda: not self.lags()["detector"])
         merging = store_directory(self.directory) / "clickhouse"
         wait_until(lambda: not any(merging.glob("store/*/*/tmp_merge_*")))
-        figures["peak_mb"] = memory_mb(self.process.pid, "VmHWM")
+        figures |= self.memory()
         checks["No row was too late for the detectors"] = not self.status()["counters"]["late_rows"]
         incidents = json.loads(self.call("/api/v1/incidents"))["items"]
         found = ((each["kind"], each["target"]) for each in incidents)
