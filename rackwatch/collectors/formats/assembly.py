@@ -27,7 +27,7 @@ from rackwatch.collectors.formats.stencil import Stencil
 from rackwatch.collectors.formats.xid_gauge import is_xid_gauge
 from rackwatch.collectors.formats.xid_series import XidSeries, counts_xids, xid_count
 from rackwatch.core.aliases import COMBINED_RANK, Alias, Aliases
-from rackwatch.core.arrays import Bools, Floats, Ints, extended, grouped, numbered
+from rackwatch.core.arrays import Bools, Floats, Ints, extended, extended_at, grouped, numbered
 from rackwatch.core.blocks import Block
 from rackwatch.core.records import Item
 
@@ -139,6 +139,7 @@ class Assembler:
         for part in (self._roster, self._xids, self._reason_counts, self._jobs):
             part.forget_series()
         self._wholes, self._shares = _Readers(), _Readers()
+        self._series_count = 0
         # These number what the series have in common,
         self._column_of: dict[Column, int] = {("gpu", REASONS): 0, ("gpu", _JOB_GPUS): 1}
         self._parts: dict[str, int] = {}
@@ -156,7 +157,8 @@ class Assembler:
         self._stencil: Stencil | None = None
         places = place(series, self._naming, self._hosts)
         self._roster.add(places)
-        self._meaning = extended(self._meaning, len(self._is_gpu) + places.meaning)
+        count, self._series_count = self._series_count, self._series_count + len(places)
+        self._meaning = extended_at(self._meaning, count, len(self._is_gpu) + places.meaning)
         is_gpu = np.array([each.kind == "gpu" for each in places.meanings], bool)
         self._is_gpu = extended(self._is_gpu, is_gpu)
         signals = [_signals(m.name) if m.kind == "gpu" else _NO_SIGNALS for m in places.meanings]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rackwatch.collectors.formats.series import Samples
-from rackwatch.core.arrays import Bools, Floats, Ints, extended, grouped, numbered
+from rackwatch.core.arrays import Bools, Floats, Ints, extended, extended_at, grouped, numbered
 
 _LEFT_OUT_MS = 120_000  # Longer than a few missed scrapes.
 _DEFAULT_WINDOW_MS = 300_000
@@ -102,7 +102,7 @@ class Counts:
         number, has_code = np.full(length, -1), np.zeros(length, bool)
         number[list(counts)] = numbered(counts.values(), self._numbers)
         has_code[list(counts)] = [each.code is not None for each in counts.values()]
-        self._count = extended(self._count, number)
+        self._count = extended_at(self._count, len(self._has_code), number)
         self._has_code = extended(self._has_code, has_code)
         if len(self._numbers) > len(self.counts):
             self.counts = list(self._numbers)

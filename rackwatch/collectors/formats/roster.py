@@ -10,7 +10,7 @@ import numpy as np
 from rackwatch.collectors.formats.numbering import Card, Numbering
 from rackwatch.collectors.formats.placement import Place, Places
 from rackwatch.collectors.formats.series import Samples
-from rackwatch.core.arrays import Floats, Ints, alike, extended, grouped, numbered
+from rackwatch.core.arrays import Floats, Ints, alike, extended, extended_at, grouped, numbered
 from rackwatch.core.devices import PLANT_KINDS, gpu_name
 from rackwatch.core.records import Gpu, Inventory
 
@@ -76,9 +76,10 @@ class Roster:
         description = numbered(map(_described, examples), self._descriptions)
         card = numbered((_card(p.identity.node, p.identity.gpu) for p in examples), self._cards)
         is_index = np.array([each.name == INDEX_SERIES for each in places.meanings], bool)
-        self.device = extended(self.device, np.full(len(places), -1))
-        self._description = extended(self._description, description[like])
-        self._card = extended(self._card, card[like])
+        count = len(self._is_index)
+        self.device = extended_at(self.device, count, np.full(len(places), -1))
+        self._description = extended_at(self._description, count, description[like])
+        self._card = extended_at(self._card, count, card[like])
         self._is_index = extended(self._is_index, is_index[places.meaning])
 
     def admit(self, samples: Samples) -> tuple[list[Inventory], list[int]]:

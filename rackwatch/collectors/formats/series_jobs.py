@@ -7,7 +7,7 @@ import numpy as np
 from rackwatch.collectors.formats.job_changes import JobChanges
 from rackwatch.collectors.formats.placement import Places
 from rackwatch.collectors.formats.series import Samples
-from rackwatch.core.arrays import Bools, Floats, Ints, extended, grouped, numbered
+from rackwatch.core.arrays import Bools, Floats, Ints, extended, extended_at, grouped, numbered
 from rackwatch.core.records import Inventory
 
 _SERVER_LABELS = {"job", "instance", "exported_pod", "exported_namespace"}
@@ -27,7 +27,7 @@ class SeriesJobs:
         self._jobs: dict[tuple[str, ...], int] = {}
         self._node_jobs: dict[tuple[str, tuple[str, ...]], int] = {}
         self._names: dict[str | None, int] = {}  # None for the series that never tell of jobs.
-        self._is_from_server = False
+        self._is_from_server, self._series_count = False, 0
         # For each series, its places in those.
         self._job, self._node_job, self._name = np.empty((3, 0), np.int64)
         self._tells_jobs: Bools = np.empty(0, bool)  # For each name.
@@ -44,10 +44,11 @@ class SeriesJobs:
         with_jobs = np.flatnonzero(np.bincount(places.meaning[has_jobs])).tolist()
         self._names_with_jobs.update(meanings[at].name for at in with_jobs)
         names = (each.name if may else None for each, may in zip(meanings, may_tell, strict=True))
-        self._name = extended(self._name, numbered(names, self._names)[places.meaning])
+        count, self._series_count = self._series_count, self._series_count + len(places)
+        self._name = extended_at(self._name, count, numbered(names, self._names)[places.meaning])
         self._tells_jobs = np.array([name in self._names_with_jobs for name in self._names], bool)
         job = numbered((each.jobs for each in origins), self._jobs)
-        self._job = extended(self._job, job[places.origin])
+        self._job = extended_at(self._job, count, job[places.origin])
 
         # Where only GPUs with jobs have ever been shown, a query may be leaving the rest out.
         gpus = [each for each in origins if each.identity.gpu]
