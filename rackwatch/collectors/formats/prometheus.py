@@ -2,7 +2,8 @@
 
 A line is a long *head*, which names its series, and a short *tail* of numbers. An exporter repeats
 its heads in the same order, so each is guessed from the lines before, and only checked. A wrong
-guess is looked up. Only a new series, or a line of an odd form, is matched with a pattern.
+guess is looked up. Only a new series, or a line of an odd form, is matched with a pattern. A whole
+page is first tried against the heads of the last.
 """
 
 import io
