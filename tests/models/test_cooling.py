@@ -288,6 +288,33 @@ def test_no_healthy_card_of_a_fleet_stands_out_in_its_slot_in_a_cool_room_at_a_l
     assert odd == {f"r{rack}n1/gpu3" for rack in range(10)}
 
 
+@pytest.mark.parametrize(
+    ("worked_s", "loss", "wanted"),
+    [
+        (300, 0.18, []),
+        (300, 0.3, [("gpu.cooling_degraded", "n2/gpu1", "warning")]),
+        (0, 0.18, []),
+        (0, 0.3, [("gpu.cooling_degraded", "n2/gpu1", "warning")]),
+    ],
+)
+def test_an_idle_offset_neither_swells_nor_hides_a_loss(worked_s, loss, wanted):
+    """A pause after work shows only each node's offset. One from the start shows each card's."""
+
+    def power_w(s):
+        return np.where((worked_s <= s) & (s < 750), 130, 500)
+
+    scene = Scene(seconds=1600, interval_s=10).mute("r1", 0)
+    for node, slot in np.ndindex(4, 4):
+        c_per_w = 0.06 * (1 + loss * ((node, slot) == (1, 1)))
+        scene.set(
+            f"n{node + 1}/gpu{slot}",
+            power_w=lambda s: power_w(s) + s % 20 / 10,
+            utilization_pct=lambda s: 100 * (power_w(s) > 130),
+            temperature_c=lambda s, c_per_w=c_per_w: 24 + c_per_w * power_w(s),
+        )
+    assert found(scene.replay()) == wanted
+
+
 def test_a_pause_does_not_clear_a_starved_tray():
     def power_w(device, s):
         return np.where(device.startswith("n2/") & (s > 600) & (s < 800), 300, 800)

@@ -53,7 +53,8 @@ class Thermal(NamedTuple):
     unsettled: Floats  # The share of its heat that may still be from another load.
     rise_c: Floats  # Above the inlet. NaN unless it is loaded.
     idle_offset_c: Floats  # Over the same slot in other nodes, when they were idle together,
-    idle_w: Floats  # and its power then.
+    idle_w: Floats  # its power then,
+    idle_own: Floats  # and how far that offset is its own and not its node's, from 1 to 0.
     excess_c: Floats  # Over its fit, less what its neighbours share.
     doubt_c: Floats  # How much of that noise and changes of load could explain.
     suspect: Floats  # 1 while it may have a fault.
@@ -180,7 +181,9 @@ class Beat:
             inlet_c = np.where(idle, now.temperature_c - np.minimum(0.04 * now.power_w, 7), np.nan)
             offset_c = inlet_c - same_slot(window).median(inlet_c, at_least=3)
             # While each card keeps its own share of its last job's heat, only the node's is of use.
-            offset_c = np.where(now.unsettled < SETTLED, offset_c, window.nodes.median(offset_c))
+            is_own = now.unsettled < SETTLED
+            offset_c = np.where(is_own, offset_c, window.nodes.median(offset_c))
+            _follow(now.idle_own, is_own + offset_c * 0, self._smoothing)
             _follow(memory.idle_inlet_c, inlet_c, self._smoothing)
             _follow(now.idle_offset_c, offset_c, self._smoothing)
             _follow(now.idle_w, now.power_w + offset_c * 0, self._smoothing)

@@ -12,6 +12,7 @@ from rackwatch.models.baselines.gpu_beat import SETTLED, Thermal
 from rackwatch.models.baselines.gpu_heating import same_slot, sides
 from rackwatch.models.baselines.gpu_thermal import INLET_DOUBT_C
 from rackwatch.models.engine.window import Window
+from rackwatch.models.missing import filled
 
 _LEAST_C = 2  # Sensors read whole degrees.
 _LEAST_BETWEEN_NODES_C = 4
@@ -98,13 +99,14 @@ def against_same_slot(window: Window, model: Thermal, cap_w: Floats) -> tuple[Ex
     usual = slots.median_of_others(resistance, at_least=2)
     usual_w = slots.median(power_w + resistance * 0)
     expected_c, loss = usual * power_w, resistance / usual - 1
-    # The idle offset has taken a part of any loss with it.
-    loss /= 1 - np.minimum(np.nan_to_num(model.idle_w / power_w), 0.25)
+    # An idle offset has taken a part of its node's loss with it, but of the card's only if its own.
+    taken, in_node = np.minimum(filled(model.idle_w / power_w, 0), 0.25), nodes.median(loss)
+    apart = (loss - in_node) / (1 - taken * filled(model.idle_own, 0))
+    loss, apart = in_node / (1 - taken) + apart, np.abs(apart)
     # Another load means other fan speeds, and an inlet that counts for more or less.
     other_load = np.abs(power_w / usual_w - 1)
     doubt_c = INLET_DOUBT_C * other_load
 
-    apart = np.abs(loss - nodes.median(loss))
     scatter = _DEVIATION_PER_MEDIAN * window.rack_groups.median(apart)
     # The rest of its node shows what is the node's, but for what a few GPUs differ by anyway.
     rest = nodes.median_of_others(loss, at_least=2)
@@ -120,6 +122,7 @@ def against_same_slot(window: Window, model: Thermal, cap_w: Floats) -> tuple[Ex
     limit = (1 + limit) * np.maximum(mean / usual, 1) - 1
     limit_c = np.maximum(limit * expected_c * (1 + rest), _LEAST_BETWEEN_NODES_C)
     allowed_c = np.hypot(limit_c, np.fmin(np.nan_to_num(model.doubt_c), limit_c / 2))
+    allowed_c += _LINGERING * model.unsettled * expected_c  # A quick card gets there first.
     own = Excess((loss - rest) * expected_c, limit_c, allowed_c + doubt_c / 3)
 
     # A node with another power limit, or far from the others' load, may be another make.
