@@ -134,8 +134,9 @@ def history(description: str, kinds: Sequence[str] = tuple(_VALUES)) -> Iterator
 
 
 def settle(store: Store) -> None:
-    """Merges run in this process, and would be counted."""
-    while store.database.rows("SELECT 1 FROM system.merges"):
+    """Merges, and a migration's work on a kept store, run in this process and would be counted."""
+    busy = "SELECT 1 FROM system.merges UNION ALL SELECT 1 FROM system.mutations WHERE NOT is_done"
+    while store.database.rows(busy):
         time.sleep(0.5)
 
 

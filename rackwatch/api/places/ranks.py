@@ -8,7 +8,7 @@ import numpy as np
 
 from rackwatch.api.places.figures import duration
 from rackwatch.api.places.lookup import Directory
-from rackwatch.api.places.readings import Grid, HeardMinutes, around, beside
+from rackwatch.api.places.readings import Grid, HeardMinutes, around, beside, rolled_to_ms
 from rackwatch.core import hostlist
 from rackwatch.core.arrays import Floats, Ints
 from rackwatch.core.devices import gpu_name, owner_of
@@ -57,18 +57,14 @@ class Ranks:
                 self.is_counted = False
 
     def _read_minutes(self, directory: Directory, now_ms: int) -> None:
-        reader = directory.reader(self.nodes)
         about = len(self.spells) + 8 * len(self._on_node)
         end_ms = min(self.end_ms, now_ms)
         if about > _MOST_UNROLLED_GPUS:
-            end_ms = min(end_ms, reader.rolled_to_ms)
+            end_ms = min(end_ms, rolled_to_ms(now_ms))
         earliest_ms = (end_ms // HOUR_MS - max(_MOST_GPU_HOURS // max(about, 1), 1)) * HOUR_MS
         self._checked = max(self.start_ms, earliest_ms), end_ms
         # A large job's take long, and are mostly not needed until the page has read all else.
-        metrics = [*_NEEDED, *_WANTED]
-        self._minutes = beside(
-            lambda: reader.minutes(metrics, *self._checked) if end_ms > self.start_ms else {}
-        )
+        self._minutes = beside(self._heard_minutes, directory)
         found = self._minutes.result().values() if self._on_node else ()
         heard = {gpu for each in found for gpu in each.gpus}
         for gpu in heard - self.spells.keys():
@@ -76,6 +72,11 @@ class Ranks:
                 self.spells[gpu] = spells
         self._unheard = self._on_node.keys() - set(map(owner_of, heard))
         self.is_counted &= not self._unheard
+
+    def _heard_minutes(self, directory: Directory) -> dict[str, HeardMinutes]:
+        if self._checked[1] <= self.start_ms:
+            return {}
+        return directory.reader(self.nodes).minutes([*_NEEDED, *_WANTED], *self._checked)
 
     def spells_of(self, device: str) -> list[Spell]:
         """When the job was on a GPU, or on the node of any other device."""

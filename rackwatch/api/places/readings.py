@@ -134,6 +134,11 @@ def around(names: Sequence[str], name: str | None, count: int) -> list[str]:
     return list(names[first : first + count])
 
 
+def rolled_to_ms(now_ms: int) -> int:
+    """The minutes before this time have their rollups."""
+    return (now_ms - UNROLLED_MS) // MINUTE_MS * MINUTE_MS
+
+
 def beside(work: Callable[P, V], *args: P.args, **options: P.kwargs) -> Future[V]:
     """Starts one of a page's reads, since much of a query's time is spent in one thread.
 
@@ -167,7 +172,7 @@ class Reader:
         self._owners = [] if is_most else list(names)
         now_ms = service_ms()
         self._samples_from_ms = service.site.store.earliest_ms(now_ms)
-        self.rolled_to_ms = (now_ms - UNROLLED_MS) // MINUTE_MS * MINUTE_MS
+        self._rolled_to_ms = rolled_to_ms(now_ms)
 
     def fitted(self, span: Span) -> Span:
         """Where samples have expired, no step is shorter than a rollup."""
@@ -225,7 +230,7 @@ class Reader:
         """One query gives each metric's devices, the device of each of its rows, and those rows."""
         start_ms, end_ms, raw_from_ms = span.start_ms, span.end_ms, 0
         if span.step_ms >= MINUTE_MS:
-            end_ms, raw_from_ms = end_ms + -end_ms % MINUTE_MS, self.rolled_to_ms
+            end_ms, raw_from_ms = end_ms + -end_ms % MINUTE_MS, self._rolled_to_ms
         selection = Selection.around(start_ms, end_ms, self._owners)
         wanted = Wanted(kind, metrics, selection, Buckets(span.step_ms, (-1,)), raw_from_ms)
         try:

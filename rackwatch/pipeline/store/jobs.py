@@ -11,7 +11,7 @@ from rackwatch.core.job_history import Job, job_in
 from rackwatch.core.records import Inventory, from_json
 from rackwatch.core.times import LATEST_MS
 from rackwatch.models.trends.failing_jobs import JobEnds
-from rackwatch.pipeline.store.database import DAY_MS, HOUR_MS, Database, instant
+from rackwatch.pipeline.store.database import DAY_MS, HOUR_MS, IN_RANGE, Database, instant
 from rackwatch.pipeline.store.samples.read import Selection
 
 TABLES = ("job_reports", "job_ends")
@@ -20,8 +20,12 @@ TABLES = ("job_reports", "job_ends")
 # sources overwrite each other, so a report repeats only the one just before it, of any of them.
 IS_LISTING = "(source = 'scheduler')"
 IS_NEWS = "cityHash64(source, said) != lagInFrame(cityHash64(source, said))"
+WHOLE_NODE = "node[]"  # The source of an agent's reports, and of any other on all of a node.
 
-_WHOLE_NODE = "node[]"  # The source of an agent's reports, and of any other on all of a node.
+# ClickHouse reads the projection `by_hour` in place of the rows for a query that groups and filters
+# by its keys alone, and asks only for its aggregates. Migration 0012 lists both.
+_HOUR = "toStartOfHour(time)"
+_RANK = "bitShiftLeft(toUInt128(toUnixTimestamp64Milli(time)), 64) + digest"  # Reports' order.
 _FAILED = "state IN ('failed', 'node_failed')"
 _FAILURES_PER_NODE = 200
 _OF_NARROW_ROWS = "SETTINGS max_block_size = 65536"
@@ -66,27 +70,18 @@ def find(database: Database, name: str) -> Job | None:
     """
     job = id_of(database, name)
     [(nodes, first_ms, last_ms)] = database.rows(
-        f"""SELECT groupUniqArray(device), toUnixTimestamp64Milli(min(time)),
-            toUnixTimestamp64Milli(max(time))
-        FROM job_reports WHERE has(names, {{job:String}}) {_OF_NARROW_ROWS}""",
+        f"""SELECT groupArray(device), toInt64(bitShiftRight(min(first), 64)),
+            toUnixTimestamp64Milli(max(last))
+        FROM (SELECT device, min({_RANK}) AS first, max(time) AS last FROM job_reports
+            WHERE has(names, {{job:String}}) GROUP BY device) {_OF_NARROW_ROWS}""",
         job=job,
     )
     if not nodes:
         return None
-    near = Selection.around(first_ms - HOUR_MS, last_ms + HOUR_MS, nodes)
-    found = list(
-        database.rows(
-            f"""SELECT toUnixTimestamp64Milli(time), digest, device, told, source FROM (
-                SELECT time, digest, device, told, source, {IS_NEWS} OVER (
-                    PARTITION BY device, {IS_LISTING}, time > {instant("last_ms")}
-                    ORDER BY time, digest) AS is_news
-                FROM job_reports WHERE {near.sql}
-            ) WHERE is_news {_OF_NARROW_ROWS}""",
-            last_ms=last_ms,
-            **near.arguments,
-        )
-    )
-    told = [(at_ms, node) for at_ms, _, node, _, source in found if source == _WHOLE_NODE]
+    first_hour, last_hour = first_ms // HOUR_MS, last_ms // HOUR_MS
+    near = Selection.around((first_hour - 1) * HOUR_MS, (last_hour + 2) * HOUR_MS, nodes)
+    found = list(_news(database, near, last_ms))
+    told = [(at_ms, node) for at_ms, _, node, _, source in found if source == WHOLE_NODE]
     listed = [(at_ms, node) for at_ms, _, node, _, source in found if source == "scheduler"]
     # A report on the whole node leaves nothing of its other sources' word. A listing matters only
     # on a node where one has named the job.
@@ -99,6 +94,38 @@ def find(database: Database, name: str) -> Job | None:
     found += _nearest(database, "min", after, unlisted, IS_LISTING)
     return job_in(
         job, reports((at_ms, node, text) for at_ms, _, node, text, _ in sorted(map(tuple, found)))
+    )
+
+
+def _news(database: Database, hours: Selection, last_ms: int) -> Sequence[Sequence[Any]]:
+    """The reports that are no repeats, and each node's first ones after `last_ms`.
+
+    The first of each thing said in an hour is enough, unless a node then went back to an earlier
+    word. Only for such an hour are its rows read.
+    """
+    chosen = f"""FROM job_reports WHERE {_HOUR} >= {instant("start_ms")}
+        AND {_HOUR} < {instant("end_ms")} AND {hours.condition}"""
+    tangled = f"""SELECT device, hour FROM (
+            SELECT device, {_HOUR} AS hour, source, bitShiftRight(min({_RANK}), 64) AS since,
+                max(time) AS until
+            {chosen} GROUP BY device, hour, source, said
+        ) GROUP BY device, hour, {IS_LISTING}
+        HAVING arrayExists((since_ms, before_ms) -> since_ms <= before_ms,
+            arrayPopFront(arraySort(groupArray(toInt64(since)))),
+            arrayPopBack(arraySort(groupArray(toUnixTimestamp64Milli(until)))))"""
+    return database.rows(
+        f"""SELECT at_ms, toUInt64(rank), device, told, source FROM (
+            SELECT *, toInt64(bitShiftRight(rank, 64)) AS at_ms, {IS_NEWS} OVER (
+                PARTITION BY device, {IS_LISTING}, at_ms > {{last_ms:Int64}} ORDER BY rank
+            ) AS is_news
+            FROM (
+                SELECT device, source, said, told, min({_RANK}) AS rank {chosen}
+                GROUP BY device, {_HOUR}, source, said, told
+                UNION ALL SELECT device, source, said, told, {_RANK} FROM job_reports
+                WHERE {IN_RANGE} AND (device, {_HOUR}) IN ({tangled}))
+        ) WHERE is_news {_OF_NARROW_ROWS}""",
+        last_ms=last_ms,
+        **hours.arguments,
     )
 
 

@@ -17,6 +17,7 @@ HEARD_WITHIN_MS = 31 * DAY_MS  # How far back a node's last reading is looked fo
 
 _LATELY_MS = 10 * MINUTE_MS
 _AHEAD_MS = 2 * DAY_MS  # The store takes no sample from further ahead.
+_LOOKS_BACK_DAYS = (1, 8, 64)
 _NAMED = "device IN {names:Array(String)}"
 
 
@@ -36,6 +37,16 @@ class Heard(NamedTuple):
 
     last_ms: int
     ahead_ms: int  # Of one that is dated in the future.
+
+
+class _JobChange(NamedTuple):
+    """A report of a node's jobs that does not repeat the one before."""
+
+    at_ms: int
+    node: str
+    told: str
+    source: str
+    may_be_older: bool  # It names a job, and nothing before it was read.
 
 
 def heard_lately(database: Database, names: Sequence[str], now_ms: int) -> dict[str, Heard]:
@@ -116,23 +127,49 @@ def is_plant_alone(database: Database, name: str) -> bool:
 def stints(
     database: Database, names: Sequence[str], start_ms: int, end_ms: int, limit: int
 ) -> list[Stint]:
-    """From at most `limit` changes of the node's jobs, the newest, and what stood before them."""
-    start, end = instant("start_ms"), instant("end_ms")
+    """From at most `limit` changes of the node's jobs, the newest, and what stood before them.
+
+    It looks back only as far as it must to see how the jobs stood at the start, and since when.
+    """
+    for since_ms in [*(start_ms - days * DAY_MS for days in _LOOKS_BACK_DAYS), 0]:
+        found = _job_changes(database, names, max(since_ms, 0), start_ms, end_ms, limit)
+        # A listing that still matters is in sight, since all are repeated every hour.
+        is_told = any(each.source == jobs.WHOLE_NODE and each.at_ms < start_ms for each in found)
+        if not any(each.may_be_older for each in found) and (
+            is_told or len(found) == limit or not _has_told(database, names, since_ms)
+        ):
+            break
+    reports = jobs.reports((each.at_ms, each.node, each.told) for each in reversed(found))
+    return [each for each in stints_in(reports) if each.end_ms is None or each.end_ms >= start_ms]
+
+
+def _job_changes(
+    database: Database, names: Sequence[str], since_ms: int, start_ms: int, end_ms: int, limit: int
+) -> list[_JobChange]:
+    """Newest first, with each source's last before the start, as far back as `since_ms`."""
     found = database.rows(
-        f"""SELECT toUnixTimestamp64Milli(time), device, told FROM (
-            SELECT time, digest, device, told,
-                leadInFrame(toNullable(time)) OVER (PARTITION BY source ORDER BY time, digest
-                    ROWS BETWEEN CURRENT ROW AND 1 FOLLOWING) AS replaced_at
+        f"""SELECT toUnixTimestamp64Milli(time), device, told, source, may_be_older FROM (
+            SELECT *, leadInFrame(toNullable(time)) OVER (PARTITION BY source ORDER BY time, digest
+                ROWS BETWEEN CURRENT ROW AND 1 FOLLOWING) AS replaced_at
             FROM (
-                SELECT time, digest, device, told, source, {jobs.IS_NEWS} OVER (
-                    PARTITION BY {jobs.IS_LISTING} ORDER BY time, digest) AS is_news
-                FROM job_reports WHERE {_NAMED}
+                SELECT time, digest, device, told, source, {jobs.IS_NEWS} OVER alike AS is_news,
+                    row_number() OVER alike = 1 AND notEmpty(names) AS may_be_older
+                FROM job_reports
+                WHERE {_NAMED} AND time >= {instant("since_ms")} AND time < {instant("end_ms")}
+                WINDOW alike AS (PARTITION BY {jobs.IS_LISTING} ORDER BY time, digest)
             ) WHERE is_news
-        ) WHERE (replaced_at IS NULL OR replaced_at >= {start}) AND time < {end}
+        ) WHERE replaced_at IS NULL OR replaced_at >= {instant("start_ms")}
         ORDER BY time DESC, digest DESC LIMIT {int(limit)} SETTINGS max_threads = 1""",
         names=list(names),
+        since_ms=since_ms,
         start_ms=start_ms,
         end_ms=end_ms,
     )
-    found_stints = stints_in(jobs.reports(reversed(found)))
-    return [each for each in found_stints if each.end_ms is None or each.end_ms >= start_ms]
+    return [_JobChange(*row) for row in found]
+
+
+def _has_told(database: Database, names: Sequence[str], before_ms: int) -> bool:
+    """Whether the node itself had said anything of its jobs."""
+    sql = f"""SELECT 1 FROM job_reports PREWHERE NOT {jobs.IS_LISTING}
+        WHERE {_NAMED} AND time < {instant("before_ms")} LIMIT 1 SETTINGS max_threads = 1"""
+    return bool(database.rows(sql, names=list(names), before_ms=max(before_ms, 0)))

@@ -1,6 +1,8 @@
 import random
 from dataclasses import replace
 
+import pytest
+
 from rackwatch.core.findings import Place
 from rackwatch.core.job_history import job_in, stints_in
 from rackwatch.core.jobs import EVERY_GPU
@@ -73,6 +75,56 @@ def test_passing_over_repeats_changes_nothing_when_a_nodes_sources_mix(store):
     for node, own in reports.items():
         assert store.job(f"job:{node}") == job_in(f"job:{node}", own)
         assert place_history.stints(store.database, [node], T0, T0 + 3 * DAY, 99) == stints_in(own)
+
+
+@pytest.mark.parametrize("gaps_ms", [(0, MINUTE, 7 * MINUTE), (MINUTE, 5 * DAY, 40 * DAY)])
+def test_the_store_gives_what_all_the_reports_would(store, gaps_ms):
+    """A node may go back to an earlier word within an hour, or say nothing for months."""
+    chance, reports = random.Random(7), {}
+    for node in (f"n{number}" for number in range(8)):
+        at_ms, reports[node], job = T0 - 200 * DAY, [], f"job:{node}"
+        for _ in range(25 if 0 in gaps_ms else 6):
+            at_ms += chance.choice(gaps_ms) + 1
+            names = chance.choice(((), (job,), (job,), ("job:other",)))
+            if node < "n2":
+                runs = tuple(Allocation(each, T0 - 200 * DAY, (0,)) for each in names)
+                reports[node].append(Inventory(at_ms, node, allocations=runs))
+            else:
+                reports[node].append(Inventory(at_ms, node, jobs={0: names} if names else {}))
+    store.write([each for own in reports.values() for each in own])
+    for node, own in reports.items():
+        assert store.job(f"job:{node}") == job_in(f"job:{node}", own)
+        start_ms = own[-1].time_ms - MINUTE // 2
+        due = [each for each in stints_in(own) if (each.end_ms or start_ms) >= start_ms]
+        assert place_history.stints(store.database, [node], start_ms, T0 + 99 * DAY, 99) == due
+
+
+def count_rows_read(store, monkeypatch):
+    """Gives a list, which gains an entry for each query from now on."""
+    rows, read = store.database.rows, []
+
+    def counted(sql, **given):
+        read.extend(count for _, _, _, count, _ in rows(f"EXPLAIN ESTIMATE {sql}", **given))
+        return rows(sql, **given)
+
+    monkeypatch.setattr(store.database, "rows", counted)
+    return read
+
+
+def test_a_job_is_found_without_reading_its_repeats(store, monkeypatch):
+    store.write([Inventory(T0 + 1000 * second, "n1", jobs={0: A}) for second in range(9000)])
+    read = count_rows_read(store, monkeypatch)
+    assert store.job("slurm:7").span_ms == (T0, None)
+    assert 0 < sum(read[1:]) < 100  # The first query only looks for the name in listings.
+
+
+def test_a_nodes_jobs_are_read_no_further_back_than_they_began(store, monkeypatch):
+    days = range(-30, 1)
+    store.write([Inventory(T0 + day * DAY, "n1", jobs={0: A} if day > -3 else {}) for day in days])
+    read = count_rows_read(store, monkeypatch)
+    [stint] = place_history.stints(store.database, ["n1"], T0 + HOUR, T0 + 2 * HOUR, 10)
+    assert (stint.start_ms, stint.end_ms) == (T0 - 2 * DAY, None)
+    assert 0 < sum(read) < 12
 
 
 def test_a_requeued_job_has_the_state_of_its_last_run(store):
