@@ -27,6 +27,7 @@ class Identities:
     drivers: dict[str, str] = field(default_factory=dict)  # By node.
     firmware: dict[str, str] = field(default_factory=dict)  # By device.
     job_sources: dict[str, NodeJobs] = field(default_factory=dict)  # By node.
+    replaced_ms: dict[str, int] = field(default_factory=dict)  # When `n1/UUID` left its slot.
 
     def cards_of(self, node: str) -> list[Gpu]:
         return [card for device, card in self.cards.items() if device.startswith(f"{node}/")]
@@ -57,7 +58,7 @@ class Identities:
 
     def forget_nodes(self, nodes: Collection[str]) -> None:
         of_nodes = self.racks, self.jobs, self.job_sources, self.drivers
-        for known in (self.names, self.cards, self.firmware, *of_nodes):
+        for known in (self.names, self.cards, self.firmware, self.replaced_ms, *of_nodes):
             for name in [name for name in known if owner_of(name) in nodes]:
                 del known[name]
         for spelling in [each for each, name in self.spellings.items() if name in nodes]:
@@ -89,12 +90,14 @@ class Identities:
 
         `present_ms` is as in `NodeJobs.changes`.
         """
+        if inventory.tells_jobs:
+            self._update_jobs(inventory, present_ms)
+        if self._is_from_before_a_swap(inventory, present_ms):
+            return []
         self.introduce(inventory)
         self.firmware |= self._firmware_in(inventory)
         if inventory.driver:
             self.drivers[inventory.node] = inventory.driver
-        if inventory.tells_jobs:
-            self._update_jobs(inventory, present_ms)
         swapped = []
         for gpu in inventory.gpus:
             if gpu.uuid and (gpu.index is not None or gpu.pci):
@@ -102,10 +105,18 @@ class Identities:
                 known = self.cards.get(device)
                 if known and known.bare_uuid != gpu.bare_uuid:
                     swapped.append(device)
+                    old_card = f"{inventory.node}/{known.bare_uuid}"
+                    self.replaced_ms[old_card] = min(inventory.time_ms, present_ms)
                 elif known and not gpu.serial:
                     continue  # This source knows less than the last.
                 self.cards[device] = gpu
         return swapped
+
+    def _is_from_before_a_swap(self, inventory: Inventory, present_ms: int) -> bool:
+        """Taken for news, it would make the next inventory a swap, which ends a card's faults."""
+        cards = (f"{inventory.node}/{gpu.bare_uuid}" for gpu in inventory.gpus)
+        replaced_ms = (self.replaced_ms[card] for card in cards if card in self.replaced_ms)
+        return any(inventory.time_ms < at_ms <= present_ms for at_ms in replaced_ms)
 
     def _update_jobs(self, inventory: Inventory, present_ms: int) -> None:
         history = self.jobs.setdefault(inventory.node, [])
