@@ -5,6 +5,7 @@ import logging
 import signal
 import threading
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from types import FrameType
 from typing import cast
@@ -120,6 +121,7 @@ class _Server(uvicorn.Server):
 
     async def main_loop(self) -> None:
         """Once a second. uvicorn's own wakes ten times as often, which a small site would feel."""
+        sleeper, loop = ThreadPoolExecutor(1, "server"), asyncio.get_running_loop()
         # Tick 0 renews the Date header.
         while not (await self.on_tick(0) or self._stop.is_set() or self._service.failure):
             if self._announce and self._service.ready:
@@ -127,4 +129,4 @@ class _Server(uvicorn.Server):
                 self._announce = None
             for connection in self.server_state.connections:
                 cast(Connection, connection).leave_shortcut()
-            await asyncio.to_thread(self._stop.wait, 0.1 if self._announce else 1)
+            await loop.run_in_executor(sleeper, self._stop.wait, 0.1 if self._announce else 1)
