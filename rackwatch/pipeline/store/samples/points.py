@@ -126,7 +126,8 @@ def read_minutes(tables: Tables, wanted: Wanted, timeout_s: float) -> pa.Table:
     heard = f"if(first_ms < {(hour + 1) * HOUR_MS}, bitAnd(minutes, {later}), minutes)"
     sources = [*_rollups(whole, final=False), *_raw(tables, wanted, MINUTE_MS)]
     sources = [each.with_names(heard=heard) for each in sources]
-    return _in_steps(tables, wanted, sources, {"heard": "groupBitOr"}, timeout_s, MAX_POINTS)
+    # Joining two threads' lists would add a quarter, and a page has other work for a second core.
+    return _in_steps(tables, wanted, sources, {"heard": "groupBitOr"}, timeout_s, MAX_POINTS, 1)
 
 
 def _steps(wanted: Wanted) -> int:
@@ -142,6 +143,7 @@ def _in_steps(
     figures: dict[str, str],
     timeout_s: float,
     max_rows: int,
+    most_threads: int = 2,
 ) -> pa.Table:
     """A list for each column in `figures`, of its aggregate in each step.
 
@@ -166,7 +168,7 @@ def _in_steps(
             ARRAY JOIN {{metrics:Array(String)}} AS metric, {offsets} AS skipped
             WHERE arrayMax({list(figures)[-1]}) > 0"""
 
-    return _query(tables, wanted, sources, select, timeout_s, max_rows)
+    return _query(tables, wanted, sources, select, timeout_s, max_rows, most_threads)
 
 
 def _query(
@@ -176,12 +178,13 @@ def _query(
     select: Callable[[list[Source]], str],
     timeout_s: float,
     max_points: int = MAX_POINTS,
+    most_threads: int = 2,
 ) -> pa.Table:
     """The answer has no columns if nothing could hold a reading."""
     if not sources:
         return pa.table({})
     # A second thread costs more than it saves on a few racks' rows.
-    threads = 1 if 0 < len(wanted.selection.parameters.get("owners", ())) <= 32 else 2
+    threads = 1 if 0 < len(wanted.selection.parameters.get("owners", ())) <= 32 else most_threads
     # The limit on groups is for each thread, and starts again whenever they spill to disk.
     sql = f"""{select(sources)} LIMIT {max_points + 1}
         SETTINGS max_rows_to_group_by = {max_points + 1}, max_rows_to_read = {MAX_ROWS_READ},
