@@ -35,12 +35,12 @@ def scratch_directory(stack: ExitStack) -> Path:
     return Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="rackwatch-bench-")))
 
 
-def wait_until(condition: Callable[[], object]) -> None:
+def wait_until(condition: Callable[[], object], every_s: float = 0.2) -> None:
     deadline = time.monotonic() + PATIENCE_S
     while not condition():
         if time.monotonic() > deadline:
             raise TimeoutError(f"still waiting after {PATIENCE_S} s")
-        time.sleep(0.2)
+        time.sleep(every_s)
 
 
 def timed_ms(query: Callable[[], list]) -> tuple[float, list]:
@@ -170,7 +170,7 @@ class Embedded(System):
 
     def finish(self, feed: Feed, result: Result) -> None:
         ledger, figures, checks = feed.ledger, result.figures, result.checks
-        wait_until(lambda: self.status()["counters"]["stored_samples"] >= ledger.samples)
+        wait_until(lambda: self.status()["counters"]["stored_samples"] >= ledger.samples, 1)
         wait_until(lambda: not self.lags()["detector"])
         merging = store_directory(self.directory) / "clickhouse"
         wait_until(lambda: not any(merging.glob("store/*/*/tmp_merge_*")))
