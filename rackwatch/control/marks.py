@@ -87,7 +87,7 @@ class Marks:
         return max(self.boot_ms(node) or 0, self._at_ms(_MISDATED, node) or 0)
 
     def note_misdated(self, node: str, latest_ms: int, now_ms: int) -> None:
-        self._put(_MISDATED, node, Mark(min(latest_ms, now_ms), now_ms + _LATE_NEWS_MS))
+        self._put(_MISDATED, node, Mark(min(latest_ms, now_ms), now_ms + REMEMBER_MS))
 
     def resumed(self, node: str) -> Resumed | None:
         """Set if a drain of ours on it has lately been lifted, seemingly by a person."""

@@ -6,7 +6,7 @@ from rackwatch.control.adapters.protocols import NodeState, Result
 from rackwatch.control.controller import Controller
 from rackwatch.control.drains.capacity import capacity
 from rackwatch.core.decisions import Recollection
-from rackwatch.core.findings import Renewal
+from rackwatch.core.findings import Dating, Renewal
 from tests.control.rig import IN_SERVICE, Rig, finding
 
 THEIRS = NodeState("theirs", "firmware")
@@ -73,6 +73,15 @@ def test_a_person_accepts_whatever_else_the_same_fault_shows(verb):
     assert (rig.wait(60).state.holds, unfit(rig)) == ({}, ["n1"])
     assert [event for event, _ in rig.sent()].count("trigger") == 1
     assert "n1" in rig.xid("n1", gpu=1).state.holds
+
+
+@pytest.mark.parametrize("later_s", [600, 2 * 86_400])
+def test_a_fault_is_accepted_only_until_the_node_may_have_booted(later_s):
+    rig = Rig().xid("n1").wait(15)
+    rig.command("release", "n1")
+    rig.wait(300).give(Renewal(rig.now_ms, "n1", "misdated", Dating(rig.now_ms - 200_000, 200_000)))
+    rig.now_ms += later_s * 1000
+    assert rig.wait(15).begin("gpu.memory_failing", "n1/gpu0").wait(90).drained == ["n1"]
 
 
 def test_accepting_a_lesser_fault_does_not_accept_the_gpu_s_loss():

@@ -27,6 +27,19 @@ def test_a_leak_in_a_backlog_from_a_clock_that_was_set_drains_only_if_it_lasts(
     assert len(after_a_leak(old_skew_s, skew_s, wet_until_s).scheduler.changes) == drains
 
 
+@pytest.mark.parametrize(("parts", "wet_from_s"), [(5, 100), (5, 200), (20, 200)])
+@pytest.mark.parametrize(("wet_until_s", "drains"), [(400, 0), (HOUR_S, 3)])
+def test_a_leak_in_the_first_backlog_from_a_fast_clock_drains_only_if_it_lasts(
+    parts, wet_from_s, wet_until_s, drains
+):
+    live = Live().run(640, step_s=30)
+    for times_s in np.split(np.arange(42, 642), parts):
+        live.send("r1", times_s + HOUR_S, leak=(times_s > wet_from_s) & (times_s < wet_until_s))
+        live.run(2)
+    live.run(140, lambda s: live.send("r1", s + HOUR_S, leak=s < wet_until_s), step_s=5)
+    assert len(live.scheduler.changes) == drains
+
+
 def test_a_gpu_that_stops_within_a_backlog_is_not_taken_for_a_slow_clock():
     live = Live().healthy(10).run(1200, step_s=30)
     for first_s, last_s in ((10, 300), (300, 310), (600, 600), (900, 900)):

@@ -22,7 +22,7 @@ def claims_on(target: str, state: State, incidents: IncidentLifecycle) -> list[C
     accepted = [each for each in found if each.tracked.began_ms <= overruled_ms]
     claims = []
     for claim in (each for each in found if each.tracked.began_ms > overruled_ms):
-        boot_ms = state.marks.boot_ms(claim.tracked.finding.place.node) or 0
+        boot_ms = state.marks.latest_boot_ms(claim.tracked.finding.place.node)
         in_this_boot = (e for e in accepted if not e.tracked.began_ms < boot_ms <= state.now_ms)
         if same := next((each for each in in_this_boot if _goes_on_to(each, claim, target)), None):
             # What is accepted of a rack says nothing of a node's own drain.

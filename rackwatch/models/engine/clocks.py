@@ -118,7 +118,7 @@ def _follow(
     streams = _Streams(*memory.take(slots, axis=1))
     if (new := np.isnan(streams.newest_ms)).any():
         oldest_ms = np.full(len(table.names), float(now_ms))
-        np.minimum.at(oldest_ms, slot, time_ms)
+        np.minimum.at(oldest_ms, slot, time_ms - np.maximum(newest_ms[slot] - now_ms, 0))
         streams.known_ms[new], streams.shift_ms[new] = oldest_ms[slots[new]], 0
     was_skewed, known_ms = ~np.isnan(streams.skew_ms), streams.known_ms
     judged_ms = table.column(JUDGED_STEP_S)[slots] * 1000
@@ -150,7 +150,9 @@ def _follow(
     owners.column(GAP_END_MS)[owner[closed]] = now_ms
     if (moved := streams.shift_ms != old_shift_ms).any():
         spliced_ms = owners.column(SPLICED_MS)
-        in_backlog = away | (now_ms - spliced_ms[owner] <= CURRENT_MS)
+        # A backlog from a fast clock looks present from its start, but then gains again.
+        gains_again = unsettled & (old_shift_ms != 0)
+        in_backlog = away | gains_again | (now_ms - spliced_ms[owner] <= CURRENT_MS)
         spliced_ms[owner[moved & in_backlog]] = now_ms
     return filled(memory[_FIELDS.index("shift_ms")], 0).astype(np.int64)
 
