@@ -1,5 +1,7 @@
 """A node stays out for as long as it is wanted out, whoever else touches the scheduler."""
 
+from dataclasses import replace
+
 import pytest
 
 from rackwatch.control.adapters.protocols import NodeState, Result
@@ -82,6 +84,15 @@ def test_a_fault_is_accepted_only_until_the_node_may_have_booted(later_s):
     rig.wait(300).give(Renewal(rig.now_ms, "n1", "misdated", Dating(rig.now_ms - 200_000, 200_000)))
     rig.now_ms += later_s * 1000
     assert rig.wait(15).begin("gpu.memory_failing", "n1/gpu0").wait(90).drained == ["n1"]
+
+
+def test_a_boot_ends_a_fault_that_was_dated_just_before_our_clock_was_set_back():
+    rig, ahead_ms = Rig(), 3_600_000
+    xid = finding(rig.topology, rig.now_ms + ahead_ms, "n1/gpu0", "gpu.lost", until_renewed=True)
+    rig.give(replace(xid, dating=Dating(xid.at_ms)))
+    assert rig.wait(300).drained == ["n1"]
+    rig.give(Renewal(rig.now_ms + ahead_ms, "n1", dating=Dating(rig.now_ms, skew_ms=ahead_ms)))
+    assert not rig.wait(15).state.tracked
 
 
 def test_accepting_a_lesser_fault_does_not_accept_the_gpu_s_loss():

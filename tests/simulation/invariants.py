@@ -45,9 +45,10 @@ class Invariants:
     def started(self):
         for fault in self._run.faults:
             fault.shown_s = fault.over_s = 0
-        if self._run.server_skew_ms > self._server_skew_ms:
+        if (ahead_s := (self._run.server_skew_ms - self._server_skew_ms) // 1000) > 0:
             # A service that starts on a fast clock takes it that so much time has passed.
             self._landed, self._unconfirmed = {"node": [], "rack": []}, set()
+            self._silent_until_s = {n: s - ahead_s for n, s in self._silent_until_s.items()}
             self._run.repairs.forget()
         if self._run.server_skew_ms - self._server_skew_ms > REMEMBER_MS:
             for fault in self._run.active():

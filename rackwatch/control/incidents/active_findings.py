@@ -95,6 +95,9 @@ class ActiveFindings:
             if known:
                 self._withdraw(known)
             return
+        if finding.dating and finding.dating.true_ms > now_ms:
+            # It was dated just before our clock was set back, and no boot would come after it.
+            finding = replace(finding, dating=replace(finding.dating, true_ms=now_ms))
         if self._was_cleared(finding):
             return
         if (ended_ms := self._ended_ms(finding)) is not None:
