@@ -89,10 +89,13 @@ class Block:
     def within_bounds(self) -> tuple["Block", int]:
         """The block with impossible values made missing, and how many there were."""
         low, high = self.schema.bounds
-        lowest = np.fmin.reduce(self.values, initial=np.inf)
-        highest = np.fmax.reduce(self.values, initial=-np.inf)
+        # A signalling NaN, such as Prometheus's stale marker, would derail `fmin` and `fmax`.
+        with np.errstate(invalid="ignore"):
+            values = self.values * 1.0
+        lowest = np.fmin.reduce(values, initial=np.inf)
+        highest = np.fmax.reduce(values, initial=-np.inf)
         if not ((lowest < low) | (highest > high)).any():
-            return self, 0
-        outside = (self.values < low) | (self.values > high)
-        bounded = replace(self, values=np.where(outside, np.nan, self.values))
+            return replace(self, values=values), 0
+        outside = (values < low) | (values > high)
+        bounded = replace(self, values=np.where(outside, np.nan, values))
         return bounded, int(np.count_nonzero(outside))

@@ -168,6 +168,15 @@ def test_split_names_the_byte_where_a_stream_breaks():
         next(stream)
 
 
+@pytest.mark.parametrize(("first_c", "rejected", "highest_c"), [(999, 1, 50), (80, 0, 80)])
+def test_a_stale_marker_is_a_missing_value_like_any_other(first_c, rejected, highest_c):
+    values = np.array([[first_c, 300], [0, 300], [50, 300]], float)
+    values.view("u8")[1, 0] = 0x7FF0000000000002
+    schema = Schema("s", "gpu", ("temperature_c", "power_w"))
+    kept, count = Block.at(0, schema, ["n/gpu0", "n/gpu1", "n/gpu2"], values).within_bounds()
+    assert (count, np.fmax.reduce(kept.values)[0]) == (rejected, highest_c)
+
+
 def test_an_impossible_value_goes_and_its_row_stays():
     schema = Schema("s", "gpu", ("utilization_pct", "power_w", "own"))
     block = Block.at(0, schema, ["n/gpu0"], np.array([[4294967295, 300, np.inf]]))
