@@ -38,5 +38,18 @@ def test_a_backlog_from_before_a_swap_does_not_end_the_new_cards_fault(restarts)
     assert has_fault_after(live, "new")
 
 
+def test_nor_does_one_that_names_a_card_from_before_the_service_watched():
+    live = with_a_new_card()
+    tell(live, 10, "oldest")
+    assert has_fault_after(live, "new")
+
+
+def test_a_new_card_counts_on_a_node_whose_clock_has_gone_back():
+    live = with_a_new_card().healthy(10)
+    live.event("n1/gpu0", live.now_s, "xid.48")
+    tell(live.healthy(200, skew_s=-3600), live.now_s - 3600, "newest")
+    assert live.runtime.state.identities.cards["n1/gpu0"].serial == "newest"
+
+
 def test_the_old_card_may_be_put_back():
     assert not has_fault_after(with_a_new_card(), "old")

@@ -1,6 +1,6 @@
 """Joins the names that one GPU has in different sources, and notices a new card."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 
 from rackwatch.core.devices import gpu_name, owner_of
@@ -27,7 +27,7 @@ class Identities:
     drivers: dict[str, str] = field(default_factory=dict)  # By node.
     firmware: dict[str, str] = field(default_factory=dict)  # By device.
     job_sources: dict[str, NodeJobs] = field(default_factory=dict)  # By node.
-    replaced_ms: dict[str, int] = field(default_factory=dict)  # When `n1/UUID` left its slot.
+    card_seen_ms: dict[str, int] = field(default_factory=dict)  # The last time, by device.
 
     def cards_of(self, node: str) -> list[Gpu]:
         return [card for device, card in self.cards.items() if device.startswith(f"{node}/")]
@@ -58,7 +58,7 @@ class Identities:
 
     def forget_nodes(self, nodes: Collection[str]) -> None:
         of_nodes = self.racks, self.jobs, self.job_sources, self.drivers
-        for known in (self.names, self.cards, self.firmware, self.replaced_ms, *of_nodes):
+        for known in (self.names, self.cards, self.firmware, self.card_seen_ms, *of_nodes):
             for name in [name for name in known if owner_of(name) in nodes]:
                 del known[name]
         for spelling in [each for each, name in self.spellings.items() if name in nodes]:
@@ -99,24 +99,33 @@ class Identities:
         if inventory.driver:
             self.drivers[inventory.node] = inventory.driver
         swapped = []
-        for gpu in inventory.gpus:
-            if gpu.uuid and (gpu.index is not None or gpu.pci):
-                device = self.usual_name(f"{inventory.node}/{gpu.pci or gpu.uuid}")
-                known = self.cards.get(device)
-                if known and known.bare_uuid != gpu.bare_uuid:
-                    swapped.append(device)
-                    old_card = f"{inventory.node}/{known.bare_uuid}"
-                    self.replaced_ms[old_card] = min(inventory.time_ms, present_ms)
-                elif known and not gpu.serial:
-                    continue  # This source knows less than the last.
-                self.cards[device] = gpu
+        for device, gpu in self._cards_in(inventory):
+            seen_ms = max(inventory.time_ms, self.card_seen_ms.get(device, 0))
+            self.card_seen_ms[device] = min(seen_ms, present_ms)
+            if self._is_another_card(device, gpu):
+                swapped.append(device)
+            elif device in self.cards and not gpu.serial:
+                continue  # This source knows less than the last.
+            self.cards[device] = gpu
         return swapped
+
+    def _cards_in(self, inventory: Inventory) -> Iterator[tuple[str, Gpu]]:
+        for gpu in inventory.gpus:
+            if gpu.uuid and gpu.index is not None:
+                yield gpu_name(inventory.node, gpu.index), gpu
+            elif gpu.uuid and gpu.pci:
+                yield self.usual_name(f"{inventory.node}/{gpu.pci}"), gpu
+
+    def _is_another_card(self, device: str, gpu: Gpu) -> bool:
+        return self.cards.get(device, gpu).bare_uuid != gpu.bare_uuid
 
     def _is_from_before_a_swap(self, inventory: Inventory, present_ms: int) -> bool:
         """Taken for news, it would make the next inventory a swap, which ends a card's faults."""
-        cards = (f"{inventory.node}/{gpu.bare_uuid}" for gpu in inventory.gpus)
-        replaced_ms = (self.replaced_ms[card] for card in cards if card in self.replaced_ms)
-        return any(inventory.time_ms < at_ms <= present_ms for at_ms in replaced_ms)
+        return any(
+            inventory.time_ms < self.card_seen_ms.get(device, 0) <= present_ms
+            for device, gpu in self._cards_in(inventory)
+            if self._is_another_card(device, gpu)
+        )
 
     def _update_jobs(self, inventory: Inventory, present_ms: int) -> None:
         history = self.jobs.setdefault(inventory.node, [])
