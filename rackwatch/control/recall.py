@@ -8,7 +8,7 @@ from rackwatch.control.state import State
 from rackwatch.core.commands import Command
 from rackwatch.core.decisions import Recollection, Tracked
 from rackwatch.core.devices import owner_of
-from rackwatch.core.findings import dating_of
+from rackwatch.core.findings import dating_of, no_later_than
 from rackwatch.core.incidents import Incident
 
 
@@ -77,7 +77,6 @@ def _reopen(state: State, incident: Incident) -> None:
         lasting = finding.until_renewed and finding.lasts_s is None
         expires_ms = None if lasting else now_ms + LEASE_MS
         began_ms = min(incident.opened_ms, now_ms)
-        if finding.dating and finding.dating.true_ms > now_ms:  # The clock has been set back.
-            finding = replace(finding, dating=replace(finding.dating, true_ms=now_ms))
+        finding = no_later_than(finding, now_ms)
         tracked = Tracked(finding, now_ms, expires_ms, incident.id, False, began_ms, now_ms, now_ms)
         state.track(finding.key, tracked)

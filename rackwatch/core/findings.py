@@ -1,7 +1,7 @@
 """What detectors tell the controller."""
 
 import hashlib
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal, get_args
 
 from rackwatch.core.devices import owner_of
@@ -151,6 +151,13 @@ DetectorOutput = Finding | Renewal
 
 def dating_of(output: DetectorOutput) -> Dating:
     return output.dating or Dating(output.at_ms)
+
+
+def no_later_than(finding: Finding, now_ms: int) -> Finding:
+    """One that was dated before our clock was set back would come after every boot."""
+    if finding.dating and finding.dating.true_ms > now_ms:
+        return replace(finding, dating=replace(finding.dating, true_ms=now_ms))
+    return finding
 
 
 def precedes(finding: Finding, renewal: Renewal, now_ms: int) -> bool:

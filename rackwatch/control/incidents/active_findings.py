@@ -11,7 +11,7 @@ from rackwatch.control.state import State
 from rackwatch.control.timers import Timers
 from rackwatch.core.decisions import Tracked
 from rackwatch.core.devices import owner_of
-from rackwatch.core.findings import Finding, Place, Renewal, dating_of, precedes
+from rackwatch.core.findings import Finding, Place, Renewal, dating_of, no_later_than, precedes
 from rackwatch.core.kinds import kind_of
 
 # A symptom waits this long for a shared cause to show, and one more reading if those are slow.
@@ -95,9 +95,7 @@ class ActiveFindings:
             if known:
                 self._withdraw(known)
             return
-        if finding.dating and finding.dating.true_ms > now_ms:
-            # It was dated just before our clock was set back, and no boot would come after it.
-            finding = replace(finding, dating=replace(finding.dating, true_ms=now_ms))
+        finding = no_later_than(finding, now_ms)
         if self._was_cleared(finding):
             return
         if (ended_ms := self._ended_ms(finding)) is not None:
