@@ -97,5 +97,5 @@ class Block:
         if not ((lowest < low) | (highest > high)).any():
             return replace(self, values=values), 0
         outside = (values < low) | (values > high)
-        bounded = replace(self, values=np.where(outside, np.nan, values))
-        return bounded, int(np.count_nonzero(outside))
+        values[outside] = np.nan
+        return replace(self, values=values), int(np.count_nonzero(outside))
